@@ -1,0 +1,6 @@
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+pub async fn run(command: Command) -> std::process::ExitCode {
+    match command {}
+}

@@ -1,0 +1,84 @@
+//! Why a job failed, in the one form that callers see.
+
+/// One remark about one place in the paperwork.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Detail {
+    /// Such as `cerfa.employeur.siret` or `lignes[1].montant`; empty when it is about the whole.
+    #[prost(string, tag = "1")]
+    pub path: String,
+    #[prost(string, tag = "2")]
+    pub message: String,
+}
+
+impl Detail {
+    pub fn new(path: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { path: path.into(), message: message.into() }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Failure {
+    #[prost(enumeration = "FailureCode", tag = "1")]
+    pub code: i32,
+    #[prost(string, tag = "2")]
+    pub message: String,
+    #[prost(message, repeated, tag = "3")]
+    pub details: Vec<Detail>,
+}
+
+impl Failure {
+    pub fn new(code: FailureCode, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into(), details: Vec::new() }
+    }
+}
+
+/// The numbers are stored: never reuse one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+pub enum FailureCode {
+    /// The OPCO refused the paperwork: a 4xx, or a 200 with `status: "error"`.
+    OpcoRejected = 0,
+    /// The OPCO refused the CFA's key: a 403, or a 401 with a fresh token.
+    OpcoForbidden = 1,
+    /// The OPCO answered 404.
+    OpcoNotFound = 2,
+    /// Every attempt met a 429, a 5xx, a timeout or no connection.
+    OpcoUnavailable = 3,
+    /// The OPCO's reply was not what the call should give.
+    OpcoReplyInvalid = 4,
+    /// The paperwork may have arrived. It is kept until a person resolves the job.
+    OutcomeUnknown = 5,
+    /// A number that the step needs never came.
+    NotReady = 6,
+    /// The worker was lost during every attempt.
+    WorkerLost = 7,
+    /// The stored job does not open, or cannot be turned into a call.
+    PayloadUnreadable = 8,
+}
+
+impl FailureCode {
+    pub const ALL: [Self; 9] = [
+        Self::OpcoRejected,
+        Self::OpcoForbidden,
+        Self::OpcoNotFound,
+        Self::OpcoUnavailable,
+        Self::OpcoReplyInvalid,
+        Self::OutcomeUnknown,
+        Self::NotReady,
+        Self::WorkerLost,
+        Self::PayloadUnreadable,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OpcoRejected => "OPCO_REJECTED",
+            Self::OpcoForbidden => "OPCO_FORBIDDEN",
+            Self::OpcoNotFound => "OPCO_NOT_FOUND",
+            Self::OpcoUnavailable => "OPCO_UNAVAILABLE",
+            Self::OpcoReplyInvalid => "OPCO_REPLY_INVALID",
+            Self::OutcomeUnknown => "OUTCOME_UNKNOWN",
+            Self::NotReady => "NOT_READY",
+            Self::WorkerLost => "WORKER_LOST",
+            Self::PayloadUnreadable => "PAYLOAD_UNREADABLE",
+        }
+    }
+}

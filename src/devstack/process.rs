@@ -1,0 +1,134 @@
+//! Child processes that cannot outlive their parent.
+//!
+//! Each child leads a process group, which it shares with a shell that waits on a pipe. The kernel closes
+//! the pipe however the parent ends, and the shell then signals the group. `PR_SET_PDEATHSIG` would not
+//! do: it fires when the spawning *thread* ends, and only on Linux.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+const TETHER: &str = r#"
+signal=$1; shift
+( { read -r _ <&3; kill -s CONT 0; kill -s "$signal" 0; } >/dev/null 2>&1 & ) 3<&0
+exec "$@" </dev/null
+"#;
+const POLL: Duration = Duration::from_millis(10);
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A running program. It is tied to no thread and no runtime, and ends when dropped.
+pub struct Process {
+    child: Child,
+    last_signal: Signal,
+    log: PathBuf,
+    log_start: usize,
+}
+
+impl Process {
+    /// Starts `program`, with its output appended to `log`. `prepare` adds the arguments, and must leave
+    /// standard input alone. `last_signal` has to end the program at once: it is sent on drop, and when
+    /// this process dies.
+    pub fn spawn(
+        program: impl AsRef<OsStr>,
+        log: &Path,
+        last_signal: Signal,
+        prepare: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Result<Self> {
+        let output = File::options().create(true).append(true).open(log);
+        let output = output.with_context(|| format!("cannot write {}", log.display()))?;
+        let log_start = usize::try_from(output.metadata()?.len())?;
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", TETHER, "sh", last_signal.as_str().trim_start_matches("SIG")]).arg(program);
+        command.process_group(0).stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output);
+        let child = prepare(&mut command).spawn().context("cannot start /bin/sh")?;
+        Ok(Self { child, last_signal, log: log.to_owned(), log_start })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// What the program has written since it was started.
+    pub fn output(&self) -> Result<String> {
+        let log = fs::read(&self.log)?;
+        Ok(String::from_utf8_lossy(log.get(self.log_start..).unwrap_or_default()).into_owned())
+    }
+
+    /// Does nothing once the program has ended, since its id may then be another's.
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        if self.child.try_wait()?.is_none() {
+            kill(Pid::from_raw(self.id().cast_signed()), signal)?;
+        }
+        Ok(())
+    }
+
+    /// Sends `signal` and waits for the program to end.
+    pub async fn stop(&mut self, signal: Signal) -> Result<ExitStatus> {
+        self.signal(signal)?;
+        self.signal(Signal::SIGCONT)?;
+        tokio::time::timeout(PATIENCE, self.wait())
+            .await
+            .with_context(|| format!("still running {PATIENCE:?} after {signal}; {}", self.last_words()))?
+    }
+
+    pub async fn wait(&mut self) -> Result<ExitStatus> {
+        // `Child::wait` would block, and would close the tether's pipe first.
+        loop {
+            if let Some(status) = self.child.try_wait()? {
+                return Ok(status);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Repeats `probe` until it gives a value. Fails, with the end of the log, if the program ends first.
+    pub async fn ready<T, F>(&mut self, mut probe: impl FnMut(&Self) -> F) -> Result<T>
+    where
+        F: Future<Output = Option<T>>,
+    {
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            if let Ok(Some(value)) = tokio::time::timeout(PATIENCE, probe(self)).await {
+                return Ok(value);
+            }
+            if let Some(status) = self.child.try_wait()? {
+                bail!("ended before it was ready ({status}); {}", self.last_words());
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        bail!("not ready after {PATIENCE:?}; {}", self.last_words())
+    }
+
+    /// The end of the log, for an error message.
+    pub fn last_words(&self) -> String {
+        let output = self.output().unwrap_or_default();
+        let lines: Vec<&str> = output.lines().collect();
+        format!("{} ends with:\n{}", self.log.display(), lines[lines.len().saturating_sub(10)..].join("\n"))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Waits, so that the caller can remove the program's folder straight away.
+        if self.signal(self.last_signal).and_then(|()| self.signal(Signal::SIGCONT)).is_ok() {
+            let _ = self.child.wait();
+        }
+    }
+}
+
+/// A free loopback port below the range that the kernel gives to outgoing connections, so that none of
+/// them takes it while its server restarts.
+pub fn free_port() -> Result<u16> {
+    std::iter::repeat_with(|| rand::random_range(10_000..32_768))
+        .take(100)
+        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .context("no free port on 127.0.0.1")
+}

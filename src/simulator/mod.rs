@@ -1,6 +1,48 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! Plays the eleven OPCOs, for users to rehearse against and for tests to judge by.
+//!
+//! It shares neither code nor data with the relay's own OPCO client, so that a mistake in one
+//! shows against the other. Like the real services, it never recognises a repeated POST.
 
-pub async fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+mod checks;
+mod control;
+mod dialect;
+mod exchange;
+mod handle;
+mod ledger;
+mod reads;
+mod records;
+mod reply;
+mod request;
+mod rules;
+mod server;
+mod settings;
+mod tokens;
+mod world;
+mod writes;
+
+use std::net::SocketAddr;
+
+use anyhow::Context;
+
+pub use dialect::{PageShape, opco_ids};
+pub use handle::Simulator;
+pub use ledger::{Call, Ending, Upload};
+pub use records::{Dossier, Invoice};
+pub use rules::{Action, Rule, RuleId};
+pub use settings::Settings;
+pub use tokens::{CLIENT_ID, CLIENT_SECRET};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, default_value = "127.0.0.1:8090")]
+    listen: SocketAddr,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let simulator =
+        Simulator::start(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
+    println!("Playing the OPCOs at {}", simulator.url());
+    tokio::signal::ctrl_c().await?;
+    Ok(())
 }

@@ -1,0 +1,164 @@
+//! Steering over HTTP, under `/_sim/`: the methods of [`Simulator`] for other languages.
+
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, patch, post, put};
+use axum::{Json, Router};
+use http::StatusCode;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::dialect;
+use super::handle::{Simulator, merged};
+use super::rules::{Rule, RuleId};
+
+const MAX_SEEDED: usize = 100_000;
+
+type Sim = State<Simulator>;
+type Answer = Result<Json<Value>, Mistake>;
+
+pub fn router(simulator: Simulator) -> Router {
+    Router::new()
+        .route("/_sim/calls", get(calls))
+        .route("/_sim/rules", post(add_rule).delete(async |State(sim): Sim| sim.release_all()))
+        .route("/_sim/rules/{id}", delete(async |State(sim): Sim, Path(id): Path<RuleId>| sim.release(id)))
+        .route("/_sim/connections", put(set_idle_timeout))
+        .route("/_sim/{opco}/settings", get(settings).patch(change_settings))
+        .route("/_sim/{opco}/load", get(load))
+        .route("/_sim/{opco}/tokens", delete(revoke_tokens))
+        .route("/_sim/{opco}/deca", post(assign_deca_numbers))
+        .route("/_sim/{opco}/{kind}", get(records).post(seed))
+        .route("/_sim/{opco}/{kind}/{numero}", patch(change_record))
+        .with_state(simulator)
+}
+
+struct Mistake(anyhow::Error);
+
+impl<E: Into<anyhow::Error>> From<E> for Mistake {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for Mistake {
+    fn into_response(self) -> Response {
+        (StatusCode::BAD_REQUEST, Json(json!({ "error": format!("{:#}", self.0) }))).into_response()
+    }
+}
+
+/// Whatever the `Content-Type`, so that a bare `curl -d` works.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Mistake> {
+    Ok(serde_json::from_slice(body)?)
+}
+
+fn known(opco: &str) -> Result<&'static str, Mistake> {
+    Ok(dialect::find(opco)?.id)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct CallFilter {
+    opco: Option<String>,
+    method: Option<String>,
+    path: Option<String>,
+    api_key: Option<String>,
+}
+
+async fn calls(State(sim): Sim, Query(filter): Query<CallFilter>) -> Response {
+    let passes = |wanted: &Option<String>, value: &str| wanted.as_ref().is_none_or(|wanted| wanted == value);
+    let calls = sim.calls(|call| {
+        passes(&filter.opco, call.opco)
+            && passes(&filter.method, &call.method)
+            && passes(&filter.path, &call.path)
+            && passes(&filter.api_key, &call.api_key)
+    });
+    Json(calls.iter().map(AsRef::as_ref).collect::<Vec<_>>()).into_response()
+}
+
+async fn add_rule(State(sim): Sim, body: Bytes) -> Answer {
+    let rule: Rule = parse(&body)?;
+    rule.check()?;
+    Ok(Json(json!({ "id": sim.add_rule(rule) })))
+}
+
+async fn set_idle_timeout(State(sim): Sim, body: Bytes) -> Result<(), Mistake> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Connections {
+        #[serde(with = "humantime_serde")]
+        idle_timeout: Option<Duration>,
+    }
+    sim.close_idle_connections_after(parse::<Connections>(&body)?.idle_timeout);
+    Ok(())
+}
+
+async fn settings(State(sim): Sim, Path(opco): Path<String>) -> Answer {
+    Ok(Json(sim.configure(known(&opco)?, |settings| json!(settings))))
+}
+
+async fn change_settings(State(sim): Sim, Path(opco): Path<String>, body: Bytes) -> Answer {
+    sim.configure(known(&opco)?, |settings| {
+        *settings = merged(settings, parse(&body)?)?;
+        Ok(Json(json!(settings)))
+    })
+}
+
+async fn load(State(sim): Sim, Path(opco): Path<String>) -> Answer {
+    let opco = known(&opco)?;
+    Ok(Json(json!({ "inFlight": sim.in_flight(opco), "peakInFlight": sim.peak_in_flight(opco) })))
+}
+
+async fn revoke_tokens(State(sim): Sim, Path(opco): Path<String>) -> Result<(), Mistake> {
+    known(&opco).map(|opco| sim.revoke_tokens(opco))
+}
+
+async fn assign_deca_numbers(State(sim): Sim, Path(opco): Path<String>) -> Result<(), Mistake> {
+    known(&opco).map(|opco| sim.assign_deca_numbers(opco))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Kind {
+    Dossiers,
+    Factures,
+}
+
+async fn records(State(sim): Sim, Path((opco, kind)): Path<(String, Kind)>) -> Result<Response, Mistake> {
+    Ok(match kind {
+        Kind::Dossiers => Json(sim.dossiers(known(&opco)?)).into_response(),
+        Kind::Factures => Json(sim.invoices(known(&opco)?)).into_response(),
+    })
+}
+
+async fn seed(State(sim): Sim, Path((opco, kind)): Path<(String, Kind)>, body: Bytes) -> Answer {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields)]
+    struct Seed {
+        api_key: String,
+        count: usize,
+    }
+    let Seed { api_key, count } = parse(&body)?;
+    if count > MAX_SEEDED {
+        return Err(anyhow::anyhow!("count is at most {MAX_SEEDED}").into());
+    }
+    Ok(Json(json!(match kind {
+        Kind::Dossiers => sim.seed_dossiers(known(&opco)?, &api_key, count),
+        Kind::Factures => sim.seed_invoices(known(&opco)?, &api_key, count),
+    })))
+}
+
+async fn change_record(
+    State(sim): Sim,
+    Path((opco, kind, numero)): Path<(String, Kind, String)>,
+    body: Bytes,
+) -> Result<(), Mistake> {
+    let change = match kind {
+        Kind::Dossiers => Simulator::change_dossier,
+        Kind::Factures => Simulator::change_invoice,
+    };
+    Ok(change(&sim, known(&opco)?, &numero, parse(&body)?)?)
+}

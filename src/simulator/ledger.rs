@@ -1,0 +1,100 @@
+//! The record of one call. It is entered on arrival, and completed when the call ends.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::rules::RuleId;
+
+pub(super) const TOKEN_PATH: &str = "/token";
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Call {
+    /// When it arrived, by the machine's clock.
+    pub time: DateTime<Utc>,
+    pub opco: &'static str,
+    /// Empty when the call had none.
+    pub api_key: String,
+    pub method: String,
+    /// Below the OPCO's base URL, such as `/v1/dossiers` or `/token`.
+    pub path: String,
+    pub query: BTreeMap<String, String>,
+    pub headers: BTreeMap<String, String>,
+    /// The body, or the text part of a multipart body, exactly as sent.
+    pub body: String,
+    /// The name of that text part.
+    pub part: Option<String>,
+    pub file: Option<Upload>,
+    /// The rule that took the call.
+    pub rule: Option<RuleId>,
+    /// Whether the OPCO kept what was sent, whatever it answered.
+    pub stored: bool,
+    /// The numbers given to what it kept, such as `numeroInterne`.
+    pub created: BTreeMap<&'static str, String>,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    /// Delayed, held or hanging.
+    #[default]
+    Open,
+    Dropped,
+    /// The body is kept for POSTs only, since listings are large.
+    Answered {
+        status: u16,
+        body: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Upload {
+    /// Lower-case hex.
+    pub sha256: String,
+    pub size: usize,
+    pub media_type: String,
+}
+
+impl Upload {
+    pub fn of(content: &[u8], media_type: &str) -> Self {
+        Self {
+            sha256: hex::encode(Sha256::digest(content)),
+            size: content.len(),
+            media_type: media_type.into(),
+        }
+    }
+}
+
+impl Call {
+    /// The body; null when it is not JSON.
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_default()
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        match self.ending {
+            Ending::Answered { status, .. } => Some(status),
+            Ending::Open | Ending::Dropped => None,
+        }
+    }
+
+    pub fn is_token_request(&self) -> bool {
+        self.path == TOKEN_PATH
+    }
+
+    /// A POST of paperwork.
+    pub fn is_write(&self) -> bool {
+        self.method == "POST" && !self.is_token_request()
+    }
+
+    /// Empty when absent. `name` is in lower case.
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", String::as_str)
+    }
+}

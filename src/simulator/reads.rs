@@ -1,0 +1,176 @@
+//! The GETs. Each CFA key sees only what was sent under it.
+
+use chrono::{DateTime, Days, NaiveDate, NaiveTime, Utc};
+use serde_json::{Value, json};
+
+use super::dialect::PageShape;
+use super::records::{Dossier, Invoice};
+use super::reply::Refusal;
+use super::request::Request;
+use super::world::Opco;
+
+pub struct Read<'a> {
+    pub request: &'a Request,
+    pub opco: &'a Opco,
+}
+
+impl Read<'_> {
+    pub fn answer(&self) -> Result<Value, Refusal> {
+        let dialect = self.request.dialect;
+        match self.request.call.path.as_str() {
+            "/v1/status" => {
+                let versions: &[&str] = if dialect.v2 { &["v1", "v2"] } else { &["v1"] };
+                Ok(json!({ "status": "healthy", "supportedVersions": versions, "uptime": 86400 }))
+            }
+            "/v2/cfakeyinfo" if dialect.v2 => self.key_info(),
+            "/v1/dossiers" if dialect.dossiers => self.dossier(self.required("numeroInterne")?),
+            "/v2/dossiers" if dialect.v2 => match self.query("numeroExterne") {
+                Some(numero) => self.required("numeroDeca").and_then(|_| self.dossier(numero)),
+                None => self.dossier(self.required("numeroInterne")?),
+            },
+            "/v1/dossiers/liste" if dialect.dossiers => {
+                let numbers = self.required("numerosInternes")?.split(',');
+                Ok(
+                    json!({ "dossiers": numbers.filter_map(|numero| self.dossier(numero).ok()).collect::<Value>() }),
+                )
+            }
+            "/v1/dossiers/etats" if dialect.dossiers => Ok(self.own_dossiers().map(state_row).collect()),
+            "/v2/dossiers/etats" if dialect.v2 => {
+                let since = self.query("dateModification").map(parse_time).transpose()?;
+                let changed =
+                    self.own_dossiers().filter(|dossier| since.is_none_or(|t| dossier.modified >= t));
+                self.page("EtatDossierResult", changed.collect(), state_row)
+            }
+            "/v2/factures/etats" if dialect.v2 => self.invoices(),
+            _ => Err(Refusal::new(404, "no such call at this OPCO")),
+        }
+    }
+
+    fn query(&self, name: &str) -> Option<&str> {
+        self.request.call.query.get(name).map(String::as_str)
+    }
+
+    fn required(&self, name: &str) -> Result<&str, Refusal> {
+        self.query(name).ok_or_else(|| Refusal::new(400, format!("the query lacks {name}")))
+    }
+
+    fn shows(&self, api_key: &str, created: DateTime<Utc>) -> bool {
+        let (call, lag) = (&self.request.call, self.opco.settings.read_lag);
+        api_key == call.api_key
+            && (lag.is_zero() || (call.time - created).to_std().is_ok_and(|age| age >= lag))
+    }
+
+    fn own_dossiers(&self) -> impl Iterator<Item = &Dossier> {
+        self.opco.records.dossiers.iter().filter(|dossier| self.shows(&dossier.api_key, dossier.created))
+    }
+
+    fn dossier(&self, numero: &str) -> Result<Value, Refusal> {
+        match self.opco.records.dossier(numero) {
+            Some(dossier) if dossier.api_key != self.request.call.api_key => {
+                Err(Refusal::new(403, "the dossier belongs to another CFA"))
+            }
+            Some(dossier) if self.shows(&dossier.api_key, dossier.created) => Ok(whole(dossier)),
+            _ => Err(Refusal::new(self.request.dialect.not_found, "no such dossier")),
+        }
+    }
+
+    fn key_info(&self) -> Result<Value, Refusal> {
+        self.required("siren")?;
+        let key = self.required("XAPIKEY")?;
+        Ok(if self.opco.settings.refused_keys.iter().any(|refused| refused == key) {
+            json!({ "status": "error", "dateFinValidite": null, "comment": format!("the key {key} has expired") })
+        } else {
+            let end = self.opco.settings.now().date_naive() + Days::new(365);
+            json!({ "status": "success", "dateFinValidite": end, "comment": null })
+        })
+    }
+
+    fn invoices(&self) -> Result<Value, Refusal> {
+        let records = &self.opco.records;
+        let interne = |cited: &str| records.dossier(cited).map_or(cited, |d| &d.numero_interne).to_owned();
+        let wanted = self.query("numeroInterneDossier");
+        let invoices = records.invoices.iter().filter(|invoice| {
+            self.shows(&invoice.api_key, invoice.created)
+                && wanted
+                    .is_none_or(|wanted| invoice.dossiers.iter().any(|(cited, _)| interne(cited) == wanted))
+        });
+        self.page("factures", invoices.collect(), |invoice: &Invoice| {
+            let dossiers = invoice.dossiers.iter().map(|(cited, montant)| {
+                json!({ "numeroInterneDossier": interne(cited), "numeroExterneDossier": cited, "montant": montant })
+            });
+            json!({
+                "numeroInterneFacture": invoice.numero_interne_facture,
+                "referenceFactureCFA": invoice.numero,
+                "montantFacture": invoice.montant,
+                "etatFacture": invoice.etat,
+                "referenceVirement": invoice.reference_virement,
+                "dateReglement": invoice.date_reglement,
+                "commentaire": invoice.commentaire,
+                "organismeFormation": { "siret": invoice.siret, "iban": invoice.iban },
+                "dossiers": dossiers.collect::<Value>(),
+            })
+        })
+    }
+
+    fn page<T>(&self, list: &str, all: Vec<&T>, row: impl Fn(&T) -> Value) -> Result<Value, Refusal> {
+        let settings = &self.opco.settings;
+        let asked = self.required("numeroPage")?.parse::<usize>().ok().filter(|&page| page >= 1);
+        let asked = asked.ok_or_else(|| Refusal::new(400, "numeroPage starts at 1"))?;
+        let number = if settings.ignore_page_number { 1 } else { asked };
+        let skipped = (number - 1).saturating_mul(settings.page_size);
+        let rows: Vec<Value> =
+            all.iter().skip(skipped).take(settings.page_size).map(|item| row(item)).collect();
+
+        let mut page = json!({ "total": all.len(), "page": number, "count": rows.len() });
+        match settings.page_shape.unwrap_or(self.request.dialect.pages) {
+            PageShape::Bare => page = rows.into(),
+            PageShape::NoEmptyList if all.is_empty() => {}
+            PageShape::Usual | PageShape::NoEmptyList => page[list] = rows.into(),
+            PageShape::LowerCase => page[list.replace("Etat", "etat")] = rows.into(),
+            PageShape::Wrapped => {
+                page[list] = rows.into();
+                page = vec![page].into();
+            }
+        }
+        Ok(page)
+    }
+}
+
+fn parse_time(text: &str) -> Result<DateTime<Utc>, Refusal> {
+    let midnight = |day: NaiveDate| day.and_time(NaiveTime::MIN).and_utc();
+    let time = text.parse().or_else(|_| text.parse().map(midnight));
+    time.map_err(|_| Refusal::new(400, "dateModification must be a date or a date-time"))
+}
+
+fn state_row(dossier: &Dossier) -> Value {
+    json!({
+        "numeroInterne": dossier.numero_interne,
+        "numeroExterne": dossier.numero_externe,
+        "numeroDeca": dossier.numero_deca,
+        "etat": dossier.etat,
+    })
+}
+
+fn whole(dossier: &Dossier) -> Value {
+    let mut cerfa: serde_json::Map<_, _> = serde_json::from_str(dossier.cerfa.get()).unwrap_or_default();
+    if let Some(Value::Object(contrat)) = cerfa.get_mut("contrat") {
+        contrat.insert("noContrat".into(), json!(dossier.numero_deca));
+    }
+    cerfa.insert("numeroInterne".into(), json!(dossier.numero_interne));
+    cerfa.insert("numeroExterne".into(), json!(dossier.numero_externe));
+    cerfa.insert("etat".into(), json!(dossier.etat));
+    cerfa.insert("commentaireEtat".into(), json!(dossier.commentaire_etat));
+    let mut whole = json!({
+        "engagement": dossier.engagement,
+        "echeances": [{
+            "numero": 1,
+            "codification": "1",
+            "montantTotal": dossier.engagement,
+            "montantRegle": 0,
+            "montantEnCoursInstruction": 0,
+        }],
+        "engagementsFraisAnnexe": [],
+    });
+    whole["cerfa"] = cerfa.into();
+    whole
+}

@@ -1,0 +1,83 @@
+//! The POSTs. A cited dossier need not exist, so that the samples can be sent one by one.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::checks::Checks;
+use super::ledger::Call;
+use super::records::number;
+use super::reply::Refusal;
+use super::request::Request;
+use super::world::Opco;
+
+pub type Numbers = BTreeMap<&'static str, String>;
+
+/// Keeps the paperwork and returns the numbers that it was given.
+pub fn store(Request { dialect, call, .. }: &Request, opco: &mut Opco) -> Result<Numbers, Refusal> {
+    let document = || ("numeroInterneDocument", number("DOC-"));
+    match call.path.as_str() {
+        "/v1/dossiers" if dialect.dossiers => {
+            if !call.header("content-type").starts_with("application/json") {
+                return Err(Refusal::new(415, "expected application/json"));
+            }
+            Checks::run(&parse(call)?, Checks::dossier)?;
+            dossier(call, opco)
+        }
+        "/v2/dossiers" if dialect.v2 => {
+            Checks::run(&part_with_file(call, "PostDossierRequestV2")?, Checks::dossier_with_convention)?;
+            dossier(call, opco)
+        }
+        "/v1/conventions" if dialect.conventions => {
+            Checks::run(&part_with_file(call, "convention")?, Checks::convention)?;
+            Ok([document()].into())
+        }
+        "/v1/factures" if dialect.factures => {
+            let facture = part_with_file(call, "facture")?;
+            if call.file.as_ref().is_some_and(|file| file.media_type != "application/pdf") {
+                return Err(Refusal::new(400, "an invoice must be a PDF"));
+            }
+            Checks::run(&facture, Checks::facture)?;
+            let invoice = opco.records.add_invoice(&call.api_key, &facture);
+            Ok([("numeroInterneFacture", invoice.numero_interne_facture.clone()), document()].into())
+        }
+        "/v1/documents" => {
+            Checks::run(&part(call, "infosFichier")?, Checks::document)?;
+            Ok([document()].into())
+        }
+        "/v2/certificats" if dialect.certificats => {
+            Checks::run(&part(call, "certificat")?, Checks::certificat)?;
+            Ok([document()].into())
+        }
+        _ => Err(Refusal::new(404, "no such call at this OPCO")),
+    }
+}
+
+fn dossier(call: &Call, opco: &mut Opco) -> Result<Numbers, Refusal> {
+    #[derive(Deserialize)]
+    struct Body {
+        cerfa: Box<RawValue>,
+    }
+    let Body { cerfa } = parse(call)?;
+    let dossier = opco.records.add_dossier(&call.api_key, cerfa, &opco.settings);
+    Ok([("numeroInterne", dossier.numero_interne.clone()), ("numeroExterne", dossier.numero_externe.clone())]
+        .into())
+}
+
+fn parse<'a, T: Deserialize<'a>>(call: &'a Call) -> Result<T, Refusal> {
+    serde_json::from_str(&call.body).map_err(|error| Refusal::new(400, format!("unreadable JSON: {error}")))
+}
+
+fn part(call: &Call, name: &str) -> Result<Value, Refusal> {
+    if call.part.as_deref() != Some(name) {
+        return Err(Refusal::new(400, format!("expected a multipart body with the text part {name}")));
+    }
+    parse(call)
+}
+
+fn part_with_file(call: &Call, name: &str) -> Result<Value, Refusal> {
+    let body = part(call, name)?;
+    call.file.as_ref().map(|_| body).ok_or_else(|| Refusal::new(400, "the part fichier is missing"))
+}

@@ -1,1 +1,134 @@
 //! All calls to the OPCOs.
+//!
+//! Nothing here repeats a write or waits for a rate limit: the caller decides, from a [`Reply`] or a
+//! [`ReadError`]. Every text that comes from an OPCO has its secrets masked before it goes into either.
+
+mod body;
+mod complaint;
+mod dpop;
+mod fields;
+mod health;
+mod identity;
+mod likeness;
+mod listing;
+mod lookup;
+mod mask;
+mod page;
+mod profile;
+mod read;
+mod reply;
+mod rows;
+mod settings;
+mod token;
+mod transport;
+mod write;
+
+use anyhow::Context;
+use http::{HeaderMap, HeaderValue};
+use url::Url;
+
+pub use self::{
+    body::Gate,
+    health::{KeyInfo, Status},
+    lookup::{Candidate, Doubt, Findings},
+    page::{Cursor, Page},
+    profile::{Read, TokenAuth},
+    read::{Caller, DOSSIERS_PER_READ, ReadError, Turns},
+    reply::Reply,
+    rows::{Dossier, DossierNumbers, DossierState, InvoiceState},
+    settings::{Names, Settings},
+    token::{Bearer, TokenError},
+};
+use self::{mask::Mask, profile::Profile};
+use crate::{
+    job::{Call, Failure, FailureCode},
+    secret::Secret,
+};
+
+/// One configured OPCO.
+pub struct Opco {
+    id: String,
+    settings: Settings,
+    profile: Profile,
+    client: reqwest::Client,
+    /// The headers that are the same on every call.
+    headers: HeaderMap,
+    /// Indexed by [`Call`].
+    write_urls: [Url; profile::CALLS.len()],
+    tokens: token::Tokens,
+    health: health::Cache,
+    dossier_listings: listing::Shelves<DossierState>,
+    invoice_listings: listing::Shelves<InvoiceState>,
+}
+
+impl Opco {
+    /// Checks the settings, and makes no call.
+    pub fn new(id: &str, settings: Settings) -> anyhow::Result<Self> {
+        settings.check(id)?;
+        let profile = Profile::resolve(id, &settings)?;
+        let client_for = |url| {
+            transport::client(url, settings.ca_file.as_deref()).with_context(|| match &settings.ca_file {
+                Some(file) => format!("opcos.{id}.ca_file: cannot use {}", file.display()),
+                None => format!("opcos.{id}: cannot load the system's root certificates; set ca_file"),
+            })
+        };
+        Ok(Self {
+            id: id.to_owned(),
+            client: client_for(&settings.base_url)?,
+            headers: settings.headers(id)?,
+            write_urls: profile::CALLS.map(|(_, call)| settings.url(write::path(call))),
+            tokens: token::Tokens::new(client_for(&settings.token_url)?, &settings, &profile),
+            health: health::Cache::default(),
+            dossier_listings: listing::Shelves::default(),
+            invoice_listings: listing::Shelves::default(),
+            profile,
+            settings,
+        })
+    }
+
+    /// The ids that have a built-in profile.
+    pub fn built_in_ids() -> impl Iterator<Item = &'static str> {
+        profile::built_in_ids()
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn offers(&self, call: Call) -> bool {
+        self.profile.calls.contains(&call)
+    }
+
+    pub fn offers_read(&self, read: Read) -> bool {
+        self.profile.reads.contains(&read)
+    }
+
+    /// A token for the next call. One request serves everyone who waits for it.
+    pub async fn bearer(&self) -> Result<Bearer, TokenError> {
+        self.tokens.bearer().await
+    }
+
+    /// Another token than `refused`, which met a 401.
+    pub async fn renew(&self, refused: &Bearer) -> Result<Bearer, TokenError> {
+        self.tokens.renew(refused).await
+    }
+
+    fn call_headers(&self, bearer: &Bearer, api_key: &Secret) -> Result<HeaderMap, Failure> {
+        let mut key = HeaderValue::from_str(api_key.expose()).map_err(|_| {
+            Failure::new(FailureCode::OpcoForbidden, "The API key holds a character that HTTP cannot carry.")
+        })?;
+        key.set_sensitive(true);
+        let mut headers = self.headers.clone();
+        headers.insert(http::header::AUTHORIZATION, bearer.header());
+        headers.insert(const { http::HeaderName::from_static("x-api-key") }, key);
+        Ok(headers)
+    }
+
+    fn mask<'a>(&'a self, bearer: &'a Bearer, api_key: &'a Secret) -> Mask<'a> {
+        Mask::new([bearer.expose(), api_key.expose(), self.settings.client_secret.expose()])
+    }
+}

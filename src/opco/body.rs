@@ -1,0 +1,168 @@
+//! A request body that knows whether it left whole, and stops when its worker has lost the job.
+//!
+//! A server cannot act on a request that lacks its end. So the last frame is the point of no return: the
+//! gate is asked right before it, and until it is handed over the request is surely not delivered.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    sync::{Arc, OnceLock},
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::HeaderValue;
+use http_body::{Frame, SizeHint};
+use tokio::sync::oneshot;
+
+use crate::job::Parcel;
+
+/// Answers "does my lease still hold?".
+pub type Gate = Arc<dyn Fn() -> bool + Send + Sync>;
+
+/// What a socket takes in one write, even when it has just opened.
+const SMALL_BYTES: usize = 8 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Whole,
+    /// The gate closed first.
+    Withheld,
+    /// The call ended first.
+    Unfinished,
+}
+
+/// The sender's side of a body. The connection's task polls the body and may outlive the call, so the
+/// first to name the fate decides it. Dropping this stops a body that is not yet whole.
+pub struct Receipt(Arc<OnceLock<Fate>>);
+
+impl Receipt {
+    pub fn settle(&self) -> Fate {
+        *self.0.get_or_init(|| Fate::Unfinished)
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.settle();
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the request was stopped before its end")]
+pub struct Stopped;
+
+pub struct GatedBody {
+    frames: VecDeque<Bytes>,
+    /// Resolves once the connection has written the frame before the last.
+    written: Option<oneshot::Receiver<()>>,
+    gate: Gate,
+    fate: Arc<OnceLock<Fate>>,
+}
+
+impl GatedBody {
+    pub fn new(mut frames: VecDeque<Bytes>, gate: Gate) -> (Self, Receipt) {
+        // hyper asks for more while it still holds up to 400 KB. Were the last frame queued behind those,
+        // a worker frozen in the meantime would complete the request on waking.
+        let mut written = None;
+        if frames.len() > 1 && length(&frames) > SMALL_BYTES as u64 {
+            let (signal, receiver) = oneshot::channel();
+            let before_last = frames.len() - 2;
+            let bytes = std::mem::take(&mut frames[before_last]);
+            frames[before_last] = Bytes::from_owner(Watched { bytes, _signal: signal });
+            written = Some(receiver);
+        }
+        let fate = Arc::default();
+        (Self { frames, written, gate, fate: Arc::clone(&fate) }, Receipt(fate))
+    }
+}
+
+impl http_body::Body for GatedBody {
+    type Data = Bytes;
+    type Error = Stopped;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Stopped>>> {
+        let last = match self.frames.len() {
+            0 => return Poll::Ready(None),
+            left => left == 1,
+        };
+        if last && let Some(written) = &mut self.written {
+            let _dropped = ready!(Pin::new(written).poll(context));
+            self.written = None;
+        }
+        if !(self.gate)() {
+            self.fate.get_or_init(|| Fate::Withheld);
+        }
+        let may_go = if last { self.fate.set(Fate::Whole).is_ok() } else { self.fate.get().is_none() };
+        if !may_go {
+            return Poll::Ready(Some(Err(Stopped)));
+        }
+        Poll::Ready(self.frames.pop_front().map(|bytes| Ok(Frame::data(bytes))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(length(&self.frames))
+    }
+}
+
+fn length(frames: &VecDeque<Bytes>) -> u64 {
+    frames.iter().map(|frame| frame.len() as u64).sum()
+}
+
+/// Bytes that signal when they are dropped.
+struct Watched {
+    bytes: Bytes,
+    _signal: oneshot::Sender<()>,
+}
+
+impl AsRef<[u8]> for Watched {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// The content type and frames of a JSON body. The last frame holds the closing brace.
+pub fn json(mut json: Bytes) -> (HeaderValue, VecDeque<Bytes>) {
+    let frames = match json.trim_ascii_end().len().saturating_sub(SMALL_BYTES) {
+        0 => [json].into(),
+        cut => [json.split_to(cut), json].into(),
+    };
+    (HeaderValue::from_static("application/json"), frames)
+}
+
+/// The content type and frames of a multipart body. The last frame is the closing boundary.
+pub fn multipart(part: &str, parcel: Parcel) -> (HeaderValue, VecDeque<Bytes>) {
+    let boundary = loop {
+        let boundary = format!("{:032x}", rand::random::<u128>());
+        let occurs_in = |content: &[u8]| memchr::memmem::find(content, boundary.as_bytes()).is_some();
+        if !occurs_in(&parcel.json) && !occurs_in(&parcel.file) {
+            break boundary;
+        }
+    };
+    let media_type = parcel.media_type();
+    let mut frames = VecDeque::with_capacity(5);
+    let head = format!(
+        "--{boundary}\r\nContent-Disposition: form-data; name=\"{part}\"\r\n\
+         Content-Type: application/json; charset=utf-8\r\n\r\n"
+    );
+    frames.extend([head.into(), parcel.json]);
+    if !parcel.file.is_empty() {
+        let head = format!(
+            "\r\n--{boundary}\r\nContent-Disposition: form-data; name=\"fichier\"; filename=\"fichier.{}\"\r\n\
+             Content-Type: {}\r\n\r\n",
+            media_type.extension(),
+            media_type.name()
+        );
+        frames.extend([head.into(), parcel.file]);
+    }
+    frames.push_back(format!("\r\n--{boundary}--\r\n").into());
+    let content_type = HeaderValue::try_from(format!("multipart/form-data; boundary={boundary}"));
+    (content_type.expect("hex digits are fit for a header"), frames)
+}

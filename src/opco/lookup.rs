@@ -1,0 +1,276 @@
+//! Looks for a dossier or a facture whose call had an unknown outcome.
+//!
+//! A wrong "none" leads to a duplicate, so whatever cannot be ruled out is a candidate, and only what is
+//! positively ours agrees.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Instant,
+};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use super::{
+    Caller, DOSSIERS_PER_READ, Dossier, DossierState, InvoiceState, Opco, Read, ReadError, Turns,
+    fields::Fields,
+    identity::{Identity, Resemblance, cerfa},
+    likeness::{self, canonical},
+    listing::Listing,
+};
+use crate::job::{Call, Failure, FailureCode};
+
+/// Covers any difference between our clock and the OPCO's.
+const CLOCK_MARGIN: TimeDelta = TimeDelta::days(1);
+const PARALLEL_READS: usize = 4;
+
+pub struct Doubt<'a> {
+    pub call: Call,
+    pub sent_json: &'a [u8],
+    pub sent_at: DateTime<Utc>,
+    /// Only a listing that started after this counts.
+    pub listed_after: Instant,
+}
+
+#[derive(Clone, Debug)]
+pub struct Findings {
+    /// When the complete listing started.
+    pub listed_at: Instant,
+    pub candidates: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub number: String,
+    /// Its numbers, shaped like the reply to the POST.
+    pub json: String,
+    /// Whether its content agrees with what was sent.
+    pub agrees: bool,
+}
+
+impl Opco {
+    pub fn can_look_up(&self, call: Call) -> bool {
+        match call {
+            Call::DossierV1 | Call::DossierV2 => {
+                self.offers_read(Read::DossierList)
+                    && (self.offers_read(Read::DossierStatesV1) || self.offers_read(Read::DossierStatesV2))
+            }
+            Call::Facture => self.offers_read(Read::InvoiceStates),
+            Call::Convention | Call::Certificat | Call::Document => false,
+        }
+    }
+
+    /// After an error, a call with the same `listed_after` carries on where this one stopped.
+    pub async fn look_up(
+        &self,
+        caller: &Caller<'_, impl Turns>,
+        doubt: &Doubt<'_>,
+    ) -> Result<Findings, ReadError> {
+        if !self.can_look_up(doubt.call) {
+            return Err(ReadError::Unsupported);
+        }
+        let sent =
+            str::from_utf8(doubt.sent_json).map(str::trim).ok().filter(|sent| Fields::parse(sent).is_some());
+        let sent = sent.ok_or_else(|| {
+            ReadError::Invalid(Failure::new(
+                FailureCode::PayloadUnreadable,
+                "What was sent is not a JSON object.",
+            ))
+        })?;
+        // Boxed, to keep this rare path out of every job's future.
+        if doubt.call == Call::Facture {
+            Box::pin(self.look_up_invoice(caller, doubt, sent)).await
+        } else {
+            Box::pin(self.look_up_dossier(caller, doubt, sent)).await
+        }
+    }
+
+    async fn look_up_invoice(
+        &self,
+        caller: &Caller<'_, impl Turns>,
+        doubt: &Doubt<'_>,
+        sent: &str,
+    ) -> Result<Findings, ReadError> {
+        let (arrived, shelf) = (Instant::now(), self.invoice_listings.of(caller.tenant));
+        let mut shelf = shelf.lock().await;
+        let (listing, _) = shelf.open(arrived, doubt.listed_after, None)?;
+        while let Some(cursor) = &listing.next {
+            if let Err(error) =
+                self.invoice_states(caller, cursor).await.and_then(|page| listing.absorb(page))
+            {
+                return Err(shelf.fail(error));
+            }
+        }
+        let sent = SentInvoice::read(sent);
+        let candidates = listing.rows.values().filter_map(|row| sent.candidate(row)).collect();
+        Ok(Findings { listed_at: listing.started, candidates })
+    }
+
+    async fn look_up_dossier(
+        &self,
+        caller: &Caller<'_, impl Turns>,
+        doubt: &Doubt<'_>,
+        sent: &str,
+    ) -> Result<Findings, ReadError> {
+        let sent = SentDossier::read(sent);
+        let (mut same, mut unclear) = (Vec::new(), Vec::new());
+        let listed_at = {
+            let since = self.offers_read(Read::DossierStatesV2).then(|| doubt.sent_at - CLOCK_MARGIN);
+            let (arrived, shelf) = (Instant::now(), self.dossier_listings.of(caller.tenant));
+            let mut shelf = shelf.lock().await;
+            let (listing, identities) = shelf.open(arrived, doubt.listed_after, since)?;
+            if let Err(error) = self.list_dossiers(caller, listing, identities).await {
+                return Err(shelf.fail(error));
+            }
+            for (id, state) in &listing.rows {
+                match identities.get(id).map_or(Resemblance::Unclear, |held| sent.identity.compare(held)) {
+                    Resemblance::Same => same.push(state.clone()),
+                    Resemblance::Unclear => unclear.push(state.clone()),
+                    Resemblance::Different => {}
+                }
+            }
+            listing.started
+        };
+        // Contents are not kept, so the likely ones are read again. An unclear one may have filled out.
+        let likely = same.iter().chain(unclear.iter().take(DOSSIERS_PER_READ));
+        let ids: Vec<_> = likely.map(|state| state.numero_interne.clone()).collect();
+        let dossiers = self.dossiers(caller, &ids).await?;
+        let held: HashMap<_, _> =
+            dossiers.iter().map(|dossier| (&dossier.state.numero_interne, dossier)).collect();
+        let candidates = (same.iter().chain(&unclear))
+            .filter_map(|state| sent.candidate(state, held.get(&state.numero_interne).copied()))
+            .collect();
+        Ok(Findings { listed_at, candidates })
+    }
+
+    /// Completes the listing, then learns the identity of each dossier that was not seen before.
+    async fn list_dossiers(
+        &self,
+        caller: &Caller<'_, impl Turns>,
+        listing: &mut Listing<DossierState>,
+        identities: &mut HashMap<String, Identity>,
+    ) -> Result<(), ReadError> {
+        while let Some(cursor) = &listing.next {
+            listing.absorb(self.dossier_states(caller, listing.since, cursor).await?)?;
+        }
+        let is_new = |id: &&String| !identities.contains_key(*id) && !listing.withheld.contains(*id);
+        let mut wanted: Vec<_> = listing.rows.keys().filter(is_new).cloned().collect();
+        while !wanted.is_empty() {
+            let round = wanted.split_off(wanted.len().saturating_sub(DOSSIERS_PER_READ * PARALLEL_READS));
+            let reads: Vec<_> =
+                round.chunks(DOSSIERS_PER_READ).map(|ids| self.dossiers(caller, ids)).collect();
+            let mut outcome = Ok(());
+            for (ids, read) in round.chunks(DOSSIERS_PER_READ).zip(join_all(reads).await) {
+                let Ok(dossiers) = read.map_err(|error| outcome = Err(error)) else { continue };
+                for Dossier { state, json } in dossiers {
+                    identities.insert(state.numero_interne, Identity::of(cerfa(&json)));
+                }
+                // An OPCO may give fewer at a time than we ask for: ask again for as long as that helps.
+                let missing: Vec<_> =
+                    ids.iter().filter(|id| !identities.contains_key(*id)).cloned().collect();
+                if missing.len() < ids.len() {
+                    wanted.extend(missing);
+                } else {
+                    listing.withheld.extend(missing);
+                }
+            }
+            outcome?;
+        }
+        Ok(())
+    }
+}
+
+/// Refused or cancelled, in any of the spellings that dossiers and invoices have.
+fn is_void(etat: Option<&str>) -> bool {
+    let etat = likeness::fold(etat.unwrap_or_default());
+    ["refus", "annul", "rejet"].iter().any(|stem| etat.starts_with(stem))
+}
+
+struct SentDossier {
+    identity: Identity,
+    cerfa: Option<Value>,
+}
+
+impl SentDossier {
+    fn read(json: &str) -> Self {
+        let cerfa = cerfa(json);
+        Self { identity: Identity::of(cerfa), cerfa: serde_json::from_str(cerfa).ok() }
+    }
+
+    fn candidate(&self, listed: &DossierState, held: Option<&Dossier>) -> Option<Candidate> {
+        let mut numero_externe = listed.numbers.numero_externe.as_ref();
+        let mut agrees = false;
+        if let Some(Dossier { state, json }) = held {
+            let cerfa = cerfa(json);
+            let resemblance = self.identity.compare(&Identity::of(cerfa));
+            let contents = self.cerfa.as_ref().zip(serde_json::from_str::<Value>(cerfa).ok());
+            let same_content = contents.map(|(sent, held)| likeness::agrees(sent, &held));
+            let void = is_void(state.numbers.etat.as_deref().or(listed.numbers.etat.as_deref()));
+            if resemblance == Resemblance::Different || (void && same_content == Some(false)) {
+                return None;
+            }
+            agrees = resemblance == Resemblance::Same && same_content == Some(true);
+            numero_externe = state.numbers.numero_externe.as_ref().or(numero_externe);
+        }
+        let mut json = json!({ "numeroInterne": listed.numero_interne });
+        if let Some(number) = numero_externe {
+            json["numeroExterne"] = number.as_str().into();
+        }
+        Some(Candidate { number: listed.numero_interne.clone(), json: json.to_string(), agrees })
+    }
+}
+
+struct SentInvoice {
+    reference: Option<String>,
+    amount: Option<f64>,
+    dossiers: HashSet<String>,
+}
+
+impl SentInvoice {
+    fn read(json: &str) -> Self {
+        let fields = Fields::parse(json).unwrap_or_default();
+        Self {
+            reference: fields.text("numero"),
+            amount: amount(&fields, "montantTotal"),
+            dossiers: cited(&fields, "lignes", "numeroDossier"),
+        }
+    }
+
+    fn candidate(&self, row: &InvoiceState) -> Option<Candidate> {
+        let references = self.reference.as_deref().zip(row.reference.as_deref());
+        if references.is_some_and(|(sent, held)| reference(sent) != reference(held)) {
+            return None;
+        }
+        let fields = Fields::parse(&row.json).unwrap_or_default();
+        let amounts = self.amount.zip(amount(&fields, "montantFacture"));
+        let dossiers = cited(&fields, "dossiers", "numeroExterneDossier");
+        let same_content = amounts.is_none_or(|(sent, held)| (sent - held).abs() < 0.005)
+            && (self.dossiers.is_empty() || dossiers.is_subset(&self.dossiers));
+        if !same_content && is_void(row.etat.as_deref()) {
+            return None;
+        }
+        let mut json = json!({ "numeroInterneFacture": row.numero_interne_facture });
+        if let Some(number) = fields.text("numeroInterneDocument") {
+            json["numeroInterneDocument"] = number.into();
+        }
+        // `F-1-12` and `F-11-2` resemble each other enough to stop a resend, but not to be one invoice.
+        let same_reference =
+            references.is_some_and(|(sent, held)| sent.to_lowercase() == held.to_lowercase());
+        let agrees = same_content && same_reference;
+        Some(Candidate { number: row.numero_interne_facture.clone(), json: json.to_string(), agrees })
+    }
+}
+
+fn reference(text: &str) -> String {
+    canonical(&likeness::fold(text))
+}
+
+fn amount(fields: &Fields, name: &str) -> Option<f64> {
+    let text: String = fields.text(name)?.split_whitespace().collect();
+    text.replace(',', ".").parse().ok()
+}
+
+fn cited(fields: &Fields, list: &str, name: &str) -> HashSet<String> {
+    fields.sections(list).filter_map(|item| item.text(name)).map(|number| canonical(&number)).collect()
+}

@@ -1,0 +1,109 @@
+//! What the reads give. States pass through as the OPCO spells them.
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::Fields;
+
+/// One item of a list.
+pub trait Row: Sized {
+    /// The field of the reply that holds the list.
+    const LIST: &str;
+    /// The field that names a row.
+    const ID: &str;
+
+    /// `None` when it has no id.
+    fn read(json: &str) -> Option<Self>;
+    fn id(&self) -> &str;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DossierNumbers {
+    pub numero_externe: Option<String>,
+    pub numero_deca: Option<String>,
+    pub etat: Option<String>,
+}
+
+impl DossierNumbers {
+    /// Reads a state row, a dossier or a bare cerfa.
+    pub(super) fn read(fields: &Fields) -> Self {
+        let cerfa = fields.section("cerfa");
+        let either = |name| cerfa.text(name).or_else(|| fields.text(name));
+        let registered = [&cerfa, fields].iter().find_map(|part| part.section("contrat").text("noContrat"));
+        Self {
+            numero_externe: either("numeroExterne"),
+            numero_deca: registered.or_else(|| either("numeroDeca")),
+            etat: either("etat"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DossierState {
+    pub numero_interne: String,
+    pub numbers: DossierNumbers,
+}
+
+impl Row for DossierState {
+    const LIST: &str = "EtatDossierResult";
+    const ID: &str = "numeroInterne";
+
+    fn read(json: &str) -> Option<Self> {
+        let fields = Fields::parse(json)?;
+        let numero_interne = fields.text(Self::ID).or_else(|| fields.section("cerfa").text(Self::ID))?;
+        Some(Self { numero_interne, numbers: DossierNumbers::read(&fields) })
+    }
+
+    fn id(&self) -> &str {
+        &self.numero_interne
+    }
+}
+
+/// A whole dossier.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Dossier {
+    pub state: DossierState,
+    /// As the OPCO wrote it.
+    pub json: String,
+}
+
+impl Row for Dossier {
+    const LIST: &str = "dossiers";
+    const ID: &str = DossierState::ID;
+
+    fn read(json: &str) -> Option<Self> {
+        Some(Self { state: DossierState::read(json)?, json: json.to_owned() })
+    }
+
+    fn id(&self) -> &str {
+        self.state.id()
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct InvoiceState {
+    pub numero_interne_facture: String,
+    /// `referenceFactureCFA`: the `numero` that the CFA gave it.
+    pub reference: Option<String>,
+    pub etat: Option<String>,
+    /// The whole row, as the OPCO wrote it.
+    pub json: String,
+}
+
+impl Row for InvoiceState {
+    const LIST: &str = "factures";
+    const ID: &str = "numeroInterneFacture";
+
+    fn read(json: &str) -> Option<Self> {
+        let fields = Fields::parse(json)?;
+        Some(Self {
+            numero_interne_facture: fields.text(Self::ID)?,
+            reference: fields.text("referenceFactureCFA"),
+            etat: fields.text("etatFacture"),
+            json: json.to_owned(),
+        })
+    }
+
+    fn id(&self) -> &str {
+        &self.numero_interne_facture
+    }
+}

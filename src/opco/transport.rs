@@ -1,0 +1,152 @@
+//! HTTP clients, and one request's way to its reply.
+
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    fmt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::ensure;
+use http::{HeaderMap, StatusCode, header};
+use parking_lot::Mutex;
+use reqwest::{Certificate, Client, Request};
+use tokio::time::{Instant, timeout_at};
+use url::{Host, Url};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A write on a connection that the server is closing has an unknown outcome, and some servers close
+/// after one idle second.
+const LONGEST_IDLE: Duration = Duration::from_millis(500);
+const MAX_REPLY_BYTES: usize = 12 << 20;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+pub fn client(url: &Url, ca_file: Option<&Path>) -> anyhow::Result<Client> {
+    /// Each of these holds a copy of the system's root certificates, so OPCOs share them.
+    static WITH_TLS: Mutex<BTreeMap<(bool, Option<PathBuf>), Client>> = Mutex::new(BTreeMap::new());
+
+    let mut builder = Client::builder()
+        .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
+        .http1_only()
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(LONGEST_IDLE);
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    if url.scheme() == "http" {
+        return Ok(builder.tls_certs_only([]).build()?);
+    }
+    let key = (is_loopback(url), ca_file.map(Path::to_owned));
+    let mut clients = WITH_TLS.lock();
+    if let Some(client) = clients.get(&key) {
+        return Ok(client.clone());
+    }
+    if let Some(file) = ca_file {
+        let certificates = Certificate::from_pem_bundle(&std::fs::read(file)?)?;
+        ensure!(!certificates.is_empty(), "it holds no PEM certificate");
+        builder = builder.tls_certs_merge(certificates);
+    }
+    Ok(clients.entry(key).or_insert(builder.build()?).clone())
+}
+
+/// Why there is no reply, or only part of one. It never holds the URL, which may hold a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Silence {
+    Timeout(Duration),
+    Connection(String),
+    TooLarge,
+}
+
+impl From<reqwest::Error> for Silence {
+    fn from(error: reqwest::Error) -> Self {
+        let what = if error.is_connect() { "no connection" } else { "the connection was cut" };
+        let error = error.without_url();
+        let mut cause: &dyn Error = &error;
+        while let Some(deeper) = cause.source() {
+            cause = deeper;
+        }
+        Self::Connection(format!("{what} ({cause})"))
+    }
+}
+
+impl fmt::Display for Silence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Timeout(limit) => write!(f, "timed out after {}", humantime::format_duration(*limit)),
+            Self::Connection(cause) => f.write_str(cause),
+            Self::TooLarge => write!(f, "the reply is over {} MiB", MAX_REPLY_BYTES >> 20),
+        }
+    }
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub text: String,
+}
+
+impl Answer {
+    /// A date is measured on the server's own clock, which may be hours from ours.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let text = |name| Some(self.headers.get(name)?.to_str().ok()?.trim());
+        let date = |text| httpdate::parse_http_date(text).ok();
+        let asked = text(header::RETRY_AFTER)?;
+        let seconds = match date(asked) {
+            Some(then) => {
+                let now = text(header::DATE).and_then(date).unwrap_or_else(SystemTime::now);
+                then.duration_since(now).unwrap_or_default().as_secs_f64()
+            }
+            None => asked.parse().ok().filter(|seconds| *seconds >= 0.0)?,
+        };
+        Some(Duration::from_secs_f64(seconds.min(LONGEST_RETRY_AFTER.as_secs_f64())))
+    }
+}
+
+/// Starts the request at once, so that the future does not have to hold it.
+pub fn exchange(
+    client: &Client,
+    request: Request,
+    limit: Duration,
+) -> impl Future<Output = Result<Answer, Silence>> + use<> {
+    let deadline = Instant::now() + limit;
+    let pending = client.execute(request);
+    async move {
+        let (head, body) = {
+            let response = timeout_at(deadline, pending).await.map_err(|_| Silence::Timeout(limit))??;
+            let (head, body) = http::Response::from(response).into_parts();
+            ((head.status, head.headers), body)
+        };
+        let (status, headers) = head;
+        let text = match timeout_at(deadline, read_text(body)).await.unwrap_or(Err(Silence::Timeout(limit))) {
+            Ok(text) => text,
+            Err(silence) if status.is_success() => return Err(silence),
+            // The status of a refusal says enough.
+            Err(_) => String::new(),
+        };
+        Ok(Answer { status, headers, text })
+    }
+}
+
+async fn read_text(mut body: reqwest::Body) -> Result<String, Silence> {
+    let mut bytes = Vec::new();
+    while let Some(frame) = http_body_util::BodyExt::frame(&mut body).await {
+        let data = frame?.into_data().unwrap_or_default();
+        if bytes.len() + data.len() > MAX_REPLY_BYTES {
+            return Err(Silence::TooLarge);
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned())
+}

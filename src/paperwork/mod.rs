@@ -1,1 +1,105 @@
-//! Reads requests.
+//! Reads a request once, for both APIs, and turns it into the calls that deliver it.
+//!
+//! `parts` parses the request into borrowed trees and takes out the files, `check` tidies each tree
+//! against the tables of `schema`, and `route` picks the calls. Only what is surely wrong, or what
+//! delivery needs, is a fault. What an OPCO is merely likely to refuse is a warning, on a dry run.
+
+mod amount;
+mod check;
+mod coherence;
+mod date;
+mod encoding;
+mod file;
+mod identifier;
+mod json;
+mod limits;
+mod numbers;
+mod parts;
+mod report;
+mod route;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+use chrono::NaiveDate;
+
+pub use encoding::utf8;
+pub use limits::Limits;
+pub use numbers::{Lack, Numbers, fill};
+
+use crate::job::{Call, Detail, Kind, Parcel};
+use report::Report;
+use route::Route;
+
+/// One piece of paperwork. Its file is either here or, as base64, under `_files` in the JSON.
+pub struct Input {
+    pub json: String,
+    pub file: Option<Bytes>,
+}
+
+pub enum Request {
+    Single(Kind, Input),
+    /// With `json`, the whole composite as one text, `parts` carry only files, and the nth document
+    /// part goes to `documents[n]`. Without it, `parts` are the composite.
+    Composite {
+        json: Option<String>,
+        parts: Vec<(Kind, Input)>,
+    },
+}
+
+pub struct Options<'a> {
+    /// Whether the OPCO has a call.
+    pub offers: &'a dyn Fn(Call) -> bool,
+    pub limits: Limits,
+    /// Today's date on a dry run. `None` looks for no warnings.
+    pub warnings_as_of: Option<NaiveDate>,
+}
+
+#[derive(Debug)]
+pub struct Reading {
+    /// In the order of delivery.
+    pub steps: Vec<Step>,
+    pub warnings: Vec<Detail>,
+}
+
+pub struct Step {
+    pub kind: Kind,
+    /// SHA-256 of the tidied content, before any merge or conversion, and of the file. It is blind to
+    /// whitespace, key order, the spelling of escapes and how the file travelled.
+    pub digest: [u8; 32],
+    /// `None` only for a convention that travels inside the `DossierV2` call before it.
+    pub send: Option<(Call, Parcel)>,
+}
+
+/// Leaves the paperwork out.
+impl std::fmt::Debug for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let call = self.send.as_ref().map(|(call, _)| call);
+        f.debug_struct("Step").field("kind", &self.kind).field("call", &call).finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Invalid(Vec<Detail>),
+    /// Too much JSON or too many files. The message names the limit.
+    TooLarge(Detail),
+    /// The OPCO has no call that takes this kind.
+    Unsupported(Kind),
+}
+
+pub fn read(request: Request, options: &Options<'_>) -> Result<Reading, Refusal> {
+    let mut report = Report::new(options.warnings_as_of.is_some());
+    let mut parts = parts::split(&request, options.limits, &mut report)?;
+    let route = Route::choose(&parts, options.offers)?;
+    for part in &mut parts {
+        check::tidy(part, route.supplies(), &mut report);
+        route.check(part, &mut report);
+    }
+    if let Some(today) = options.warnings_as_of {
+        coherence::warn(&parts, route.merges(), today, &mut report);
+    }
+    let warnings = report.finish().map_err(Refusal::Invalid)?;
+    Ok(Reading { steps: route.steps(parts), warnings })
+}

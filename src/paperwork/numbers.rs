@@ -1,0 +1,110 @@
+//! Carries the numbers that the OPCO gives to early steps of a composite into the later ones.
+
+use bytes::Bytes;
+
+use super::json::{self, Value};
+use super::schema::{DOSSIER_OBJECT, FACTURE_OBJECT};
+use crate::job::{Call, Detail, Kind};
+
+#[derive(Default, Clone)]
+pub struct Numbers {
+    pub numero_interne: Option<String>,
+    pub numero_externe: Option<String>,
+    pub numero_deca: Option<String>,
+    pub numero_interne_facture: Option<String>,
+}
+
+impl Numbers {
+    /// Takes what is not yet known from a step's reply, or from a dossier as the OPCO lists it.
+    pub fn learn(&mut self, kind: Kind, reply_json: &str) {
+        let Some(reply) = json::parse_plain(reply_json) else { return };
+        let learn = |known: &mut Option<String>, value: &Value<'_>| {
+            if known.is_none() {
+                *known = value.scalar().map(str::to_owned);
+            }
+        };
+        match kind {
+            Kind::Dossier => {
+                for source in [&reply, reply.get("cerfa")] {
+                    learn(&mut self.numero_interne, source.get("numeroInterne"));
+                    learn(&mut self.numero_externe, source.get("numeroExterne"));
+                    learn(&mut self.numero_deca, source.get("contrat").get("noContrat"));
+                    learn(&mut self.numero_deca, source.get("numeroDeca"));
+                }
+            }
+            Kind::Facture => learn(&mut self.numero_interne_facture, reply.get("numeroInterneFacture")),
+            Kind::Convention | Kind::Certificat | Kind::Document => {}
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Lack {
+    /// `numeroDeca` or `numeroExterne` is needed: read the dossier from the OPCO, learn, and fill again.
+    DossierNumbers,
+    /// No read will help.
+    Other(Detail),
+}
+
+/// Adds the numbers that a step left out. Those that the caller gave stay.
+pub fn fill(call: Call, json: &Bytes, numbers: &Numbers) -> Result<Bytes, Lack> {
+    let unreadable = || Lack::Other(Detail::new("", "the stored step is not JSON"));
+    let mut body = str::from_utf8(json).ok().and_then(json::parse_plain).ok_or_else(unreadable)?;
+    match call {
+        Call::DossierV1 | Call::DossierV2 => {}
+        Call::Convention | Call::Certificat => {
+            supply(&mut body, "numeroInterneDossier", &numbers.numero_interne)
+                .ok_or_else(|| never_given("numeroInterneDossier".into(), Kind::Dossier))?;
+            if call == Call::Certificat {
+                // A certificat may stand without an invoice.
+                supply(&mut body, "numeroInterneFacture", &numbers.numero_interne_facture);
+            }
+        }
+        Call::Facture => {
+            for line in body.items_mut("lignes") {
+                fill_line(line, numbers).ok_or(Lack::DossierNumbers)?;
+            }
+        }
+        Call::Document => {
+            for (index, object) in body.items_mut("objets").iter_mut().enumerate() {
+                let (number, source) = match object.get("typeObjet").scalar() {
+                    Some(DOSSIER_OBJECT) => (&numbers.numero_interne, Kind::Dossier),
+                    Some(FACTURE_OBJECT) => (&numbers.numero_interne_facture, Kind::Facture),
+                    _ => continue,
+                };
+                supply(object, "idObjet", number)
+                    .ok_or_else(|| never_given(format!("objets[{index}].idObjet"), source))?;
+            }
+        }
+    }
+    Ok(body.to_json())
+}
+
+/// `None` when a number of the dossier is needed and not known.
+fn fill_line(line: &mut Value<'_>, numbers: &Numbers) -> Option<()> {
+    supply(line, "numeroDossier", &numbers.numero_externe)?;
+    if !line.get("numeroDeca").is_blank() {
+        return Some(());
+    }
+    // One invoice can span dossiers, and our DECA number on another's line would bill the wrong contract.
+    let named = line.get("numeroDossier").scalar().map(str::trim);
+    if named == Some(numbers.numero_externe.as_deref()?.trim()) {
+        supply(line, "numeroDeca", &numbers.numero_deca)?;
+    }
+    Some(())
+}
+
+/// `None` when the field is left out and the number is not known.
+fn supply(object: &mut Value<'_>, key: &'static str, number: &Option<String>) -> Option<()> {
+    if object.get(key).is_blank() {
+        object.set(key, Value::Text(number.clone()?.into()));
+    }
+    Some(())
+}
+
+fn never_given(path: String, source: Kind) -> Lack {
+    Lack::Other(Detail::new(
+        path,
+        format!("is left out, and the OPCO gave no number for the {}", source.name()),
+    ))
+}

@@ -1,0 +1,157 @@
+//! Picks the call that carries each part at this OPCO, and shapes the part for that call.
+
+use sha2::{Digest, Sha256};
+
+use super::file::File;
+use super::json::Value;
+use super::parts::Part;
+use super::report::{Path, Report};
+use super::schema::{CERTIFICAT_FILE, CONVENTION, DOSSIER_OBJECT, FACTURE_OBJECT, Supply};
+use super::{Refusal, Step};
+use crate::job::{Call, Kind, Parcel};
+
+pub struct Route {
+    supply: Supply,
+    certificat_as_document: bool,
+    has_facture: bool,
+}
+
+impl Route {
+    pub fn choose(parts: &[Part<'_>], offers: &dyn Fn(Call) -> bool) -> Result<Self, Refusal> {
+        let has = |kind| parts.iter().any(|part| part.kind == kind);
+        let supply = match parts.first().map(|part| part.path) {
+            None | Some(Path::Root) => Supply::Nothing,
+            Some(_) if has(Kind::Convention) && offers(Call::DossierV2) => Supply::Cerfa,
+            Some(_) => Supply::Numbers,
+        };
+        let certificat_as_document = has(Kind::Certificat) && !offers(Call::Certificat);
+        let route = Self { supply, certificat_as_document, has_facture: has(Kind::Facture) };
+        match parts.iter().find(|part| route.call(part.kind).is_some_and(|call| !offers(call))) {
+            Some(part) => Err(Refusal::Unsupported(part.kind)),
+            None => Ok(route),
+        }
+    }
+
+    pub fn supplies(&self) -> Supply {
+        self.supply
+    }
+
+    /// Whether dossier and convention go in one call.
+    pub fn merges(&self) -> bool {
+        self.supply == Supply::Cerfa
+    }
+
+    fn call(&self, kind: Kind) -> Option<Call> {
+        match kind {
+            Kind::Dossier if self.merges() => Some(Call::DossierV2),
+            Kind::Dossier => Some(Call::DossierV1),
+            Kind::Convention if self.merges() => None,
+            Kind::Convention => Some(Call::Convention),
+            Kind::Facture => Some(Call::Facture),
+            Kind::Certificat if !self.certificat_as_document => Some(Call::Certificat),
+            Kind::Certificat | Kind::Document => Some(Call::Document),
+        }
+    }
+
+    /// Reports what would keep a tidied part from going this way.
+    pub fn check(&self, part: &Part<'_>, report: &mut Report) {
+        match part.kind {
+            _ if !part.is_readable() => {}
+            Kind::Dossier if self.merges() && *part.body.get("convention") != Value::Null => {
+                report.fault(&part.path.key("convention"), "clashes with the convention of the composite");
+            }
+            Kind::Convention | Kind::Facture if !part.file_given => {
+                part.file_fault(report, "the file is required")
+            }
+            Kind::Certificat if self.certificat_as_document && !part.file_given => part.file_fault(
+                report,
+                "the file is required: this OPCO takes a certificat only as a document, so without its file \
+                 nothing of it would arrive",
+            ),
+            Kind::Document if self.supply != Supply::Nothing => self.check_objects(part, report),
+            Kind::Dossier | Kind::Convention | Kind::Facture | Kind::Certificat | Kind::Document => {}
+        }
+    }
+
+    fn check_objects(&self, document: &Part<'_>, report: &mut Report) {
+        let objects = document.body.get("objets").items().iter().enumerate();
+        for (index, object) in objects.filter(|(_, object)| object.get("idObjet").is_blank()) {
+            let message = match object.get("typeObjet").scalar() {
+                None | Some(DOSSIER_OBJECT) => continue,
+                Some(FACTURE_OBJECT) if self.has_facture => continue,
+                Some(FACTURE_OBJECT) => "is required: the composite has no facture to take the number from",
+                Some(_) => "is required: only the number of a dossier or a facture can be filled in",
+            };
+            report.fault(&document.path.key("objets").index(index).key("idObjet"), message);
+        }
+    }
+
+    /// For parts without faults.
+    pub fn steps(&self, mut parts: Vec<Part<'_>>) -> Vec<Step> {
+        let mut steps: Vec<_> =
+            parts.iter().map(|part| Step { kind: part.kind, digest: digest(part), send: None }).collect();
+        if self.merges()
+            && let [dossier, convention, ..] = &mut parts[..]
+        {
+            merge(dossier, convention);
+        }
+        for (step, mut part) in steps.iter_mut().zip(parts) {
+            if part.kind == Kind::Certificat && self.certificat_as_document {
+                part.body = self.certificat_document(&part.body);
+            } else if part.kind == Kind::Document && part.body.get("objets").is_blank() {
+                part.body.set("objets", Value::List(vec![object(DOSSIER_OBJECT, None)]));
+            }
+            step.send = self.call(part.kind).map(|call| (call, parcel(part)));
+        }
+        steps
+    }
+
+    fn certificat_document(&self, certificat: &Value<'_>) -> Value<'static> {
+        let mut objects = vec![object(DOSSIER_OBJECT, certificat.get("numeroInterneDossier").scalar())];
+        let invoice = certificat.get("numeroInterneFacture").scalar();
+        if invoice.is_some() || self.has_facture {
+            objects.push(object(FACTURE_OBJECT, invoice));
+        }
+        Value::Object(vec![
+            ("typeFichier".into(), Value::Text(CERTIFICAT_FILE.into())),
+            ("objets".into(), Value::List(objects)),
+        ])
+    }
+}
+
+/// The fields of a convention that its dossier stands in for when they go in one call.
+pub fn left_out_of_v2() -> impl Iterator<Item = &'static str> {
+    CONVENTION.iter().filter(|field| field.supplied_by.is_some()).map(|field| field.name)
+}
+
+fn merge<'a>(dossier: &mut Part<'a>, convention: &mut Part<'a>) {
+    for name in left_out_of_v2() {
+        convention.body.take(name);
+    }
+    dossier.body.set("convention", std::mem::replace(&mut convention.body, Value::Null));
+    dossier.file = convention.file.take();
+}
+
+/// An entry of `objets`. Without an id, it gets one when the step is sent.
+fn object(kind: &'static str, id: Option<&str>) -> Value<'static> {
+    let mut members = vec![("typeObjet".into(), Value::Text(kind.into()))];
+    members.extend(id.map(|id| ("idObjet".into(), Value::Text(id.to_owned().into()))));
+    Value::Object(members)
+}
+
+fn digest(part: &Part<'_>) -> [u8; 32] {
+    // A JSON object shows where it ends, so nothing need set the file apart from it.
+    let mut hash = Sha256::new_with_prefix(part.kind.name()).chain_update(part.body.to_canonical());
+    if let Some(file) = &part.file {
+        hash.update(&file.bytes);
+    }
+    hash.finalize().into()
+}
+
+fn parcel(part: Part<'_>) -> Parcel {
+    let json = part.body.to_json();
+    match part.file {
+        Some(File { bytes, media_type }) => Parcel { json, file: bytes, media_type: media_type.into() },
+        None => Parcel { json, ..Parcel::default() },
+    }
+}

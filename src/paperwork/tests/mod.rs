@@ -1,0 +1,1 @@
+//! Tests of reading, through the public functions.

@@ -1,9 +1,7 @@
 //! A private PostgreSQL on a loopback port, with stock settings (so fsync is on) and a random password.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::Write;
+use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +10,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{User, chown, dup, geteuid};
 use sqlx::{Connection, PgConnection};
 
-use super::{Process, free_port};
+use super::{Process, free_port, make_private_dir, write_private};
 
 pub struct Postgres {
     process: Process,
@@ -115,8 +113,7 @@ struct StandIn {
 impl Cluster {
     fn open(dir: &Path) -> Result<Self> {
         let folder = std::path::absolute(dir)?.join("postgres");
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        made.with_context(|| format!("cannot make {}", folder.display()))?;
+        make_private_dir(&folder)?;
         let stand_in = if geteuid().is_root() {
             let user = User::from_name("postgres")?.or(User::from_name("nobody")?);
             let user =
@@ -143,8 +140,7 @@ impl Cluster {
 
     fn write(&self, name: &str, text: &str) -> Result<()> {
         let path = self.folder.join(name);
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
-        file.write_all(text.as_bytes())?;
+        write_private(&path, text)?;
         if let Some(StandIn { user, .. }) = &self.stand_in {
             chown(&path, Some(user.uid), Some(user.gid))?;
         }

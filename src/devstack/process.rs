@@ -107,6 +107,15 @@ impl Process {
         bail!("not ready after {PATIENCE:?}; {}", self.last_words())
     }
 
+    /// Waits for the first whole line of output that is `wanted`.
+    pub async fn logged(&mut self, wanted: impl Fn(&str) -> bool) -> Result<String> {
+        let find = |output: String| {
+            let mut whole_lines = output.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+            whole_lines.find(|line| wanted(line)).map(String::from)
+        };
+        self.ready(|process| std::future::ready(process.output().ok().and_then(find))).await
+    }
+
     /// The end of the log, for an error message.
     pub fn last_words(&self) -> String {
         let output = self.output().unwrap_or_default();

@@ -73,12 +73,8 @@ fn stores_outlive_their_thread_but_not_a_killed_parent() {
             command.env(PARENT_DIR, dir.path()).args(["stores_outlive_their_thread", "--nocapture"])
         })
         .unwrap();
-        let announced = |parent: &Process| {
-            let output = parent.output().unwrap();
-            async move { Some(output.split_once("ports ")?.1.split_once('\n')?.0.to_owned()) }
-        };
-        let ports = parent.ready(announced).await.unwrap();
-        let ports: Vec<u16> = ports.split(' ').map(|port| port.parse().unwrap()).collect();
+        let line = parent.logged(|line| line.contains("ports ")).await.unwrap();
+        let ports: Vec<u16> = line.rsplit(' ').take(2).map(|port| port.parse().unwrap()).collect();
         assert!(ports.iter().all(|&port| listening(port)));
 
         parent.stop(Signal::SIGKILL).await.unwrap();

@@ -1,0 +1,213 @@
+//! Submits jobs, and times them from submit to arrival at the stub.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, sleep_until, timeout};
+
+use crate::callers::{Answer, Grpc, Rest};
+use crate::paperwork::Paperwork;
+use crate::rig::{OPCO, Rig};
+use crate::stub::{Job, Ledger, marker};
+use crate::{Args, Figures, figures, quantile};
+
+/// How long a service may go without progress.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+/// The jobs of one pass. A load with a duration also keeps no more than this waiting.
+pub const JOBS: usize = 20_000;
+
+#[derive(Clone)]
+pub struct Load {
+    pub paperwork: Arc<Paperwork>,
+    pub opco: &'static str,
+    pub jobs: usize,
+    pub connections: usize,
+    pub tenants: usize,
+    pub grpc: bool,
+    /// Each job also has to reach its webhook.
+    pub hooked: bool,
+    /// Without it, each connection submits again as soon as it has its answer.
+    pub jobs_per_second: Option<f64>,
+    /// Ends the load before `jobs` are sent.
+    pub duration: Option<Duration>,
+}
+
+/// Where a load's jobs start in the ledger, and what the ledger held then.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    start: Instant,
+    first: usize,
+    arrived: usize,
+    hooks: usize,
+    refusals: usize,
+}
+
+impl Load {
+    /// Dossiers over REST, as fast as they are taken.
+    pub fn flat(args: &Args) -> Result<Self> {
+        Ok(Self {
+            paperwork: Paperwork::dossier(args.dossier.as_deref())?.into(),
+            opco: OPCO,
+            jobs: args.scaled(JOBS),
+            connections: 64,
+            tenants: 20,
+            grpc: false,
+            hooked: false,
+            jobs_per_second: None,
+            duration: None,
+        })
+    }
+
+    pub async fn warm_up(&self, rig: &Rig) -> Result<()> {
+        Self { jobs: self.jobs.div_ceil(10), ..self.clone() }.deliver(rig).await.map(drop)
+    }
+
+    pub async fn deliver(&self, rig: &Rig) -> Result<Pass> {
+        let pass = self.submit(rig).await?;
+        self.await_arrivals(rig, pass).await?;
+        Ok(pass)
+    }
+
+    /// Returns once every job is accepted.
+    pub async fn submit(&self, rig: &Rig) -> Result<Pass> {
+        let pass = {
+            let Ledger { ref jobs, arrived, hooks, refusals, .. } = *rig.stub.ledger.lock();
+            Pass { start: Instant::now(), first: jobs.len(), arrived, hooks, refusals }
+        };
+        let mut callers = JoinSet::new();
+        for _ in 0..self.connections {
+            let link = if self.grpc {
+                Link::Grpc(Grpc::connect(rig.setup.listeners.grpc).await?)
+            } else {
+                Link::Rest(Rest::new(rig.setup.listeners.http), rig.path(self.opco, self.paperwork.route))
+            };
+            callers.spawn(Caller { load: self.clone(), pass, link, ledger: rig.stub.ledger.clone() }.run());
+        }
+        while let Some(caller) = callers.join_next().await {
+            caller??;
+        }
+        Ok(pass)
+    }
+
+    /// Fails if a job is lost, sent twice or not recorded as completed.
+    pub async fn await_arrivals(&self, rig: &Rig, pass: Pass) -> Result<()> {
+        let (mut fewest, mut since) = (usize::MAX, Instant::now());
+        while fewest > 0 {
+            sleep(Duration::from_millis(20)).await;
+            let missing = self.missing(&rig.stub.ledger.lock(), pass)?;
+            if missing < fewest {
+                (fewest, since) = (missing, Instant::now());
+            }
+            ensure!(
+                since.elapsed() < PATIENCE,
+                "{missing} jobs or webhooks never came; {}",
+                rig.last_words()
+            );
+        }
+        rig.settle().await?;
+        self.missing(&rig.stub.ledger.lock(), pass).map(drop)
+    }
+
+    fn missing(&self, ledger: &Ledger, pass: Pass) -> Result<usize> {
+        if let Some(fault) = &ledger.fault {
+            bail!("{fault}");
+        }
+        let jobs = ledger.jobs.len() - pass.first;
+        let hooks_due = if self.hooked { jobs } else { 0 };
+        let hooks = hooks_due.checked_sub(ledger.hooks - pass.hooks).context("a webhook came twice")?;
+        Ok(pass.waiting(ledger) + hooks)
+    }
+}
+
+impl Pass {
+    fn waiting(&self, ledger: &Ledger) -> usize {
+        (ledger.jobs.len() - self.first) - (ledger.arrived - self.arrived)
+    }
+
+    pub fn jobs_per_second(&self, ledger: &Ledger) -> f64 {
+        let jobs = &ledger.jobs[self.first..];
+        let end = jobs.iter().map(|job| job.arrived).max().flatten().max(ledger.last_hook);
+        jobs.len() as f64 / end.map_or(f64::NAN, |end| (end - self.start).as_secs_f64())
+    }
+
+    pub fn figures(&self, ledger: &Ledger) -> Figures {
+        let took = |job: &Job| Some((job.arrived? - job.sent).as_secs_f64() * 1e3);
+        let times: Vec<f64> = ledger.jobs[self.first..].iter().filter_map(took).collect();
+        figures([
+            ("jobs_per_s", self.jobs_per_second(ledger)),
+            ("p50_ms", quantile(times.clone(), 0.5)),
+            ("p99_ms", quantile(times, 0.99)),
+            ("refusals", (ledger.refusals - self.refusals) as f64),
+        ])
+    }
+}
+
+enum Link {
+    Rest(Rest, String),
+    Grpc(Grpc),
+}
+
+struct Caller {
+    load: Load,
+    pass: Pass,
+    link: Link,
+    ledger: Arc<Mutex<Ledger>>,
+}
+
+impl Caller {
+    async fn run(mut self) -> Result<()> {
+        while let Some(index) = self.take_turn().await {
+            timeout(PATIENCE, self.submit(index)).await.context("a job was never accepted")??;
+        }
+        Ok(())
+    }
+
+    /// Enters the next job in the ledger, and returns when it is due.
+    async fn take_turn(&self) -> Option<usize> {
+        let Self { load, pass, ledger, .. } = self;
+        if let Some(duration) = load.duration {
+            loop {
+                if pass.start.elapsed() >= duration {
+                    return None;
+                }
+                if pass.waiting(&ledger.lock()) < JOBS {
+                    break;
+                }
+                sleep(Duration::from_millis(20)).await;
+            }
+        }
+        let index = {
+            let jobs = &mut ledger.lock().jobs;
+            if jobs.len() - pass.first == load.jobs {
+                return None;
+            }
+            jobs.push(Job { sent: Instant::now(), calls_due: load.paperwork.calls, arrived: None });
+            jobs.len() - 1
+        };
+        if let Some(rate) = load.jobs_per_second {
+            sleep_until((pass.start + Duration::from_secs_f64((index - pass.first) as f64 / rate)).into())
+                .await;
+            ledger.lock().jobs[index].sent = Instant::now();
+        }
+        Some(index)
+    }
+
+    async fn submit(&mut self, index: usize) -> Result<()> {
+        let (marker, tenant) = (marker(index), index % self.load.tenants);
+        loop {
+            let json = self.load.paperwork.marked(&marker);
+            let answer = match &mut self.link {
+                Link::Rest(rest, path) => rest.post(path, tenant, &marker, json).await?,
+                Link::Grpc(grpc) => grpc.submit_dossier(self.load.opco, tenant, &marker, json).await?,
+            };
+            if answer == Answer::Accepted {
+                return Ok(());
+            }
+            self.ledger.lock().refusals += 1;
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The bodies that the callers send, made from `samples/`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use base64_simd::STANDARD;
+use serde_json::{Value, json};
+
+const SLOT: &str = "@MARKER@";
+
+pub struct Paperwork {
+    /// Its REST route, below the OPCO's id.
+    pub route: &'static str,
+    /// How many calls deliver it.
+    pub calls: u8,
+    /// The JSON text, cut where the job's marker goes.
+    pieces: Vec<String>,
+}
+
+impl Paperwork {
+    pub fn dossier(file: Option<&Path>) -> Result<Self> {
+        Ok(Self::new("dossiers", 1, &marked_dossier(file)?))
+    }
+
+    /// Its PDF is padded with random bytes, which no store can compress.
+    pub fn convention(file_bytes: usize) -> Result<Self> {
+        let mut body = sample("convention")?;
+        let mut file = STANDARD.decode_to_vec(body["_files"]["convention"].as_str().unwrap_or_default())?;
+        let mut padding = vec![0; file_bytes];
+        rand::fill(&mut padding[..]);
+        file.extend(padding);
+        file.extend(b"\n%%EOF\n");
+        body["_files"]["convention"] = STANDARD.encode_to_string(file).into();
+        body["numeroInterneDossier"] = SLOT.into();
+        Ok(Self::new("conventions", 1, &body))
+    }
+
+    /// Dossier, convention, facture and certificat. The relay has to fill in the dossier's numbers; the
+    /// DECA number is given, so that no step waits for it.
+    pub fn composite(dossier: Option<&Path>) -> Result<Self> {
+        let mut body = json!({ "dossier": marked_dossier(dossier)? });
+        for step in ["convention", "facture", "certificat"] {
+            body[step] = sample(step)?;
+            remove(&mut body[step], "numeroInterneDossier");
+        }
+        for line in body["facture"]["lignes"].as_array_mut().into_iter().flatten() {
+            remove(line, "numeroDossier");
+        }
+        body["facture"]["numero"] = SLOT.into();
+        Ok(Self::new("dossiers/complet", 4, &body))
+    }
+
+    fn new(route: &'static str, calls: u8, body: &Value) -> Self {
+        Self { route, calls, pieces: body.to_string().split(SLOT).map(String::from).collect() }
+    }
+
+    pub fn marked(&self, marker: &str) -> String {
+        self.pieces.join(marker)
+    }
+}
+
+fn marked_dossier(file: Option<&Path>) -> Result<Value> {
+    let mut body = file.map_or_else(|| sample("dossier"), read)?;
+    let name = body.pointer_mut("/cerfa/employeur/denomination");
+    *name.context("the dossier has no cerfa.employeur.denomination")? = SLOT.into();
+    Ok(body)
+}
+
+fn sample(name: &str) -> Result<Value> {
+    read(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("samples/{name}.json")))
+}
+
+fn read(file: &Path) -> Result<Value> {
+    let parse = || anyhow::Ok(serde_json::from_slice(&std::fs::read(file)?)?);
+    parse().with_context(|| format!("cannot read {}", file.display()))
+}
+
+fn remove(object: &mut Value, key: &str) {
+    if let Some(object) = object.as_object_mut() {
+        object.remove(key);
+    }
+}

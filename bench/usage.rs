@@ -1,0 +1,104 @@
+//! What the processes and the database have used, read from /proc and from PostgreSQL.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+
+use crate::Figures;
+use crate::rig::Rig;
+
+/// Linux counts CPU time in /proc in hundredths of a second.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+pub fn resident_mb(rig: &Rig) -> Result<f64> {
+    memory_mb(rig, "VmRSS:")
+}
+
+pub fn peak_mb(rig: &Rig) -> Result<f64> {
+    memory_mb(rig, "VmHWM:")
+}
+
+fn memory_mb(rig: &Rig, field: &str) -> Result<f64> {
+    let mut kb = 0.0;
+    for process in &rig.processes {
+        let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+        kb += value
+            .with_context(|| format!("the service has ended; {}", rig.last_words()))?
+            .trim()
+            .parse::<f64>()?;
+    }
+    Ok(kb / 1024.0)
+}
+
+/// CPU seconds so far, user and system, of each party.
+pub struct Cpu([(&'static str, f64); 4]);
+
+impl Cpu {
+    pub fn read(rig: &mut Rig) -> Result<Self> {
+        let all: Vec<Stat> = fs::read_dir("/proc")?
+            .filter_map(|entry| Stat::read(entry.ok()?.file_name().to_str()?.parse().ok()?))
+            .collect();
+        let family = |pid: u32| -> f64 {
+            let members = all.iter().filter(|stat| stat.pid == pid || stat.parent == pid);
+            members.map(|stat| stat.own_seconds + stat.ended_children_seconds).sum()
+        };
+        let load = Stat::read(std::process::id()).context("cannot read /proc")?;
+        Ok(Self([
+            ("service", rig.processes.iter().map(|process| family(process.id())).sum()),
+            ("postgres", family(rig.postgres.process().id())),
+            ("redis", family(rig.redis.process().id())),
+            ("load", load.own_seconds),
+        ]))
+    }
+
+    /// Each party's seconds since `earlier`, times `factor`, as `<party>_<unit>`.
+    pub fn since(&self, earlier: &Self, factor: f64, unit: &str) -> Figures {
+        let parties = self.0.iter().zip(earlier.0);
+        parties.map(|((party, now), (_, then))| (format!("{party}_{unit}"), (now - then) * factor)).collect()
+    }
+}
+
+struct Stat {
+    pid: u32,
+    parent: u32,
+    own_seconds: f64,
+    ended_children_seconds: f64,
+}
+
+impl Stat {
+    fn read(pid: u32) -> Option<Self> {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        // Numbered as in proc_pid_stat(5). The second field is the name, which may hold spaces.
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let field = |number: usize| fields.get(number - 3)?.parse::<u32>().ok();
+        let seconds = |user, system| Some(f64::from(field(user)? + field(system)?) / TICKS_PER_SECOND);
+        Some(Self {
+            pid,
+            parent: field(4)?,
+            own_seconds: seconds(14, 15)?,
+            ended_children_seconds: seconds(16, 17)?,
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Storage {
+    pub wal_bytes: f64,
+    pub disk_bytes: f64,
+}
+
+impl Storage {
+    pub async fn read(rig: &Rig) -> Result<Self> {
+        let query =
+            "SELECT (pg_current_wal_lsn() - '0/0')::float8, pg_database_size(current_database())::float8";
+        let (wal_bytes, disk_bytes) = sqlx::query_as(query).fetch_one(&mut rig.database().await?).await?;
+        Ok(Self { wal_bytes, disk_bytes })
+    }
+
+    /// Without the space of purged payloads and old row versions, which later jobs would reuse.
+    pub async fn compacted(rig: &Rig) -> Result<Self> {
+        sqlx::raw_sql("VACUUM FULL").execute(&mut rig.database().await?).await?;
+        Self::read(rig).await
+    }
+}

@@ -22,6 +22,8 @@ pub type Gate = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// What a socket takes in one write, even when it has just opened.
 const SMALL_BYTES: usize = 8 * 1024;
+/// hyper writes out all that it was given, even after the call has ended, so a file goes in slices.
+const MAX_FRAME_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -100,7 +102,11 @@ impl http_body::Body for GatedBody {
         if !may_go {
             return Poll::Ready(Some(Err(Stopped)));
         }
-        Poll::Ready(self.frames.pop_front().map(|bytes| Ok(Frame::data(bytes))))
+        let bytes = match self.frames.front_mut() {
+            Some(front) if !last && front.len() > MAX_FRAME_BYTES => Some(front.split_to(MAX_FRAME_BYTES)),
+            _ => self.frames.pop_front(),
+        };
+        Poll::Ready(bytes.map(|bytes| Ok(Frame::data(bytes))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -150,7 +156,7 @@ pub fn multipart(part: &str, parcel: Parcel) -> (HeaderValue, VecDeque<Bytes>) {
     let mut frames = VecDeque::with_capacity(5);
     let head = format!(
         "--{boundary}\r\nContent-Disposition: form-data; name=\"{part}\"\r\n\
-         Content-Type: application/json; charset=utf-8\r\n\r\n"
+         Content-Type: text/plain; charset=utf-8\r\n\r\n"
     );
     frames.extend([head.into(), parcel.json]);
     if !parcel.file.is_empty() {

@@ -20,7 +20,7 @@ const MESSAGE_KEYS: [&str; 9] = [
 const LIST_KEYS: [&str; 4] = ["errors", "erreurs", "details", "messages"];
 const PLACE_KEYS: [&str; 3] = ["field", "champ", "propertyName"];
 
-const MAX_HEADLINE_BYTES: usize = 4000;
+const MAX_HEADLINE_BYTES: usize = 12_000;
 const MAX_DETAIL_BYTES: usize = 2000;
 const MAX_PATH_BYTES: usize = 200;
 const MAX_FAILURE_BYTES: usize = 16_000;
@@ -123,7 +123,7 @@ impl Messages {
     }
 
     fn add(&mut self, text: &str, place: Place) {
-        // A code or a path is copied for each of its messages, so a huge one must not count as one.
+        // A code or a path is copied into each of its messages, so a huge one is dropped.
         let message = match place.code {
             Some(Value::String(code)) if code.len() <= MAX_PATH_BYTES => format!("{text} (code {code})"),
             Some(Value::Number(code)) => format!("{text} (code {code})"),

@@ -6,6 +6,8 @@ use std::{
     sync::LazyLock,
 };
 
+use chrono::Datelike;
+
 use super::{
     fields::Fields,
     likeness::{self, Day},
@@ -43,11 +45,12 @@ impl Identity {
         let cerfa = Fields::parse(cerfa).unwrap_or_default();
         let [apprenti, employeur, contrat] =
             ["apprenti", "employeur", "contrat"].map(|name| cerfa.section(name));
-        // A value that the OPCO partly hides says nothing.
+        // A value that the OPCO partly hides says nothing, nor does a filler such as 0 or 0001-01-01.
         let digest_of = |text: Option<String>| {
-            text.filter(|text| !text.contains('*')).map(|text| digest(&likeness::canonical(&text)))
+            let text = likeness::canonical(&text.filter(|text| !text.contains('*'))?);
+            (!text.is_empty()).then(|| digest(&text))
         };
-        let day_of = |text: Option<String>| Day::read(&text?);
+        let day_of = |text: Option<String>| Day::read(&text?).filter(|day| day.written.year() > 1);
         Self {
             nir: digest_of(apprenti.text("nir").and_then(|text| likeness::nir(&text))),
             nom: digest_of(apprenti.text("nom")),

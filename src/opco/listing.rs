@@ -56,14 +56,14 @@ impl<R: Row> Listing<R> {
     }
 
     pub fn absorb(&mut self, page: Page<R>) -> Result<(), ReadError> {
-        if let (Some(before), Some(now)) = (self.total, page.total) {
-            self.moved |= now != before;
-            if now < before {
-                // Some row that we hold is gone, so counting ours no longer proves anything.
-                self.rows.clear();
-            }
-        }
+        let totals = self.total.zip(page.total);
         self.total = page.total.or(self.total);
+        self.moved |= totals.is_some_and(|(before, now)| now != before);
+        if totals.is_some_and(|(before, now)| now < before) {
+            // Some row that we hold is gone, so counting ours no longer proves anything.
+            self.rows.clear();
+            return self.start_over();
+        }
         // Nothing can slip between the pages of such a list, even if it names a row twice.
         let in_one_page = self.next == Some(Cursor::default()) && page.total == Some(page.rows.len() as u64);
         for row in page.rows {
@@ -78,15 +78,18 @@ impl<R: Row> Listing<R> {
             None => page.next.is_none() && !self.repeats_in_pass,
         };
         self.next = page.next.filter(|_| !complete);
-        if self.next.is_some() {
-            return Ok(());
-        }
-        self.seen_in_pass = HashSet::new();
-        self.moved |= std::mem::take(&mut self.repeats_in_pass) && self.total.is_none();
-        self.passes += 1;
         if complete {
-            return Ok(());
+            self.seen_in_pass = HashSet::new();
+        } else if self.next.is_none() {
+            return self.start_over();
         }
+        Ok(())
+    }
+
+    fn start_over(&mut self) -> Result<(), ReadError> {
+        self.moved |= std::mem::take(&mut self.repeats_in_pass);
+        self.seen_in_pass.clear();
+        self.passes += 1;
         self.next = Some(Cursor::default());
         match (self.passes < MAX_PASSES, self.moved) {
             (true, _) => Ok(()),

@@ -1,22 +1,15 @@
 //! Looks for a dossier or a facture whose call had an unknown outcome.
-//!
-//! A wrong "none" leads to a duplicate, so whatever cannot be ruled out is a candidate, and only what is
-//! positively ours agrees.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Instant,
-};
+use std::{collections::HashMap, time::Instant};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::future::join_all;
-use serde_json::{Value, json};
 
 use super::{
-    Caller, DOSSIERS_PER_READ, Dossier, DossierState, InvoiceState, Opco, Read, ReadError, Turns,
+    Caller, Candidate, DOSSIERS_PER_READ, Dossier, DossierState, Opco, Read, ReadError, Turns,
+    candidate::{SentDossier, SentInvoice},
     fields::Fields,
     identity::{Identity, Resemblance, cerfa},
-    likeness::{self, canonical},
     listing::Listing,
 };
 use crate::job::{Call, Failure, FailureCode};
@@ -38,15 +31,6 @@ pub struct Findings {
     /// When the complete listing started.
     pub listed_at: Instant,
     pub candidates: Vec<Candidate>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Candidate {
-    pub number: String,
-    /// Its numbers, shaped like the reply to the POST.
-    pub json: String,
-    /// Whether its content agrees with what was sent.
-    pub agrees: bool,
 }
 
 impl Opco {
@@ -179,98 +163,4 @@ impl Opco {
         }
         Ok(())
     }
-}
-
-/// Refused or cancelled, in any of the spellings that dossiers and invoices have.
-fn is_void(etat: Option<&str>) -> bool {
-    let etat = likeness::fold(etat.unwrap_or_default());
-    ["refus", "annul", "rejet"].iter().any(|stem| etat.starts_with(stem))
-}
-
-struct SentDossier {
-    identity: Identity,
-    cerfa: Option<Value>,
-}
-
-impl SentDossier {
-    fn read(json: &str) -> Self {
-        let cerfa = cerfa(json);
-        Self { identity: Identity::of(cerfa), cerfa: serde_json::from_str(cerfa).ok() }
-    }
-
-    fn candidate(&self, listed: &DossierState, held: Option<&Dossier>) -> Option<Candidate> {
-        let mut numero_externe = listed.numbers.numero_externe.as_ref();
-        let mut agrees = false;
-        if let Some(Dossier { state, json }) = held {
-            let cerfa = cerfa(json);
-            let resemblance = self.identity.compare(&Identity::of(cerfa));
-            let contents = self.cerfa.as_ref().zip(serde_json::from_str::<Value>(cerfa).ok());
-            let same_content = contents.map(|(sent, held)| likeness::agrees(sent, &held));
-            let void = is_void(state.numbers.etat.as_deref().or(listed.numbers.etat.as_deref()));
-            if resemblance == Resemblance::Different || (void && same_content == Some(false)) {
-                return None;
-            }
-            agrees = resemblance == Resemblance::Same && same_content == Some(true);
-            numero_externe = state.numbers.numero_externe.as_ref().or(numero_externe);
-        }
-        let mut json = json!({ "numeroInterne": listed.numero_interne });
-        if let Some(number) = numero_externe {
-            json["numeroExterne"] = number.as_str().into();
-        }
-        Some(Candidate { number: listed.numero_interne.clone(), json: json.to_string(), agrees })
-    }
-}
-
-struct SentInvoice {
-    reference: Option<String>,
-    amount: Option<f64>,
-    dossiers: HashSet<String>,
-}
-
-impl SentInvoice {
-    fn read(json: &str) -> Self {
-        let fields = Fields::parse(json).unwrap_or_default();
-        Self {
-            reference: fields.text("numero"),
-            amount: amount(&fields, "montantTotal"),
-            dossiers: cited(&fields, "lignes", "numeroDossier"),
-        }
-    }
-
-    fn candidate(&self, row: &InvoiceState) -> Option<Candidate> {
-        let references = self.reference.as_deref().zip(row.reference.as_deref());
-        if references.is_some_and(|(sent, held)| reference(sent) != reference(held)) {
-            return None;
-        }
-        let fields = Fields::parse(&row.json).unwrap_or_default();
-        let amounts = self.amount.zip(amount(&fields, "montantFacture"));
-        let dossiers = cited(&fields, "dossiers", "numeroExterneDossier");
-        let same_content = amounts.is_none_or(|(sent, held)| (sent - held).abs() < 0.005)
-            && (self.dossiers.is_empty() || dossiers.is_subset(&self.dossiers));
-        if !same_content && is_void(row.etat.as_deref()) {
-            return None;
-        }
-        let mut json = json!({ "numeroInterneFacture": row.numero_interne_facture });
-        if let Some(number) = fields.text("numeroInterneDocument") {
-            json["numeroInterneDocument"] = number.into();
-        }
-        // `F-1-12` and `F-11-2` resemble each other enough to stop a resend, but not to be one invoice.
-        let same_reference =
-            references.is_some_and(|(sent, held)| sent.to_lowercase() == held.to_lowercase());
-        let agrees = same_content && same_reference;
-        Some(Candidate { number: row.numero_interne_facture.clone(), json: json.to_string(), agrees })
-    }
-}
-
-fn reference(text: &str) -> String {
-    canonical(&likeness::fold(text))
-}
-
-fn amount(fields: &Fields, name: &str) -> Option<f64> {
-    let text: String = fields.text(name)?.split_whitespace().collect();
-    text.replace(',', ".").parse().ok()
-}
-
-fn cited(fields: &Fields, list: &str, name: &str) -> HashSet<String> {
-    fields.sections(list).filter_map(|item| item.text(name)).map(|number| canonical(&number)).collect()
 }

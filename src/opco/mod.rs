@@ -4,6 +4,7 @@
 //! [`ReadError`]. Every text that comes from an OPCO has its secrets masked before it goes into either.
 
 mod body;
+mod candidate;
 mod complaint;
 mod dpop;
 mod fields;
@@ -19,6 +20,8 @@ mod read;
 mod reply;
 mod rows;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod token;
 mod transport;
 mod write;
@@ -29,8 +32,9 @@ use url::Url;
 
 pub use self::{
     body::Gate,
+    candidate::Candidate,
     health::{KeyInfo, Status},
-    lookup::{Candidate, Doubt, Findings},
+    lookup::{Doubt, Findings},
     page::{Cursor, Page},
     profile::{Read, TokenAuth},
     read::{Caller, DOSSIERS_PER_READ, ReadError, Turns},

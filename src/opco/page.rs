@@ -93,6 +93,9 @@ fn list<R: Row>(json: &str) -> Result<(Vec<R>, Option<u64>), ReadError> {
         None => (fields::items(json), None),
     };
     let items = items.ok_or_else(|| ReadError::invalid(format!("it holds no list named {}", R::LIST)))?;
+    if let Some(total) = total.filter(|total| *total < items.len() as u64) {
+        return Err(ReadError::invalid(format!("a page has {} rows, of a total of {total}", items.len())));
+    }
     let rows = items.into_iter().map(R::read).collect::<Option<_>>();
     Ok((rows.ok_or_else(|| ReadError::invalid(format!("a row has no {}", R::ID)))?, total))
 }

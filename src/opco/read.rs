@@ -12,6 +12,7 @@ use super::{
     complaint,
     fields::Fields,
     mask::Mask,
+    rows::Row,
     transport::{self, Answer, Silence},
 };
 use crate::{
@@ -94,6 +95,10 @@ impl Opco {
         let read = if self.offers_read(Read::DossierV2) { Read::DossierV2 } else { Read::DossierV1 };
         let json = self.read(caller, read, &[("numeroInterne", numero_interne)]).await?;
         let fields = Fields::parse(&json).ok_or_else(|| ReadError::invalid("it is not a dossier"))?;
+        // Another dossier's numbers would end up on an invoice.
+        if DossierState::read(&json).is_some_and(|state| !state.id().eq_ignore_ascii_case(numero_interne)) {
+            return Err(ReadError::invalid("it is another dossier than the one asked for"));
+        }
         Ok(DossierNumbers::read(&fields))
     }
 

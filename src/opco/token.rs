@@ -112,7 +112,11 @@ impl Tokens {
     }
 
     pub async fn renew(&self, refused: &Bearer) -> Result<Bearer, TokenError> {
-        self.current.lock().take_if(|current| Arc::ptr_eq(&current.0, &refused.0));
+        // A second 401 fails the job, so a token near its end will not do either.
+        let unfit = |current: &mut Bearer| {
+            Arc::ptr_eq(&current.0, &refused.0) || current.0.renew_at <= Instant::now()
+        };
+        self.current.lock().take_if(unfit);
         self.bearer().await
     }
 

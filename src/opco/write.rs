@@ -64,6 +64,13 @@ impl Opco {
                 let failure = Failure { code: FailureCode::OpcoUnavailable.into(), ..failure };
                 Reply::Unavailable { failure, retry_after: None }
             }
+            (Reply::Accepted { number: None, .. }, Fate::Unfinished) => {
+                let message = "The OPCO answered before it had the whole request.";
+                Reply::Unavailable {
+                    failure: Failure::new(FailureCode::OpcoUnavailable, message),
+                    retry_after: None,
+                }
+            }
             (reply, Fate::Whole | Fate::Unfinished) => reply,
         }
     }

@@ -1,0 +1,5 @@
+mod bodies;
+mod matching;
+mod paging;
+mod replies;
+mod settings;

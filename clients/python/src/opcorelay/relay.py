@@ -7,7 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Generator
-from typing import TypeVar
+from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
 
 import grpc
@@ -18,8 +18,9 @@ from opcorelay.v1.job_pb2 import Job, JobState
 from opcorelay.v1.job_service_pb2 import StreamJobStatusRequest, SubmitJobRequest, SubmitJobResponse
 from opcorelay.v1.job_service_pb2_grpc import JobServiceStub
 
-_Request = TypeVar("_Request")
-_Reply = TypeVar("_Reply")
+_Request = TypeVar("_Request", contravariant=True)
+_Reply = TypeVar("_Reply", covariant=True)
+_Metadata = tuple[tuple[str, str], ...]
 
 # Long enough to upload the largest request.
 _CALL_TIMEOUT = 120.0
@@ -32,6 +33,10 @@ _CHANNEL_OPTIONS = [
     # A refusal lists every fault in its trailers, which gRPC starts to drop at 8 KiB.
     ("grpc.max_metadata_size", 1 << 20),
 ]
+
+
+class _Method(Protocol[_Request, _Reply]):
+    def __call__(self, request: _Request, *, timeout: float, metadata: _Metadata) -> _Reply: ...
 
 
 class Relay:
@@ -51,7 +56,7 @@ class Relay:
         tls: grpc.ChannelCredentials | None = None,
         retry_for: float = 60,
     ) -> None:
-        self._metadata: tuple[tuple[str, str], ...] = ()
+        self._metadata: _Metadata = ()
         if api_key:
             self._metadata += (("x-api-key", _one_line("api_key", api_key)),)
         if token:
@@ -70,7 +75,7 @@ class Relay:
     def close(self) -> None:
         self.channel.close()
 
-    def call(self, method: grpc.UnaryUnaryMultiCallable[_Request, _Reply], request: _Request) -> _Reply:
+    def call(self, method: _Method[_Request, _Reply], request: _Request) -> _Reply:
         """Makes one call of a generated stub, such as `jobs.CancelJob`, with credentials and typed errors."""
         try:
             return method(request, metadata=self._metadata, timeout=_CALL_TIMEOUT)
@@ -87,7 +92,8 @@ class Relay:
         backoff = Backoff(self._retry_for)
         while True:
             try:
-                return self.call(self.jobs.SubmitJob, keyed)
+                reply: SubmitJobResponse = self.call(self.jobs.SubmitJob, keyed)
+                return reply
             except UnavailableError as error:
                 error.idempotency_key = keyed.idempotency_key
                 backoff.after(error)

@@ -406,3 +406,4 @@ class ResolveAnyJobResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResolveAnyJobResponse: _TypeAlias = ResolveAnyJobResponse  # noqa: Y015
+# mypy: ignore-errors

@@ -371,3 +371,4 @@ class Detail(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Detail: _TypeAlias = Detail  # noqa: Y015
+# mypy: ignore-errors

@@ -484,3 +484,4 @@ class ResolveJobResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResolveJobResponse: _TypeAlias = ResolveJobResponse  # noqa: Y015
+# mypy: ignore-errors

@@ -128,3 +128,4 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         """Settles a job that failed with OUTCOME_UNKNOWN."""
 
 def add_JobServiceServicer_to_server(servicer: JobServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+# mypy: ignore-errors

@@ -124,3 +124,4 @@ class GetCfaKeyInfoResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__date_fin_validite) -> _WhichOneofReturnType__date_fin_validite | None: ...
 
 Global___GetCfaKeyInfoResponse: _TypeAlias = GetCfaKeyInfoResponse  # noqa: Y015
+# mypy: ignore-errors

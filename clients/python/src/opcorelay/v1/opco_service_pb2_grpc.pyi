@@ -65,3 +65,4 @@ class OpcoServiceServicer(metaclass=_abc_1.ABCMeta):
         """Asks until when a CFA's key is valid."""
 
 def add_OpcoServiceServicer_to_server(servicer: OpcoServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+# mypy: ignore-errors

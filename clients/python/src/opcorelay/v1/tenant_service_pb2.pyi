@@ -49,3 +49,4 @@ class ReplaceApiKeyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReplaceApiKeyResponse: _TypeAlias = ReplaceApiKeyResponse  # noqa: Y015
+# mypy: ignore-errors

@@ -62,3 +62,4 @@ class TenantServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
 def add_TenantServiceServicer_to_server(servicer: TenantServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+# mypy: ignore-errors

@@ -17,7 +17,8 @@ async fn main() -> anyhow::Result<()> {
         bail!("usage: submit OPCO_ID DOSSIER.json IDEMPOTENCY_KEY");
     };
     let url = env::var("OPCO_RELAY_URL").unwrap_or("http://127.0.0.1:50051".into());
-    let api_key: AsciiMetadataValue = env::var("OPCO_RELAY_API_KEY").context("OPCO_RELAY_API_KEY")?.parse()?;
+    let api_key: AsciiMetadataValue =
+        env::var("OPCO_RELAY_API_KEY").context("OPCO_RELAY_API_KEY")?.parse()?;
 
     let channel = Endpoint::new(url)?.connect().await?;
     let mut jobs = JobServiceClient::with_interceptor(channel, |mut request: Request<()>| {

@@ -3,7 +3,10 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use opco_relay::{cli, devstack, simulator};
+use opco_relay::{app, cli, devstack, simulator};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -14,6 +17,8 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Server(app::Command),
     #[command(flatten)]
     Client(cli::Command),
     /// Play the OPCOs, to rehearse against
@@ -27,6 +32,7 @@ enum Command {
 #[tokio::main]
 async fn main() -> anyhow::Result<ExitCode> {
     match Args::parse().command {
+        Command::Server(command) => return app::run(command).await,
         Command::Client(command) => return Ok(cli::run(command).await),
         Command::Simulate(args) => simulator::run(args).await?,
         Command::Dev(args) => devstack::run(args).await?,

@@ -1,4 +1,4 @@
-//! The kinds of paperwork and the OPCO calls that carry them. The numbers are stored: never reuse one.
+//! The kinds of job, paperwork and OPCO call. The numbers are stored: never reuse one.
 
 /// A kind of paperwork, in the order that a composite delivers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
@@ -56,4 +56,51 @@ impl Call {
             Self::Convention | Self::Certificat | Self::Document => None,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+pub enum JobType {
+    PostDossier = 1,
+    PostFacture = 2,
+    PostConvention = 3,
+    PostCertificat = 4,
+    PostDocument = 5,
+    Composite = 6,
+    SyncDiscovery = 7,
+    SyncBatch = 8,
+}
+
+impl JobType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PostDossier => "post-dossier",
+            Self::PostFacture => "post-facture",
+            Self::PostConvention => "post-convention",
+            Self::PostCertificat => "post-certificat",
+            Self::PostDocument => "post-document",
+            Self::Composite => "composite",
+            Self::SyncDiscovery => "sync-discovery",
+            Self::SyncBatch => "sync-batch",
+        }
+    }
+}
+
+impl From<Kind> for JobType {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Dossier => Self::PostDossier,
+            Kind::Convention => Self::PostConvention,
+            Kind::Facture => Self::PostFacture,
+            Kind::Certificat => Self::PostCertificat,
+            Kind::Document => Self::PostDocument,
+        }
+    }
+}
+
+/// Lower numbers go first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+pub enum Priority {
+    High = 1,
+    Normal = 5,
+    Low = 10,
 }

@@ -1,9 +1,104 @@
 //! What a job is and how it may change. Nothing here touches the outside world.
 
 mod failure;
+mod identity;
 mod kind;
+mod ledger;
+mod moves;
 mod parcel;
+mod policy;
+#[cfg(test)]
+mod tests;
 
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
 pub use failure::{Detail, Failure, FailureCode};
-pub use kind::{Call, Kind};
+pub use identity::{TenantHash, random_id};
+pub use kind::{Call, JobType, Kind, Priority};
+pub use ledger::{Change, Ledger, Outcome, Plan, Stage, State};
+pub use moves::{Arrival, Hold, Recourse, Setback};
 pub use parcel::{MediaType, Parcel};
+pub use policy::Policy;
+use uuid::Uuid;
+
+pub type Time = DateTime<Utc>;
+
+/// A job, less its payload. A plain job is a composite of one step.
+#[derive(Clone)]
+pub struct Job {
+    pub id: Uuid,
+    pub tenant: Uuid,
+    pub opco: Arc<str>,
+    pub job_type: JobType,
+    pub priority: Priority,
+    pub created_at: Time,
+    pub resumes: Option<Uuid>,
+    /// Replaced by every write, and every write names the one it read. So of two writers that
+    /// read the same job, only the first succeeds.
+    pub fence: i64,
+    /// The replica that has a call out.
+    pub holder: Option<Uuid>,
+    /// Nothing is done for the job before this.
+    pub due_at: Option<Time>,
+    pub ledger: Ledger,
+    pub outcome: Outcome,
+}
+
+impl Job {
+    pub fn state(&self) -> State {
+        self.ledger.state_at(self.ledger.revision())
+    }
+
+    /// The first step that is not completed, or the last one.
+    pub fn step(&self) -> usize {
+        self.ledger.step_at(self.ledger.revision())
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.ledger.latest(self.step(), self.ledger.revision()).stage()
+    }
+
+    pub fn call(&self) -> Call {
+        self.ledger.plans[self.step()].call()
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.outcome.failure_at(self.ledger.revision())
+    }
+
+    /// Whether it waits for a person to say if its last call arrived.
+    pub fn is_unresolved(&self) -> bool {
+        self.failure().is_some_and(|failure| failure.code() == FailureCode::OutcomeUnknown)
+    }
+
+    /// Whether the key, bodies and files can be purged.
+    pub fn is_done_with_payload(&self) -> bool {
+        self.state().is_final() && !self.is_unresolved()
+    }
+
+    /// Polling for a number that may take days must not get ahead of paperwork.
+    pub fn lane_priority(&self) -> Priority {
+        if self.stage() == Stage::AwaitingDeca { Priority::Low } else { self.priority }
+    }
+
+    /// Whether `other` was made from the same request, whitespace and key order aside.
+    pub fn is_same_request(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.ledger.plans, &other.ledger.plans);
+        (&self.opco, self.job_type, self.resumes) == (&other.opco, other.job_type, other.resumes)
+            && ours.len() == theirs.len()
+            && ours.iter().zip(theirs).all(|(a, b)| a.has_same_content(b))
+    }
+
+    /// The name that callers know a step by.
+    pub fn step_name(&self, step: usize) -> String {
+        let plans = &self.ledger.plans;
+        match (self.job_type, plans[step].kind()) {
+            (JobType::Composite, Kind::Document) => {
+                let earlier = plans[..step].iter().filter(|plan| plan.kind() == Kind::Document);
+                format!("documents[{}]", earlier.count())
+            }
+            (_, kind) => kind.name().to_owned(),
+        }
+    }
+}

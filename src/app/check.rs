@@ -1,0 +1,73 @@
+//! `opco-relay check`: tries everything that `serve` needs, and changes nothing.
+
+use std::process::ExitCode;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use crate::{
+    config::{self, Config},
+    dispatch::Redis,
+    store::Store,
+};
+
+#[derive(Serialize)]
+struct Finding {
+    check: String,
+    ok: bool,
+    detail: String,
+}
+
+fn finding(check: &str, outcome: anyhow::Result<String>) -> Finding {
+    Finding {
+        check: check.to_owned(),
+        ok: outcome.is_ok(),
+        detail: outcome.unwrap_or_else(|error| format!("{error:#}")),
+    }
+}
+
+pub async fn check(config: anyhow::Result<Config>, json: bool) -> ExitCode {
+    let findings = findings(config).await.unwrap_or_else(|error| vec![finding("config", Err(error))]);
+    if json {
+        println!("{}", serde_json::json!({ "checks": findings }));
+    } else {
+        let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
+        for Finding { check, ok, detail } in &findings {
+            println!(
+                "{:6}  {check:width$}  {}",
+                if *ok { "ok" } else { "FAILED" },
+                detail.replace(char::is_control, " ")
+            );
+        }
+    }
+    if findings.iter().all(|finding| finding.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Fails only if the configuration is at fault.
+async fn findings(config: anyhow::Result<Config>) -> anyhow::Result<Vec<Finding>> {
+    let config = config?;
+    let opcos = super::opcos(&config)?;
+    let redis = Redis::new(&config.redis_url, config.redis_sentinel.as_ref())?;
+    config.tls.as_ref().map(|tls| tls.acceptor(true)).transpose()?;
+
+    let (ring, keys) = match config::key_ring() {
+        Ok(ring) => {
+            let sealing = ring.ids()[0];
+            (Some(ring), Ok(format!("key {sealing} seals")))
+        }
+        Err(error) => (None, Err(error)),
+    };
+    let tokens = opcos.values().map(async |opco| {
+        let token = opco.bearer().await.map(|_| "gave a token".to_owned());
+        finding(&format!("opco {}", opco.id()), token.map_err(Into::into))
+    });
+    let (postgres, redis, tokens) =
+        tokio::join!(Store::check(&config.database_url, ring.as_ref()), redis.ping(), join_all(tokens));
+    let own = [
+        finding("config", Ok("valid".to_owned())),
+        finding("keys", keys),
+        finding("postgres", postgres.map(|version| format!("version {version}"))),
+        finding("redis", redis.map(|()| "answers".to_owned()).map_err(Into::into)),
+    ];
+    Ok(own.into_iter().chain(tokens).collect())
+}

@@ -1,0 +1,208 @@
+//! The configuration, checked once at start. `opco-relay.example.toml` explains each key.
+
+mod sources;
+
+use std::{collections::BTreeMap, net::SocketAddr, path::Path, time::Duration};
+
+use anyhow::{Context, ensure};
+use serde::Deserialize;
+
+use crate::{
+    dispatch::Sentinel,
+    job::Policy,
+    opco, paperwork,
+    secret::{KeyRing, Secret},
+    serving::{TlsSettings, Tokens},
+};
+
+const KEYS_VARIABLE: &str = "OPCO_RELAY_ENCRYPTION_KEYS";
+const MIN_TOKEN_BYTES: usize = 16;
+/// Keeps every sum of a time and a setting in range.
+const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub database_url: Secret,
+    pub redis_url: Secret,
+    pub redis_sentinel: Option<Sentinel>,
+    #[serde(default = "loopback::<50051>", deserialize_with = "sources::address")]
+    pub grpc_listen: SocketAddr,
+    #[serde(default = "loopback::<8080>", deserialize_with = "sources::address")]
+    pub http_listen: SocketAddr,
+    #[serde(default = "loopback::<9090>", deserialize_with = "sources::address")]
+    pub admin_listen: SocketAddr,
+    pub tls: Option<TlsSettings>,
+    #[serde(default)]
+    caller_tokens: Vec<Secret>,
+    admin_token: Option<Secret>,
+    /// The operator's word that only trusted programs can reach the listeners.
+    #[serde(default)]
+    trusted_network: bool,
+    #[serde(default = "default_grace", with = "humantime_serde")]
+    pub shutdown_grace: Duration,
+    #[serde(default)]
+    pub jobs: Policy,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub webhooks: Webhooks,
+    #[serde(default)]
+    pub opcos: BTreeMap<String, opco::Settings>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Webhooks {
+    pub allow_private_targets: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub request_bytes: usize,
+    /// For all large requests under way in one replica.
+    pub request_budget_bytes: usize,
+    json_bytes: usize,
+    json_depth: usize,
+    files: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let paperwork::Limits { json_bytes, json_depth, files } = paperwork::Limits::default();
+        Self { request_bytes: 32 << 20, request_budget_bytes: 64 << 20, json_bytes, json_depth, files }
+    }
+}
+
+impl Limits {
+    pub fn paperwork(&self) -> paperwork::Limits {
+        paperwork::Limits { json_bytes: self.json_bytes, json_depth: self.json_depth, files: self.files }
+    }
+}
+
+fn loopback<const PORT: u16>() -> SocketAddr {
+    ([127, 0, 0, 1], PORT).into()
+}
+
+/// An OPCO call's default timeout, and time to record its end.
+fn default_grace() -> Duration {
+    Duration::from_secs(35)
+}
+
+impl Config {
+    /// The environment overrides the file.
+    pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
+        let config: Self = sources::read(file)?;
+        config.check()?;
+        Ok(config)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        ensure!(!self.opcos.is_empty(), "no OPCO is configured: add a table such as [opcos.opco-ep]");
+
+        let Policy {
+            lease,
+            settle,
+            attempts,
+            retention,
+            max_waiting,
+            deca_poll,
+            deca_patience,
+            outage_patience,
+        } = self.jobs;
+        for (key, value, least) in [
+            ("jobs.lease", lease, Duration::from_millis(500)),
+            ("jobs.settle", settle, Duration::from_millis(10)),
+            ("jobs.retention", retention, Duration::from_secs(1)),
+            ("jobs.deca_poll", deca_poll, Duration::from_millis(10)),
+            ("jobs.deca_patience", deca_patience, Duration::ZERO),
+            ("jobs.outage_patience", outage_patience, Duration::ZERO),
+            ("shutdown_grace", self.shutdown_grace, Duration::ZERO),
+        ] {
+            let [value_text, least_text] = [value, least].map(humantime::format_duration);
+            ensure!(
+                (least..=CENTURY).contains(&value),
+                "{key}: must be from {least_text} to 100 years, got {value_text}"
+            );
+        }
+        let limits = &self.limits;
+        for (key, value, most) in [
+            ("jobs.attempts", attempts as usize, 100),
+            ("jobs.max_waiting", max_waiting as usize, u32::MAX as usize),
+            ("limits.request_bytes", limits.request_bytes, 256 << 20),
+            ("limits.request_budget_bytes", limits.request_budget_bytes, u32::MAX as usize),
+            ("limits.json_bytes", limits.json_bytes, 256 << 20),
+            ("limits.json_depth", limits.json_depth, 128),
+            // With more, the results of one job could pass the 4 MiB that a stock client reads.
+            ("limits.files", limits.files, 50),
+        ] {
+            ensure!((1..=most).contains(&value), "{key}: must be from 1 to {most}, got {value}");
+        }
+        self.check_access()
+    }
+
+    fn check_access(&self) -> anyhow::Result<()> {
+        let tokens = self.caller_tokens.iter().map(|token| ("caller_tokens", token));
+        for (key, token) in tokens.chain(self.admin_token.iter().map(|token| ("admin_token", token))) {
+            let token = token.expose();
+            ensure!(
+                token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic()),
+                "{key}: a token needs at least {MIN_TOKEN_BYTES} ASCII characters and no space; `opco-relay keygen` makes one"
+            );
+        }
+        ensure!(
+            !self
+                .admin_token
+                .iter()
+                .any(|admin| self.caller_tokens.iter().any(|t| t.expose() == admin.expose())),
+            "admin_token: must not be one of caller_tokens"
+        );
+
+        let has_mtls = self.tls.as_ref().is_some_and(|tls| tls.client_ca_file.is_some());
+        let callers = (has_mtls || !self.caller_tokens.is_empty(), "caller_tokens or tls.client_ca_file");
+        for (key, address, (is_guarded, remedy)) in [
+            ("grpc_listen", self.grpc_listen, callers),
+            ("http_listen", self.http_listen, callers),
+            ("admin_listen", self.admin_listen, (self.admin_token.is_some(), "admin_token")),
+        ] {
+            ensure!(
+                is_guarded || self.is_private(address),
+                "{key}: {address} is not a loopback address. Set {remedy}, or trusted_network = true \
+                 if only trusted programs can reach it"
+            );
+        }
+        Ok(())
+    }
+
+    fn is_private(&self, address: SocketAddr) -> bool {
+        self.trusted_network || address.ip().to_canonical().is_loopback()
+    }
+
+    pub fn caller_tokens(&self) -> Tokens {
+        match &self.caller_tokens[..] {
+            [] => Tokens::NotNeeded,
+            tokens => Tokens::OneOf { tokens: tokens.to_vec(), setting: "caller_tokens" },
+        }
+    }
+
+    pub fn admin_tokens(&self) -> Tokens {
+        Tokens::OneOf { tokens: Vec::from_iter(self.admin_token.clone()), setting: "admin_token" }
+    }
+
+    pub fn metrics_tokens(&self) -> Tokens {
+        if self.is_private(self.admin_listen) { Tokens::NotNeeded } else { self.admin_tokens() }
+    }
+}
+
+/// Keys come only from the environment, so that a copy of the configuration opens nothing.
+pub fn key_ring() -> anyhow::Result<KeyRing> {
+    let keys = std::env::var(KEYS_VARIABLE).ok().filter(|keys| !keys.trim().is_empty());
+    let how = format!(
+        "make a key with `export {KEYS_VARIABLE}=$(opco-relay keygen)`, and keep it safe: nothing stored opens without it"
+    );
+    let keys = keys.with_context(|| format!("{KEYS_VARIABLE} is not set: {how}"))?;
+    keys.parse().with_context(|| {
+        format!("{KEYS_VARIABLE} must hold base64 keys from `opco-relay keygen`, separated by commas")
+    })
+}

@@ -1,0 +1,117 @@
+//! Connections to one Redis, or to whichever server Sentinel says is the master.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use deadpool_redis::{
+    Runtime,
+    redis::{self, ConnectionAddr, FromRedisValue, IntoConnectionInfo, aio::MultiplexedConnection},
+    sentinel,
+};
+use serde::Deserialize;
+
+use crate::secret::Secret;
+
+/// For connecting, and for each reply. A caller waits this long at most to hear that Redis is down.
+pub const TIMEOUT: Duration = Duration::from_secs(2);
+const POOLED_CONNECTIONS: usize = 4;
+
+/// The `[redis_sentinel]` settings. `redis_url` then gives only the master's password, database
+/// number and use of TLS.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sentinel {
+    pub master: String,
+    pub urls: Vec<Secret>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("Redis: {message}")]
+pub struct RedisError {
+    message: String,
+    pub(super) timed_out: bool,
+}
+
+impl From<redis::RedisError> for RedisError {
+    fn from(error: redis::RedisError) -> Self {
+        Self { message: error.to_string(), timed_out: error.is_timeout() }
+    }
+}
+
+impl From<deadpool_redis::PoolError> for RedisError {
+    fn from(error: deadpool_redis::PoolError) -> Self {
+        match error {
+            deadpool_redis::PoolError::Backend(error) => error.into(),
+            other => Self { message: other.to_string(), timed_out: true },
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Redis {
+    Direct(deadpool_redis::Pool),
+    Sentinel(sentinel::Pool),
+}
+
+impl Redis {
+    /// Makes no connection.
+    pub fn new(url: &Secret, sentinel: Option<&Sentinel>) -> anyhow::Result<Self> {
+        let server = url.expose().trim().into_connection_info().context("redis_url is not a Redis URL")?;
+        let timeout = Some(TIMEOUT);
+        let pool = deadpool_redis::PoolConfig {
+            timeouts: deadpool_redis::Timeouts { wait: timeout, create: timeout, recycle: timeout },
+            ..deadpool_redis::PoolConfig::new(POOLED_CONNECTIONS)
+        };
+        let Some(Sentinel { master, urls }) = sentinel else {
+            let builder = deadpool_redis::Pool::builder(deadpool_redis::Manager::new(server)?);
+            return Ok(Self::Direct(builder.config(pool).runtime(Runtime::Tokio1).build()?));
+        };
+        let node = sentinel::SentinelNodeConnectionInfo {
+            tls_mode: matches!(server.addr(), ConnectionAddr::TcpTls { .. })
+                .then_some(sentinel::TlsMode::Secure),
+            redis_connection_info: Some(server.redis_settings().clone().into()),
+        };
+        let urls = urls.iter().map(|url| url.expose().trim()).collect();
+        let manager =
+            sentinel::Manager::new(urls, master.clone(), Some(node), sentinel::SentinelServerType::Master)
+                .context("redis_sentinel.urls must be Redis URLs")?;
+        Ok(Self::Sentinel(sentinel::Pool::builder(manager).config(pool).runtime(Runtime::Tokio1).build()?))
+    }
+
+    pub async fn ping(&self) -> Result<(), RedisError> {
+        self.query(redis::pipe().cmd("PING").ignore()).await
+    }
+
+    /// A connection for one loop to keep, since each pool checkout costs a round trip.
+    pub(super) async fn hold(&self) -> Result<MultiplexedConnection, RedisError> {
+        let mut connection = match self {
+            Self::Direct(pool) => deadpool_redis::Connection::take(pool.get().await?),
+            Self::Sentinel(pool) => sentinel::Connection::take(pool.get().await?),
+        };
+        connection.set_response_timeout(TIMEOUT);
+        Ok(connection)
+    }
+
+    pub(super) async fn query<T: FromRedisValue>(&self, commands: &redis::Pipeline) -> Result<T, RedisError> {
+        let reply = match self {
+            Self::Direct(pool) => ask(&mut *pool.get().await?, commands).await,
+            Self::Sentinel(pool) => ask(&mut *pool.get().await?, commands).await,
+        };
+        if reply.is_err() {
+            // A demoted master still answers the pool's PING, so only fresh connections will do.
+            match self {
+                Self::Direct(pool) => drop(pool.retain(|_, _| false)),
+                Self::Sentinel(pool) => drop(pool.retain(|_, _| false)),
+            }
+        }
+        reply
+    }
+}
+
+async fn ask<T: FromRedisValue>(
+    connection: &mut MultiplexedConnection,
+    commands: &redis::Pipeline,
+) -> Result<T, RedisError> {
+    connection.set_response_timeout(TIMEOUT);
+    Ok(commands.query_async(connection).await?)
+}

@@ -1,0 +1,164 @@
+//! The arguments and the reply of `lane.lua`.
+
+use std::{sync::LazyLock, time::Duration};
+
+use deadpool_redis::redis::{Script, ScriptInvocation, aio::MultiplexedConnection};
+use uuid::Uuid;
+
+use super::{LaneLimits, RedisError};
+use crate::job::{Hold, Priority, Time};
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lane.lua")));
+
+/// A job's place in a lane.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    pub id: Uuid,
+    pub tenant: Uuid,
+    pub priority: Priority,
+    /// A tenant's oldest job goes first, so a retry or a later step keeps its place.
+    pub created_at: Time,
+}
+
+impl Ticket {
+    fn queue(&self) -> [u8; 33] {
+        let mut name = [0; 33];
+        name[0] = match self.priority {
+            Priority::High => b'1',
+            Priority::Normal => b'2',
+            Priority::Low => b'3',
+        };
+        self.tenant.simple().encode_lower(&mut name[1..]);
+        name
+    }
+
+    fn entry(&self) -> Vec<u8> {
+        [&self.queue()[..], self.id.as_bytes(), self.created_at.timestamp_micros().to_string().as_bytes()]
+            .concat()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum When {
+    Now,
+    After(Duration),
+    /// Once the lane is up, or as a probe when there is no other job.
+    Parked,
+    /// Now, unless it is parked.
+    Restored,
+}
+
+/// What a call says about the OPCO as a whole.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Signal {
+    /// It works, whatever it thought of the paperwork.
+    Answered,
+    /// A 5xx, a timeout or no connection, for this job.
+    Failed(Uuid),
+    /// A fresh token was refused, for this tenant.
+    TokenRefused(Uuid),
+    /// There is no token to be had.
+    Down(Hold),
+    Throttled,
+}
+
+impl Signal {
+    fn encode(self) -> Vec<u8> {
+        let (letter, id) = match self {
+            Self::Answered => (b'A', None),
+            Self::Failed(job) => (b'F', Some(job)),
+            Self::TokenRefused(tenant) => (b'R', Some(tenant)),
+            Self::Down(Hold::Outage) => (b'O', None),
+            Self::Down(Hold::Credentials) => (b'C', None),
+            Self::Throttled => (b'T', None),
+        };
+        [letter].into_iter().chain(id.into_iter().flat_map(Uuid::into_bytes)).collect()
+    }
+}
+
+pub struct Exchange<'a> {
+    pub prefix: &'a str,
+    pub replica: Uuid,
+    pub limits: LaneLimits,
+    pub in_flight: u32,
+    pub side_turns_wanted: usize,
+    pub jobs_wanted: u32,
+    pub signals: &'a [Signal],
+    pub tickets: &'a [(Ticket, When)],
+}
+
+pub struct Granted {
+    pub side_turns: usize,
+    pub jobs: Vec<Uuid>,
+    /// When another exchange could be of use, if nothing happens here before.
+    pub wait: Duration,
+    /// Jobs may be left for other replicas.
+    pub has_more: bool,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    pub hold: Option<Hold>,
+    /// The part of the configured rate that is allowed now.
+    pub rate_share: f64,
+    pub minute: u64,
+}
+
+impl Exchange<'_> {
+    pub async fn run(&self, connection: &mut MultiplexedConnection) -> Result<Granted, RedisError> {
+        let (side_turns, ids, wait_ms, down, has_more, share, minute): (
+            usize,
+            Vec<u8>,
+            u64,
+            u8,
+            bool,
+            f64,
+            u64,
+        ) = self.invocation().invoke_async(connection).await?;
+        let hold =
+            [None, Some(Hold::Outage), Some(Hold::Credentials)].get(usize::from(down)).copied().flatten();
+        Ok(Granted {
+            side_turns,
+            jobs: ids.as_chunks().0.iter().copied().map(Uuid::from_bytes).collect(),
+            wait: Duration::from_millis(wait_ms),
+            has_more,
+            standing: Standing { hold, rate_share: share / 1000.0, minute },
+        })
+    }
+
+    fn invocation(&self) -> ScriptInvocation<'static> {
+        let LaneLimits { concurrency, rate_per_second, lease } = self.limits;
+        let mut call = SCRIPT.key(self.prefix);
+        call.arg(&self.replica.as_bytes()[..])
+            .arg(concurrency)
+            .arg(rate_per_second)
+            .arg(lease.as_millis() as u64);
+        call.arg(self.in_flight).arg(self.side_turns_wanted).arg(self.jobs_wanted).arg(self.signals.len());
+        for signal in self.signals {
+            call.arg(signal.encode());
+        }
+
+        let (mut ready, waiting): (Vec<&(Ticket, When)>, Vec<_>) =
+            self.tickets.iter().partition(|(_, when)| *when == When::Now);
+        call.arg(waiting.len());
+        for (ticket, when) in waiting {
+            match when {
+                When::After(delay) => call.arg(delay.as_millis() as u64 + 1),
+                When::Parked => call.arg("P"),
+                When::Now | When::Restored => call.arg("S"),
+            };
+            call.arg(ticket.entry());
+        }
+
+        let queue = |(ticket, _): &&(Ticket, When)| (ticket.priority, ticket.tenant);
+        ready.sort_by_key(queue);
+        for same_queue in ready.chunk_by(|a, b| queue(a) == queue(b)) {
+            call.arg(&same_queue[0].0.queue()[..]).arg(same_queue.len());
+            for (ticket, _) in same_queue {
+                call.arg(ticket.created_at.timestamp_micros()).arg(&ticket.id.as_bytes()[..]);
+            }
+        }
+        call
+    }
+}

@@ -1,0 +1,343 @@
+//! One replica's side of one OPCO's lane. A single loop carries everything that is waiting, in
+//! both directions, in one exchange with Redis.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use deadpool_redis::redis::{self, aio::MultiplexedConnection};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use uuid::Uuid;
+
+use super::{
+    RedisError, Shared, Signal, Ticket, Topic, When,
+    exchange::{Exchange, Granted, Standing},
+};
+use crate::{
+    job::{Hold, random_id},
+    opco::Turns,
+};
+
+/// Lua unpacks 8,000 values at most, and a job takes up to two.
+const MAX_PER_EXCHANGE: usize = 1_000;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub struct LaneLimits {
+    pub concurrency: u32,
+    pub rate_per_second: f64,
+    /// A silent replica's slots are free again after this.
+    pub lease: Duration,
+}
+
+/// Whoever runs the jobs that a lane hands out.
+pub trait Taker: Send + Sync {
+    fn is_ready(&self, opco: &str) -> bool;
+    fn start(&self, job: Uuid, slot: Slot);
+}
+
+pub struct LaneReading {
+    pub hold: Option<Hold>,
+    pub current_rate: f64,
+    /// The last hour, oldest first; the last minute is the present one.
+    pub turns_by_minute: Vec<u64>,
+}
+
+type Receipt = oneshot::Sender<Result<Standing, RedisError>>;
+
+#[derive(Default)]
+struct Outbox {
+    tickets: VecDeque<(Ticket, When, Option<Receipt>)>,
+    signals: Vec<Signal>,
+    receipts: Vec<Receipt>,
+    side_turns: VecDeque<oneshot::Sender<Slot>>,
+}
+
+pub struct Lane {
+    shared: Arc<Shared>,
+    opco: String,
+    prefix: String,
+    limits: LaneLimits,
+    outbox: Mutex<Outbox>,
+    in_flight: AtomicU32,
+    standing: Mutex<Standing>,
+    wake: Notify,
+}
+
+/// The right to make one call now: a share of the lane's concurrency, and a rate permit.
+pub struct Slot {
+    lane: Arc<Lane>,
+    /// The lane is down, and this job is to find out whether it still is.
+    pub is_probe: bool,
+}
+
+impl Slot {
+    pub fn lane(&self) -> &Arc<Lane> {
+        &self.lane
+    }
+
+    /// For reads: this slot serves the first, and the lane any further ones.
+    pub fn into_turns(self) -> SlotTurns {
+        SlotTurns { lane: self.lane.clone(), first: Mutex::new(Some(self)) }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.lane.in_flight.fetch_sub(1, Ordering::Relaxed);
+        self.lane.wake.notify_one();
+    }
+}
+
+pub struct SlotTurns {
+    lane: Arc<Lane>,
+    first: Mutex<Option<Slot>>,
+}
+
+impl Turns for SlotTurns {
+    type Turn = Slot;
+
+    async fn next(&self) -> Option<Slot> {
+        let first = self.first.lock().take();
+        if first.is_some() { first } else { self.lane.next().await }
+    }
+}
+
+impl Turns for Lane {
+    type Turn = Slot;
+
+    /// A side turn: a slot for a call that is not the start of a job. None if Redis is down.
+    async fn next(&self) -> Option<Slot> {
+        let (sender, slot) = oneshot::channel();
+        self.post(|outbox| outbox.side_turns.push_back(sender));
+        slot.await.ok()
+    }
+}
+
+impl Lane {
+    pub(super) fn new(shared: Arc<Shared>, opco: &str, limits: LaneLimits) -> Arc<Self> {
+        Arc::new(Self {
+            prefix: format!("{}lane:{opco}:", shared.prefix),
+            opco: opco.to_owned(),
+            shared,
+            limits,
+            outbox: Mutex::default(),
+            in_flight: AtomicU32::new(0),
+            standing: Mutex::default(),
+            wake: Notify::new(),
+        })
+    }
+
+    pub fn opco(&self) -> &str {
+        &self.opco
+    }
+
+    pub fn limits(&self) -> LaneLimits {
+        self.limits
+    }
+
+    /// As of the last exchange, which is at most a second old.
+    pub fn hold(&self) -> Option<Hold> {
+        self.standing.lock().hold
+    }
+
+    /// Adds a job, and tells when Redis has it.
+    pub fn add(&self, ticket: Ticket, when: When) -> impl Future<Output = Result<(), RedisError>> + use<> {
+        let (receipt, added) = oneshot::channel();
+        self.post(|outbox| outbox.tickets.push_back((ticket, when, Some(receipt))));
+        async { receive(added).await.map(drop) }
+    }
+
+    /// Adds a job that PostgreSQL already vouches for: if Redis fails, the sweep adds it.
+    pub fn put_back(&self, ticket: Ticket, when: When) {
+        self.post(|outbox| outbox.tickets.push_back((ticket, when, None)));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.post(|outbox| {
+            if signal != Signal::Answered || outbox.signals.last() != Some(&signal) {
+                outbox.signals.push(signal);
+            }
+        });
+    }
+
+    /// Signals, and says whether the lane is down after that.
+    pub async fn report(&self, signal: Signal) -> Option<Hold> {
+        self.signal(signal);
+        self.flush().await.ok()?.hold
+    }
+
+    /// Waits for one more exchange.
+    pub async fn flush(&self) -> Result<Standing, RedisError> {
+        let (receipt, standing) = oneshot::channel();
+        self.post(|outbox| outbox.receipts.push(receipt));
+        receive(standing).await
+    }
+
+    pub async fn reading(&self) -> Result<LaneReading, RedisError> {
+        let Standing { hold, rate_share, minute } = self.flush().await?;
+        let keys =
+            Vec::from_iter((minute - 60..=minute).map(|minute| format!("{}calls:{minute}", self.prefix)));
+        let (turns,): (Vec<Option<u64>>,) =
+            self.shared.redis.query(redis::pipe().cmd("MGET").arg(keys)).await?;
+        Ok(LaneReading {
+            hold,
+            current_rate: rate_share * self.limits.rate_per_second,
+            turns_by_minute: turns.into_iter().map(Option::unwrap_or_default).collect(),
+        })
+    }
+
+    fn post(&self, write: impl FnOnce(&mut Outbox)) {
+        write(&mut self.outbox.lock());
+        self.wake.notify_one();
+    }
+
+    /// Runs until it is aborted. A replica that takes no jobs still adds them and takes side turns.
+    pub async fn run(self: Arc<Self>, taker: Option<impl Taker>) {
+        let topic = Topic::named(&self.prefix);
+        let mut hinted = self.shared.hints.subscribe(topic);
+        let (replica, mut connection, mut is_down) = (random_id(), None, false);
+        loop {
+            // Lets the tasks that are ready to run post theirs first.
+            tokio::task::yield_now().await;
+            let (mut receipts, signals, side_turns_wanted) = {
+                let mut outbox = self.outbox.lock();
+                outbox.side_turns.retain(|waiter| !waiter.is_closed());
+                (
+                    std::mem::take(&mut outbox.receipts),
+                    std::mem::take(&mut outbox.signals),
+                    outbox.side_turns.len(),
+                )
+            };
+            let mut tickets = Vec::new();
+            let mut wait = self.take_tickets(MAX_PER_EXCHANGE, &mut tickets, &mut receipts);
+            let in_flight = self.in_flight.load(Ordering::Relaxed);
+            let taker = taker.as_ref().filter(|taker| taker.is_ready(&self.opco));
+            let free = self.limits.concurrency.saturating_sub(in_flight).min(MAX_PER_EXCHANGE as u32);
+            let exchange = Exchange {
+                prefix: &self.prefix,
+                replica,
+                limits: self.limits,
+                in_flight,
+                side_turns_wanted,
+                jobs_wanted: if taker.is_some() { free } else { 0 },
+                signals: &signals,
+                tickets: &tickets,
+            };
+
+            let standing = match self.exchange(&exchange, &mut connection).await {
+                Ok(granted) => {
+                    if std::mem::take(&mut is_down) {
+                        tracing::info!(opco = self.opco, "Redis is back");
+                    }
+                    if granted.has_more && !tickets.is_empty() {
+                        self.shared.hints.send_to_peers(topic);
+                    }
+                    wait = wait.min(granted.wait);
+                    Ok(self.hand_out(granted, taker))
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut is_down, true) {
+                        tracing::warn!(opco = self.opco, %error, "the lane cannot reach Redis");
+                    }
+                    // Those that came meanwhile would only wait for another timeout.
+                    self.take_tickets(usize::MAX, &mut tickets, &mut receipts);
+                    self.outbox.lock().side_turns.clear();
+                    wait = RECONNECT_PAUSE;
+                    Err(error)
+                }
+            };
+            for receipt in receipts {
+                receipt.send(standing.clone()).ok();
+            }
+
+            tokio::select! {
+                biased;
+                () = self.wake.notified() => {}
+                () = hinted.changed() => {}
+                () = tokio::time::sleep(wait) => {}
+            }
+        }
+    }
+
+    /// Returns how long the rest may wait.
+    fn take_tickets(
+        &self,
+        most: usize,
+        tickets: &mut Vec<(Ticket, When)>,
+        receipts: &mut Vec<Receipt>,
+    ) -> Duration {
+        let waiting = &mut self.outbox.lock().tickets;
+        for (ticket, when, receipt) in waiting.drain(..most.min(waiting.len())) {
+            tickets.push((ticket, when));
+            receipts.extend(receipt);
+        }
+        if waiting.is_empty() { Duration::MAX } else { Duration::ZERO }
+    }
+
+    async fn exchange(
+        &self,
+        exchange: &Exchange<'_>,
+        held: &mut Option<MultiplexedConnection>,
+    ) -> Result<Granted, RedisError> {
+        loop {
+            let was_held = held.is_some();
+            let granted = async {
+                let connection = match held {
+                    Some(connection) => connection,
+                    None => held.insert(self.shared.redis.hold().await?),
+                };
+                exchange.run(connection).await
+            };
+            let error = match granted.await {
+                Ok(granted) => return Ok(granted),
+                Err(error) => error,
+            };
+            // The reply may have held ids, and the next server may be an empty or older one.
+            self.shared.sweep_wanted.store(true, Ordering::Relaxed);
+            *held = None;
+            if !was_held || error.timed_out {
+                return Err(error);
+            }
+        }
+    }
+
+    fn hand_out(self: &Arc<Self>, granted: Granted, taker: Option<&impl Taker>) -> Standing {
+        let Granted { side_turns, jobs, standing, .. } = granted;
+        let before = std::mem::replace(&mut *self.standing.lock(), standing);
+        match standing.hold {
+            hold if hold == before.hold => {}
+            Some(hold) => tracing::error!(opco = self.opco, cause = ?hold, "the lane is paused"),
+            None => tracing::info!(opco = self.opco, "the lane runs again"),
+        }
+
+        let slot = |is_probe| {
+            self.in_flight.fetch_add(1, Ordering::Relaxed);
+            Slot { lane: self.clone(), is_probe }
+        };
+        let waiters = Vec::from_iter(self.outbox.lock().side_turns.drain(..side_turns));
+        for waiter in waiters {
+            waiter.send(slot(false)).ok();
+        }
+        if let Some(taker) = taker {
+            for job in jobs {
+                taker.start(job, slot(standing.hold.is_some()));
+            }
+        }
+        standing
+    }
+}
+
+async fn receive(receipt: oneshot::Receiver<Result<Standing, RedisError>>) -> Result<Standing, RedisError> {
+    match receipt.await {
+        Ok(standing) => standing,
+        // The loop is aborted only as the process ends.
+        Err(_) => std::future::pending().await,
+    }
+}

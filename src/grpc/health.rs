@@ -1,0 +1,42 @@
+//! `grpc.health.v1`: serving while both stores answer.
+
+use std::{sync::Arc, time::Duration};
+
+use tonic_health::{ServingStatus, server::HealthReporter};
+
+use crate::{proto::job_service_server, relay::Relay};
+
+const PERIOD: Duration = Duration::from_secs(1);
+const SERVICES: [&str; 2] = ["", job_service_server::SERVICE_NAME];
+
+pub struct HealthCheck(HealthReporter);
+
+impl HealthCheck {
+    pub fn new() -> (Self, axum::Router) {
+        let (reporter, service) = tonic_health::server::health_reporter();
+        (Self(reporter), axum::Router::new().route_service("/grpc.health.v1.Health/{method}", service))
+    }
+
+    pub async fn set(&self, serving: bool) {
+        let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+        for service in SERVICES {
+            self.0.set_service_status(service, status).await;
+        }
+    }
+
+    /// Runs until shutdown begins. The replica is serving when this starts.
+    pub async fn run(mut self, relay: Arc<Relay>) {
+        let mut serving = true;
+        while relay.stopping.run_until_cancelled(tokio::time::sleep(PERIOD)).await.is_some() {
+            if serving != (relay.health().await == (true, true)) {
+                serving = !serving;
+                self.set(serving).await;
+            }
+        }
+        self.set(false).await;
+        // This ends the watches, which would otherwise hold their connections open.
+        for service in SERVICES {
+            self.0.clear_service_status(service).await;
+        }
+    }
+}

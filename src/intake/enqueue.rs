@@ -1,0 +1,67 @@
+//! The two writes that accept a job, and the way back if the second fails.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Intake, Receipt};
+use crate::{
+    dispatch::When,
+    job::Job,
+    refusal::{Code, Refusal},
+    relay::ticket,
+    store::{Inserted, NewJob},
+};
+
+impl Intake {
+    /// Runs in a task of its own, so that a caller who hangs up cannot stop it halfway.
+    pub async fn enqueue(self: &Arc<Self>, new: Box<NewJob>) -> Result<Receipt, Refusal> {
+        let intake = self.clone();
+        let accepting = self.relay.tasks.spawn(async move { intake.accept(new).await });
+        accepting.await.map_err(|_| Refusal::internal())?
+    }
+
+    async fn accept(&self, new: Box<NewJob>) -> Result<Receipt, Refusal> {
+        let (relay, job) = (&*self.relay, new.job());
+        let (ticket, fence, (_, lane)) = (ticket(job), job.fence, relay.opco(&job.opco)?);
+        if !self.backlog.admit(relay, job.tenant).await? {
+            return Box::pin(self.refuse_unless_duplicate(job)).await;
+        }
+        // After an error the row may be there all the same.
+        match relay.store.insert(new).await.inspect_err(|_| relay.dispatch.want_sweep())? {
+            Inserted::Created => {}
+            Inserted::Exists { same_request } => return duplicate(ticket.id, same_request),
+            Inserted::ResumedBy(rival) => {
+                let fault =
+                    Refusal::invalid("resumes", format!("that job was already resumed by job {rival}"));
+                return Err(Refusal { code: Code::Conflict, ..fault });
+            }
+        }
+        // A row that a worker has claimed, or that a duplicate was told of, stays. The sweep adds it.
+        if lane.add(ticket, When::Now).await.is_err()
+            && Box::pin(relay.store.roll_back(ticket.id, fence)).await?
+        {
+            return Err(Refusal::unavailable(
+                "The queue did not answer, and the job was not accepted. Try again.",
+            ));
+        }
+        tracing::debug!(job_id = %ticket.id, opco = lane.opco(), "job accepted");
+        Ok(Receipt::Created(ticket.id))
+    }
+
+    async fn refuse_unless_duplicate(&self, job: &Job) -> Result<Receipt, Refusal> {
+        if self.relay.store.job(job.id).await?.is_some()
+            && let Some(stored) = self.relay.store.pin(job.id).await?
+        {
+            return duplicate(job.id, stored.is_same_request(job));
+        }
+        let message = format!("The limit of {} waiting jobs is reached.", self.relay.policy.max_waiting);
+        Err(Refusal::new(Code::BacklogFull, message).retry_after(Duration::from_secs(10)))
+    }
+}
+
+fn duplicate(id: uuid::Uuid, same_request: bool) -> Result<Receipt, Refusal> {
+    if same_request {
+        return Ok(Receipt::Duplicate(id));
+    }
+    let message = format!("This idempotency key belongs to job {id}, which was made from another request.");
+    Err(Refusal::new(Code::IdempotencyKeyReused, message))
+}

@@ -1,0 +1,30 @@
+//! A CFA's OPCO key expires. This keeps its tenant when the key changes.
+
+use super::Intake;
+use crate::{
+    refusal::{Code, Refusal},
+    secret::Secret,
+    store::KeyChange,
+};
+
+impl Intake {
+    /// Takes a retired `old` key too, so that a call that was cut off can be repeated.
+    pub async fn replace_api_key(&self, old: &Secret, new: &Secret) -> Result<(), Refusal> {
+        if old.matches(new.expose().as_bytes()) {
+            return Err(Refusal::invalid("newApiKey", "is the same as the present key"));
+        }
+        match self.relay.store.replace_api_key(old, new).await? {
+            KeyChange::Made { tenant, version } => {
+                // First no replica accepts the old key any more, then no payload holds it.
+                self.relay.publish_directory(version).await?;
+                Ok(self.relay.store.reseal_api_key(tenant, new).await?)
+            }
+            KeyChange::OldKeyRetired => {
+                Err(Refusal::new(Code::NoApiKey, "This X-API-KEY has already been replaced."))
+            }
+            KeyChange::NewKeyInUse => {
+                Err(Refusal::new(Code::Conflict, "The new key has already been used here."))
+            }
+        }
+    }
+}

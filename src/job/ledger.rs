@@ -1,0 +1,228 @@
+//! A job's steps and history, as they are stored. The job at any revision is read from here, so
+//! a stream that wakes late still sends every change. The numbers are stored: never reuse one.
+
+use chrono::DateTime;
+
+use super::{Call, Failure, Kind, Time};
+
+/// A long outage adds changes without end, so beyond this many the oldest outdated ones go.
+const MAX_CHANGES: usize = 256;
+
+/// What callers see of a job. It follows from the stages of its steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+pub enum State {
+    Pending = 1,
+    Processing = 2,
+    Completed = 3,
+    Failed = 4,
+    Cancelled = 5,
+}
+
+impl State {
+    pub fn is_final(self) -> bool {
+        match self {
+            Self::Pending | Self::Processing => false,
+            Self::Completed | Self::Failed | Self::Cancelled => true,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Processing => "processing",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+/// Where one step stands, and who moves it on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+pub enum Stage {
+    /// Waits for its turn. A worker claims it, or a caller cancels it.
+    Queued = 0,
+    /// Its call may have left. The holder records the end; if the holder is lost, any worker does.
+    Calling = 1,
+    /// As `Queued`, once the job is due.
+    Retrying = 2,
+    /// Its call may have arrived. A worker looks it up once the job is due.
+    InDoubt = 3,
+    /// A worker asks the OPCO for the DECA number each time the job is due.
+    AwaitingDeca = 4,
+    /// As `Queued`, once the OPCO is back.
+    HeldByOutage = 5,
+    /// As `Queued`, once the OPCO takes our credentials again.
+    HeldByCredentials = 6,
+    Completed = 7,
+    /// Final, unless the outcome is unknown: a person then resolves it.
+    Failed = 8,
+    Cancelled = 9,
+}
+
+/// A step as it was accepted.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Plan {
+    #[prost(enumeration = "Kind", tag = "1")]
+    pub kind: i32,
+    /// None for a convention that travels in the dossier's call.
+    #[prost(enumeration = "Call", optional, tag = "2")]
+    pub call: Option<i32>,
+    #[prost(bytes = "vec", tag = "3")]
+    pub fingerprint: Vec<u8>,
+}
+
+impl Plan {
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.fingerprint == other.fingerprint
+    }
+}
+
+/// The whole standing of one step from one revision on.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Change {
+    #[prost(uint32, tag = "1")]
+    pub revision: u32,
+    #[prost(int64, tag = "2")]
+    pub at_ms: i64,
+    #[prost(uint32, tag = "3")]
+    pub step: u32,
+    #[prost(enumeration = "Stage", tag = "4")]
+    pub stage: i32,
+    /// Calls made, whether or not they spent an attempt.
+    #[prost(uint32, tag = "5")]
+    pub calls: u32,
+    #[prost(bool, tag = "6")]
+    pub recovered: bool,
+}
+
+impl Change {
+    pub fn at(&self) -> Time {
+        DateTime::from_timestamp_millis(self.at_ms).unwrap_or_default()
+    }
+}
+
+/// What the present step has used up. It starts afresh with each step.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Trial {
+    /// When the step could first be tried; none stands for the job's creation.
+    #[prost(int64, optional, tag = "1")]
+    pub since_ms: Option<i64>,
+    #[prost(uint32, tag = "2")]
+    pub attempts_spent: u32,
+    /// When the first call of unknown outcome left.
+    #[prost(int64, optional, tag = "3")]
+    pub doubted_call_ms: Option<i64>,
+    /// A call of unknown outcome has not been ruled out.
+    #[prost(bool, tag = "4")]
+    pub may_have_arrived: bool,
+    #[prost(uint32, tag = "5")]
+    pub empty_listings: u32,
+    #[prost(uint32, tag = "6")]
+    pub failed_reads: u32,
+}
+
+/// Stored in the clear: it holds nothing that a caller or an OPCO wrote.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Ledger {
+    #[prost(message, repeated, tag = "1")]
+    pub plans: Vec<Plan>,
+    /// Oldest first. Revision 1 is the job as accepted, and needs none.
+    #[prost(message, repeated, tag = "2")]
+    pub changes: Vec<Change>,
+    #[prost(message, required, tag = "3")]
+    pub trial: Trial,
+}
+
+impl Ledger {
+    pub fn new(plans: Vec<Plan>) -> Self {
+        Self { plans, ..Self::default() }
+    }
+
+    pub fn revision(&self) -> u32 {
+        self.changes.last().map_or(1, |change| change.revision)
+    }
+
+    /// The next revision that is still on record.
+    pub fn revision_after(&self, seen: u32) -> Option<u32> {
+        let recorded = self.changes.iter().map(|change| change.revision);
+        [1].into_iter().chain(recorded).find(|&revision| revision > seen)
+    }
+
+    /// When a revision was made; none for the job as accepted.
+    pub fn time_of(&self, revision: u32) -> Option<Time> {
+        self.changes.iter().rfind(|change| change.revision <= revision).map(Change::at)
+    }
+
+    pub fn latest(&self, step: usize, revision: u32) -> Change {
+        let step = step as u32;
+        let found = self.changes.iter().rfind(|change| change.step == step && change.revision <= revision);
+        found.copied().unwrap_or(Change { step, ..Change::default() })
+    }
+
+    pub fn step_at(&self, revision: u32) -> usize {
+        let last = self.plans.len() - 1;
+        (0..last).find(|&step| self.latest(step, revision).stage() != Stage::Completed).unwrap_or(last)
+    }
+
+    pub fn state_at(&self, revision: u32) -> State {
+        match self.latest(self.step_at(revision), revision).stage() {
+            // Between two steps of a composite, the job as a whole is still under way.
+            Stage::Queued if self.has_just_completed_a_step(revision) => State::Processing,
+            Stage::Calling => State::Processing,
+            Stage::Queued
+            | Stage::Retrying
+            | Stage::InDoubt
+            | Stage::AwaitingDeca
+            | Stage::HeldByOutage
+            | Stage::HeldByCredentials => State::Pending,
+            Stage::Completed => State::Completed,
+            Stage::Failed => State::Failed,
+            Stage::Cancelled => State::Cancelled,
+        }
+    }
+
+    fn has_just_completed_a_step(&self, revision: u32) -> bool {
+        let last = self.changes.iter().rfind(|change| change.revision <= revision);
+        revision > 1 && last.is_some_and(|change| change.stage() == Stage::Completed)
+    }
+
+    pub(super) fn record(&mut self, change: Change) {
+        self.changes.push(change);
+        if self.changes.len() > MAX_CHANGES {
+            let outdated =
+                |at: &usize| self.changes[at + 1..].iter().any(|c| c.step == self.changes[*at].step);
+            if let Some(at) = (0..self.changes.len()).find(outdated) {
+                self.changes.remove(at);
+            }
+        }
+    }
+}
+
+/// Stored sealed: what the OPCO said.
+#[derive(Clone, PartialEq, prost::Message)]
+#[prost(skip_debug)]
+pub struct Outcome {
+    /// Replies as JSON text, by step.
+    #[prost(btree_map = "uint32, string", tag = "1")]
+    pub results: std::collections::BTreeMap<u32, String>,
+    /// By revision: a job that was resolved may fail again.
+    #[prost(btree_map = "uint32, message", tag = "2")]
+    pub failures: std::collections::BTreeMap<u32, Failure>,
+    /// What went wrong with the present step's last call.
+    #[prost(message, optional, tag = "3")]
+    pub setback: Option<Failure>,
+    /// The dossier's numbers, as JSON text, where they had to be read back.
+    #[prost(string, optional, tag = "4")]
+    pub numbers_read: Option<String>,
+}
+
+impl Outcome {
+    pub fn result(&self, step: usize) -> Option<&str> {
+        self.results.get(&(step as u32)).map(String::as_str)
+    }
+
+    pub fn failure_at(&self, revision: u32) -> Option<&Failure> {
+        self.failures.get(&revision)
+    }
+}

@@ -1,0 +1,63 @@
+//! The `[jobs]` settings: how long things wait and how often they are tried.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+const DAY: Duration = Duration::from_hours(24);
+const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// A silent replica loses its jobs after this.
+    #[serde(with = "humantime_serde")]
+    pub lease: Duration,
+    /// The wait before, and between, look-ups of a call whose outcome is unknown.
+    #[serde(with = "humantime_serde")]
+    pub settle: Duration,
+    /// For each step.
+    pub attempts: u32,
+    /// How long an ended job, and so its idempotency key, is kept.
+    #[serde(with = "humantime_serde")]
+    pub retention: Duration,
+    /// Jobs of one tenant that have not ended.
+    pub max_waiting: u32,
+    /// The longest gap between two polls for a DECA number.
+    #[serde(with = "humantime_serde")]
+    pub deca_poll: Duration,
+    #[serde(with = "humantime_serde")]
+    pub deca_patience: Duration,
+    /// How long a step sits out an outage before failed calls spend its attempts again.
+    #[serde(with = "humantime_serde")]
+    pub outage_patience: Duration,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            lease: Duration::from_secs(15),
+            settle: Duration::from_secs(30),
+            attempts: 3,
+            retention: 30 * DAY,
+            max_waiting: 100_000,
+            deca_poll: Duration::from_hours(1),
+            deca_patience: 30 * DAY,
+            outage_patience: 3 * DAY,
+        }
+    }
+}
+
+impl Policy {
+    /// 1, 2, 4… seconds, and up to a tenth more, so that jobs that failed together spread out.
+    pub fn backoff(failures: u32) -> Duration {
+        let doubled = Duration::from_secs(1 << failures.saturating_sub(1).min(16));
+        doubled.min(LONGEST_BACKOFF).mul_f64(rand::random_range(1.0..1.1))
+    }
+
+    /// Half of the time waited so far: a number that comes in a minute is seen soon, and one that
+    /// takes weeks costs few reads.
+    pub fn deca_gap(&self, waited: Duration) -> Duration {
+        (waited / 2).max(Duration::from_secs(1)).min(self.deca_poll)
+    }
+}

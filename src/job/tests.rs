@@ -1,0 +1,119 @@
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::*;
+
+const NOW: Time = Time::UNIX_EPOCH;
+const LOOK_UP: Recourse = Recourse { look_up: true, resend: false };
+const BLIND: Recourse = Recourse { look_up: false, resend: false };
+
+fn job(steps: &[(Kind, Option<Call>, u8)]) -> Job {
+    let plan = |&(kind, call, content): &(Kind, Option<Call>, u8)| Plan {
+        kind: kind.into(),
+        call: call.map(Into::into),
+        fingerprint: vec![content],
+    };
+    Job {
+        id: Uuid::nil(),
+        tenant: Uuid::nil(),
+        opco: "akto".into(),
+        job_type: JobType::Composite,
+        priority: Priority::High,
+        created_at: NOW,
+        resumes: None,
+        fence: 0,
+        holder: None,
+        due_at: None,
+        ledger: Ledger::new(steps.iter().map(plan).collect()),
+        outcome: Outcome::default(),
+    }
+}
+
+fn dossier() -> Job {
+    job(&[(Kind::Dossier, Some(Call::DossierV1), 0)])
+}
+
+fn call_fails(job: &mut Job, now: Time, arrival: Arrival, hold: Option<Hold>, recourse: Recourse) {
+    job.begin_call(now, Uuid::nil());
+    let failure = Failure::new(FailureCode::OpcoUnavailable, "down");
+    job.set_back(now, Setback { failure, arrival, retry_after: None, hold }, recourse, &Policy::default());
+}
+
+#[test]
+fn backoff_doubles_with_jitter_only_upward() {
+    for (failures, seconds) in [(1, 1.0), (2, 2.0), (3, 4.0), (u32::MAX, 300.0)] {
+        let wait = Policy::backoff(failures).as_secs_f64();
+        assert!((seconds..=seconds * 1.1).contains(&wait), "{failures}: {wait}");
+    }
+}
+
+#[test]
+fn a_dossier_in_doubt_is_resent_only_after_two_empty_listings() {
+    let mut job = dossier();
+    call_fails(&mut job, NOW, Arrival::Unknown, None, LOOK_UP);
+    job.note_absent(NOW, NOW, &Policy::default());
+    assert_eq!(job.stage(), Stage::InDoubt);
+    assert!(job.cancel(NOW).is_err());
+    job.note_absent(NOW, NOW, &Policy::default());
+    assert_eq!(job.stage(), Stage::Retrying);
+    assert!(job.cancel(NOW).is_ok());
+}
+
+#[test]
+fn a_refusal_after_a_blind_resend_is_still_an_unknown_outcome() {
+    let mut job = dossier();
+    call_fails(&mut job, NOW, Arrival::Unknown, None, Recourse { resend: true, ..BLIND });
+    job.begin_call(NOW, Uuid::nil());
+    job.fail(NOW, Failure::new(FailureCode::OpcoRejected, "exists already"));
+    assert!(job.is_unresolved() && !job.is_done_with_payload());
+}
+
+#[test]
+fn an_outage_spends_no_attempt_and_bounded_history_until_patience_ends() {
+    let mut job = dossier();
+    for _ in 0..1_000 {
+        call_fails(&mut job, NOW, Arrival::No, Some(Hold::Outage), BLIND);
+    }
+    assert_eq!((job.stage(), job.ledger.revision()), (Stage::HeldByOutage, 2_001));
+    assert_eq!(job.ledger.changes.len(), 256);
+    for _ in 0..3 {
+        assert_eq!(job.state(), State::Pending);
+        call_fails(&mut job, NOW + Duration::from_hours(72), Arrival::No, Some(Hold::Outage), BLIND);
+    }
+    assert_eq!(job.failure().unwrap().code(), FailureCode::OpcoUnavailable);
+}
+
+#[test]
+fn a_merged_convention_completes_with_its_dossier() {
+    let mut job = job(&[
+        (Kind::Dossier, Some(Call::DossierV2), 0),
+        (Kind::Convention, None, 1),
+        (Kind::Facture, Some(Call::Facture), 2),
+    ]);
+    job.begin_call(NOW, Uuid::nil());
+    job.complete_step(NOW, "{}".into(), false);
+    assert_eq!((job.step(), job.call(), job.state()), (2, Call::Facture, State::Processing));
+    assert_eq!(job.ledger.state_at(1), State::Pending);
+}
+
+#[test]
+fn a_corrected_request_takes_over_documents_by_content_and_cannot_change_the_dossier() {
+    let request = |dossier, documents: [u8; 2]| {
+        let document = |content| (Kind::Document, Some(Call::Document), content);
+        job(&[
+            (Kind::Dossier, Some(Call::DossierV1), dossier),
+            document(documents[0]),
+            document(documents[1]),
+        ])
+    };
+    let mut earlier = request(0, [1, 2]);
+    earlier.complete_step(NOW, "\"dossier\"".into(), false);
+    earlier.complete_step(NOW, "\"first\"".into(), false);
+
+    let mut corrected = request(0, [3, 1]);
+    corrected.take_over(&earlier).unwrap();
+    assert_eq!((corrected.step(), corrected.state()), (1, State::Pending));
+    assert_eq!(corrected.outcome.result(2), Some("\"first\""));
+    assert_eq!(request(9, [1, 3]).take_over(&earlier).unwrap_err()[0].path, "dossier");
+}

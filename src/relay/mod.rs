@@ -1,0 +1,129 @@
+//! What intake, workers and upkeep share: the stores, the OPCOs and this replica's lease.
+
+mod lease;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use lease::{Lease, Term};
+use tokio::time::{sleep, timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    dispatch::{Dispatch, Lane, Ticket, Topic, When},
+    job::{Job, Policy, Stage, State, TenantHash},
+    opco::Opco,
+    refusal::{Code, Refusal},
+    secret::Secret,
+    store::{Store, StoreError, Written},
+};
+
+pub struct Relay {
+    pub store: Arc<Store>,
+    pub dispatch: Dispatch,
+    pub opcos: BTreeMap<String, Arc<Opco>>,
+    pub policy: Policy,
+    pub lease: Lease,
+    /// Cancelled when shutdown begins: nothing new starts.
+    pub stopping: CancellationToken,
+    /// Work that shutdown waits for.
+    pub tasks: TaskTracker,
+}
+
+/// A CFA, known by its key.
+#[derive(Clone)]
+pub struct Tenant {
+    pub hash: TenantHash,
+    pub api_key: Secret,
+}
+
+impl Relay {
+    pub async fn identify(&self, api_key: Secret) -> Result<Tenant, Refusal> {
+        // Without a lease this replica may have missed a change to the directory.
+        if !self.lease.is_held() && timeout(Duration::from_secs(1), self.lease.term()).await.is_err() {
+            return Err(Refusal::unavailable("The database does not answer. Try again."));
+        }
+        let retired = || Refusal::new(Code::NoApiKey, "This X-API-KEY has been replaced. Use the new one.");
+        Ok(Tenant { hash: self.store.directory().tenant_of(&api_key).ok_or_else(retired)?, api_key })
+    }
+
+    /// An empty id names the only OPCO, if there is just one.
+    pub fn opco(&self, id: &str) -> Result<(&Arc<Opco>, &Arc<Lane>), Refusal> {
+        let id = id.trim();
+        let found = match self.opcos.get(id) {
+            None if id.is_empty() => self.opcos.values().next().filter(|_| self.opcos.len() == 1),
+            None => self.opcos.values().find(|opco| opco.id().eq_ignore_ascii_case(id)),
+            found => found,
+        };
+        found.and_then(|opco| Some((opco, self.dispatch.lane(opco.id())?))).ok_or_else(|| {
+            let known = Vec::from_iter(self.opcos.keys().map(String::as_str)).join(", ");
+            if id.is_empty() {
+                Refusal::invalid("opcoId", format!("is required; the configured OPCOs are {known}"))
+            } else {
+                let fault =
+                    Refusal::invalid("opcoId", format!("is not one of the configured OPCOs: {known}"));
+                Refusal { code: Code::UnknownOpco, ..fault }
+            }
+        })
+    }
+
+    /// Writes the moves made on `job`, and tells its watchers. See [`Store::write`].
+    pub async fn write(&self, job: &mut Job, fence: i64, mark: Option<i64>) -> Result<Written, StoreError> {
+        let written = self.store.write(job, fence, mark).await?;
+        if written == Written::Applied {
+            self.dispatch.hints().send(Topic(job.id));
+            note_end(job);
+        }
+        Ok(written)
+    }
+
+    /// Puts a job that has not ended back in its lane.
+    pub fn requeue(&self, job: &Job) {
+        let Some(lane) = self.dispatch.lane(&job.opco).filter(|_| !job.state().is_final()) else { return };
+        let when = match job.due_at.and_then(|due| (due - self.store.now()).to_std().ok()) {
+            Some(delay) => When::After(delay),
+            None if matches!(job.stage(), Stage::HeldByOutage | Stage::HeldByCredentials) => When::Parked,
+            None => When::Now,
+        };
+        lane.put_back(ticket(job), when);
+    }
+
+    /// Returns once every replica acts on this version of the directory.
+    pub async fn publish_directory(&self, version: i64) -> Result<(), StoreError> {
+        self.dispatch.hints().send(lease::topic());
+        while !self.store.is_directory_adopted(version).await? {
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    /// Whether both stores answer, as `(PostgreSQL, Redis)`.
+    pub async fn health(&self) -> (bool, bool) {
+        let limit = Duration::from_secs(2);
+        let (store, dispatch) =
+            tokio::join!(timeout(limit, self.store.ping()), timeout(limit, self.dispatch.ping()));
+        (matches!(store, Ok(Ok(()))), matches!(dispatch, Ok(Ok(()))))
+    }
+}
+
+pub fn ticket(job: &Job) -> Ticket {
+    Ticket { id: job.id, tenant: job.tenant, priority: job.lane_priority(), created_at: job.created_at }
+}
+
+fn note_end(job: &Job) {
+    let state = job.state();
+    if !state.is_final() {
+        return;
+    }
+    let (opco, job_type) = (&*job.opco, job.job_type.name());
+    let code = job.failure().map_or("", |failure| failure.code().name());
+    let labels = [("opco", job.opco.clone().into()), ("state", state.name().into()), ("code", code.into())];
+    metrics::counter!("opco_relay_jobs_ended_total", &labels as &[(_, metrics::SharedString); 3])
+        .increment(1);
+    match state {
+        _ if job.is_unresolved() => {
+            tracing::error!(job_id = %job.id, opco, job_type, code, "job needs a person")
+        }
+        State::Failed => tracing::warn!(job_id = %job.id, opco, job_type, code, "job failed"),
+        _ => tracing::info!(job_id = %job.id, opco, job_type, state = state.name(), "job ended"),
+    }
+}

@@ -1,0 +1,116 @@
+//! The parts of a request, each failing with the API's own error form.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::extract::{FromRequest, FromRequestParts, Request, State};
+use bytes::Bytes;
+use http::{HeaderMap, request::Parts};
+use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
+use tonic::metadata::MetadataMap;
+
+use super::error::Refused;
+use crate::{
+    grpc::Api,
+    paperwork,
+    refusal::{Code, Refusal},
+    view,
+};
+
+const MAX_SMALL_BODY: usize = 64 << 10;
+
+pub type Service = State<Arc<Api>>;
+
+/// The request's headers, which become the gRPC call's metadata.
+pub struct Caller(pub HeaderMap);
+
+impl Caller {
+    pub fn asks<T>(self, message: T) -> tonic::Request<T> {
+        tonic::Request::from_parts(MetadataMap::from_headers(self.0), tonic::Extensions::new(), message)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(std::mem::take(&mut parts.headers)))
+    }
+}
+
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refused> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|fault| Refusal::new(Code::NotFound, fault.body_text()))?.0))
+    }
+}
+
+/// Its types refuse unknown names: a misspelt `validateOnly` must not send a dossier.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refused> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        Ok(Self(query.map_err(|fault| Refusal::invalid("query", fault.body_text()))?.0))
+    }
+}
+
+/// The body's bytes, which are already in memory and within the limit.
+pub struct RawBody(pub Bytes);
+
+impl<S: Sync> FromRequest<S> for RawBody {
+    type Rejection = Refused;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refused> {
+        let body = request.into_body().collect().await;
+        Ok(Self(body.map_err(|fault| Refusal::invalid("", fault.to_string()))?.to_bytes()))
+    }
+}
+
+/// A small JSON body, whatever its `Content-Type` says.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
+    type Rejection = Refused;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
+        let RawBody(bytes) = RawBody::from_request(request, state).await?;
+        if bytes.len() > MAX_SMALL_BODY {
+            let limit = format!("The body is larger than this route's limit of {MAX_SMALL_BODY} bytes.");
+            return Err(Refusal::new(Code::TooLarge, limit).into());
+        }
+        let text = text(bytes)?;
+        let mut reader = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+        let body = serde_path_to_error::deserialize(&mut reader).map_err(|fault| {
+            Refusal::invalid(fault.path().to_string().trim_matches(['.', '?']), fault.inner().to_string())
+        })?;
+        reader.end().map_err(|fault| Refusal::invalid("", fault.to_string()))?;
+        Ok(Self(body))
+    }
+}
+
+pub fn text(bytes: Bytes) -> Result<String, Refusal> {
+    paperwork::utf8(bytes).map_err(|fault| Refusal::faults(Code::Invalid, vec![fault]))
+}
+
+/// A protobuf enum's number from its name in JSON; 0 when it is not given.
+pub fn choice<E: TryFrom<i32>>(
+    path: &str,
+    given: Option<&str>,
+    prefix: &str,
+    proto_name: fn(&E) -> &'static str,
+) -> Result<i32, Refusal> {
+    let Some(given) = given.filter(|given| !given.is_empty()) else { return Ok(0) };
+    let named = |number| Some((number, view::enum_name(prefix, proto_name(&E::try_from(number).ok()?))));
+    let (values, given) = (Vec::from_iter((1..=16).filter_map(named)), view::enum_name(prefix, given.trim()));
+    values.iter().find(|(_, name)| *name == given).map(|&(number, _)| number).ok_or_else(|| {
+        let names = Vec::from_iter(values.iter().map(|(_, name)| name.as_str()));
+        Refusal::invalid(path, format!("must be one of {}", names.join(", ")))
+    })
+}

@@ -1,0 +1,182 @@
+//! The routes that follow, list, cancel and resolve jobs.
+
+use axum::{
+    Json,
+    response::{
+        IntoResponse, Response,
+        sse::{Event, KeepAlive, Sse},
+    },
+};
+use chrono::{DateTime, NaiveDate, NaiveTime};
+use futures_util::{FutureExt, StreamExt, stream};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    error::{ErrorReply, Refused},
+    extract::{Body, Caller, Path, Query, Service, choice},
+};
+use crate::{
+    grpc::refusal_in,
+    proto::{self, JobState, JobType, Resolution, job_service_server::JobService},
+    refusal::Refusal,
+    view::{self, JobView},
+};
+
+type JobPath = Path<(String, String)>;
+
+fn shown(job: Option<proto::Job>) -> Json<JobView> {
+    Json(job.unwrap_or_default().into())
+}
+
+pub async fn get(
+    api: Service,
+    Path((opco_id, job_id)): JobPath,
+    caller: Caller,
+) -> Result<Json<JobView>, Refused> {
+    Ok(shown(api.get_job(caller.asks(proto::GetJobRequest { job_id, opco_id })).await?.into_inner().job))
+}
+
+pub async fn cancel(
+    api: Service,
+    Path((opco_id, job_id)): JobPath,
+    caller: Caller,
+) -> Result<Json<JobView>, Refused> {
+    Ok(shown(
+        api.cancel_job(caller.asks(proto::CancelJobRequest { job_id, opco_id })).await?.into_inner().job,
+    ))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resolve {
+    /// `arrived` or `resend`.
+    resolution: String,
+    /// For `arrived`, the numbers that the OPCO shows, such as `numeroInterne`.
+    #[schema(value_type = Option<Object>)]
+    result: Option<Box<RawValue>>,
+}
+
+impl Resolve {
+    pub fn request(self, opco_id: String, job_id: String) -> Result<proto::ResolveJobRequest, Refusal> {
+        Ok(proto::ResolveJobRequest {
+            job_id,
+            opco_id,
+            resolution: choice("resolution", Some(&self.resolution), "RESOLUTION_", Resolution::as_str_name)?,
+            result_json: self.result.map(|result| result.get().to_owned()).unwrap_or_default(),
+        })
+    }
+}
+
+pub async fn resolve(
+    api: Service,
+    Path((opco_id, job_id)): JobPath,
+    caller: Caller,
+    Body(body): Body<Resolve>,
+) -> Result<Json<JobView>, Refused> {
+    Ok(shown(api.resolve_job(caller.asks(body.request(opco_id, job_id)?)).await?.into_inner().job))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Filter {
+    /// 50 by default, and 500 at most.
+    page_size: Option<i32>,
+    page_token: Option<String>,
+    #[serde(alias = "state")]
+    status: Option<String>,
+    r#type: Option<String>,
+    error_code: Option<String>,
+    /// A date or an RFC 3339 time; inclusive.
+    created_after: Option<String>,
+    /// A date or an RFC 3339 time; exclusive.
+    created_before: Option<String>,
+}
+
+impl Filter {
+    pub fn request(self, opco_id: String) -> Result<proto::ListJobsRequest, Refusal> {
+        Ok(proto::ListJobsRequest {
+            page_size: self.page_size.unwrap_or_default(),
+            page_token: self.page_token.unwrap_or_default(),
+            state: choice("status", self.status.as_deref(), "JOB_STATE_", JobState::as_str_name)?,
+            r#type: choice("type", self.r#type.as_deref(), "JOB_TYPE_", JobType::as_str_name)?,
+            opco_id,
+            error_code: self.error_code.unwrap_or_default(),
+            created_after: time("createdAfter", self.created_after)?,
+            created_before: time("createdBefore", self.created_before)?,
+        })
+    }
+}
+
+fn time(path: &str, text: Option<String>) -> Result<Option<prost_types::Timestamp>, Refusal> {
+    let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(None) };
+    // A `+` that was not escaped in the query arrives as a space.
+    let time = DateTime::parse_from_rfc3339(&text)
+        .or_else(|_| DateTime::parse_from_rfc3339(&text.replace(' ', "+")));
+    let day = || text.parse::<NaiveDate>().map(|day| day.and_time(NaiveTime::MIN).and_utc());
+    match time.map(|time| time.to_utc()).or_else(|_| day()) {
+        Ok(time) => Ok(Some(view::timestamp(time))),
+        Err(_) => Err(Refusal::invalid(path, "must be like 2026-09-01 or 2026-09-01T08:00:00Z")),
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobPage {
+    jobs: Vec<JobView>,
+    /// Null on the last page.
+    next_page_token: Option<String>,
+}
+
+pub async fn list(
+    api: Service,
+    Path(opco_id): Path<String>,
+    Query(filter): Query<Filter>,
+    caller: Caller,
+) -> Result<Json<JobPage>, Refused> {
+    let page = api.list_jobs(caller.asks(filter.request(opco_id)?)).await?.into_inner();
+    Ok(Json(JobPage {
+        jobs: page.jobs.into_iter().map(Into::into).collect(),
+        next_page_token: Some(page.next_page_token).filter(|token| !token.is_empty()),
+    }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Resume {
+    /// Starts after this revision, as `Last-Event-ID` does. 0 replays the job's whole life.
+    after_revision: Option<u32>,
+}
+
+/// Each event is the job as JSON, with its revision as the id.
+pub async fn events(
+    api: Service,
+    Path((opco_id, job_id)): JobPath,
+    Query(resume): Query<Resume>,
+    caller: Caller,
+) -> Result<Response, Refused> {
+    let last_seen = caller.0.get("last-event-id").map(|id| {
+        let revision = id.to_str().ok().and_then(|id| id.parse().ok());
+        revision.ok_or_else(|| Refusal::invalid("Last-Event-ID", "must be a revision number"))
+    });
+    let after_revision = last_seen.transpose()?.or(resume.after_revision);
+    let request = proto::StreamJobStatusRequest { job_id, opco_id, after_revision };
+    let mut updates = api.stream_job_status(caller.asks(request)).await?.into_inner();
+    // EventSource reconnects for ever after a stream closes, unless it gets a 204.
+    let first = updates.next().now_or_never();
+    if matches!(first, Some(None)) {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    let events = stream::iter(first.flatten()).chain(updates).map(|update| match update {
+        Ok(update) => {
+            let job = update.job.unwrap_or_default();
+            Event::default().id(job.revision.to_string()).json_data(JobView::from(job))
+        }
+        Err(status) => Event::default().event("error").json_data(ErrorReply::from(refusal_in(&status))),
+    });
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
+}

@@ -1,0 +1,56 @@
+//! The REST gateway. It translates HTTP to the gRPC services' own methods, in process, and holds
+//! no rule of its own.
+
+mod error;
+mod extract;
+mod health;
+mod jobs;
+mod multipart;
+mod opcos;
+mod openapi;
+mod submit;
+mod tenants;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    routing::{get, post},
+};
+pub use error::refusal_response;
+pub use health::health_routes;
+pub use openapi::doc_routes;
+
+use crate::{
+    grpc::Api,
+    job::Kind,
+    refusal::{Code, Refusal},
+};
+
+/// The size of a request is checked before it gets here.
+pub fn routes(api: Arc<Api>) -> Router {
+    let mut router = Router::new();
+    let plain = Kind::ALL.map(|kind| (format!("{}s", kind.name()), Some(kind)));
+    for (route, kind) in plain.into_iter().chain([("dossiers/complet".to_owned(), None)]) {
+        let submit =
+            post(move |api, opco, query, caller, body| submit::submit(kind, api, opco, query, caller, body));
+        router =
+            router.route(&format!("/{route}"), submit.clone()).route(&format!("/{{opcoId}}/{route}"), submit);
+    }
+    router
+        .route("/{opcoId}/jobs", get(jobs::list))
+        .route("/{opcoId}/jobs/{jobId}", get(jobs::get))
+        .route("/{opcoId}/jobs/{jobId}/events", get(jobs::events))
+        .route("/{opcoId}/jobs/{jobId}/cancel", post(jobs::cancel))
+        .route("/{opcoId}/jobs/{jobId}/resolve", post(jobs::resolve))
+        .route("/{opcoId}/status", get(opcos::status))
+        .route("/{opcoId}/cfakeyinfo", get(opcos::cfa_key_info))
+        .route("/tenant/key", post(tenants::replace_key))
+        .fallback(async || {
+            refusal_response(Refusal::new(Code::NotFound, "There is no such route. See /doc."))
+        })
+        .method_not_allowed_fallback(async || {
+            refusal_response(Refusal::new(Code::MethodNotAllowed, "This route does not take this method."))
+        })
+        .with_state(api)
+}

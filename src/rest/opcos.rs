@@ -1,0 +1,65 @@
+//! The routes that ask an OPCO directly.
+
+use axum::Json;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    error::Refused,
+    extract::{Caller, Path, Query, Service},
+};
+use crate::proto::{self, opco_service_server::OpcoService};
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OpcoStatus {
+    /// `healthy`, `degraded` or `unhealthy`.
+    status: String,
+    supported_versions: Vec<String>,
+    /// In seconds.
+    uptime: f64,
+}
+
+pub async fn status(
+    api: Service,
+    Path(opco_id): Path<String>,
+    caller: Caller,
+) -> Result<Json<OpcoStatus>, Refused> {
+    let proto::GetOpcoStatusResponse { status, supported_versions, uptime } =
+        api.get_opco_status(caller.asks(proto::GetOpcoStatusRequest { opco_id })).await?.into_inner();
+    Ok(Json(OpcoStatus { status, supported_versions, uptime }))
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub struct KeyQuestion {
+    #[param(required = true, min_length = 9)]
+    siren: String,
+    /// The key to ask about.
+    #[serde(rename = "XAPIKEY")]
+    #[param(required = true, min_length = 1)]
+    api_key: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeyInfo {
+    /// `success` or `error`.
+    status: String,
+    date_fin_validite: Option<String>,
+    comment: Option<String>,
+}
+
+pub async fn cfa_key_info(
+    api: Service,
+    Path(opco_id): Path<String>,
+    Query(KeyQuestion { siren, api_key }): Query<KeyQuestion>,
+    caller: Caller,
+) -> Result<Json<KeyInfo>, Refused> {
+    let proto::GetCfaKeyInfoResponse { status, date_fin_validite, comment } = api
+        .get_cfa_key_info(caller.asks(proto::GetCfaKeyInfoRequest { opco_id, siren, api_key }))
+        .await?
+        .into_inner();
+    Ok(Json(KeyInfo { status, date_fin_validite, comment }))
+}

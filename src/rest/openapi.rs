@@ -1,0 +1,5 @@
+//! `GET /doc`.
+
+pub fn doc_routes() -> axum::Router {
+    axum::Router::new()
+}

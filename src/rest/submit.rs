@@ -1,0 +1,163 @@
+//! The routes that take paperwork.
+
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    error::Refused,
+    extract::{Caller, Path, Query, RawBody, Service, choice, text},
+    multipart,
+};
+use crate::{
+    job::Kind,
+    proto::{self, Priority, job_service_server::JobService, submit_job_request::Work},
+    refusal::Refusal,
+    view::DetailView,
+};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InPath {
+    opco_id: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Options {
+    /// Needed when the path names no OPCO and several are configured.
+    opco_id: Option<String>,
+    /// `high` (the default), `normal` or `low`.
+    priority: Option<String>,
+    /// A failed or cancelled job whose completed steps this one takes over.
+    resumes: Option<String>,
+    /// Checks the request, lists warnings and queues nothing.
+    #[param(value_type = Option<bool>)]
+    validate_only: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Accepted {
+    #[schema(format = Uuid)]
+    job_id: String,
+    /// `pending`, or `duplicate` when the idempotency key was seen before.
+    status: &'static str,
+    status_url: String,
+}
+
+impl Accepted {
+    pub fn response(opco_id: &str, job_id: String, duplicate: bool) -> Response {
+        let (code, status) =
+            if duplicate { (StatusCode::OK, "duplicate") } else { (StatusCode::ACCEPTED, "pending") };
+        (code, Json(Self { status_url: format!("/{opco_id}/jobs/{job_id}"), job_id, status })).into_response()
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Validated {
+    /// Always `valid`.
+    status: &'static str,
+    /// What the OPCO is likely to refuse.
+    warnings: Vec<DetailView>,
+}
+
+/// No `kind` stands for the composite.
+pub async fn submit(
+    kind: Option<Kind>,
+    api: Service,
+    Path(path): Path<InPath>,
+    Query(options): Query<Options>,
+    caller: Caller,
+    RawBody(body): RawBody,
+) -> Result<Response, Refused> {
+    let opco_id = match (path.opco_id, options.opco_id) {
+        (Some(a), Some(b)) if !a.eq_ignore_ascii_case(&b) => {
+            return Err(Refusal::invalid("opcoId", "differs between the path and the query").into());
+        }
+        (a, b) => a.or(b).unwrap_or_default(),
+    };
+    let validate_only = match options.validate_only.map(|flag| flag.to_ascii_lowercase()).as_deref() {
+        None | Some("false" | "0") => false,
+        Some("true" | "1" | "") => true,
+        Some(_) => return Err(Refusal::invalid("validateOnly", "must be true or false").into()),
+    };
+    let priority = choice("priority", options.priority.as_deref(), "PRIORITY_", Priority::as_str_name)?;
+    let content_type = caller.0.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let (json, files) = match content_type.filter(|content_type| multipart::is_form(content_type)) {
+        Some(content_type) => Box::pin(multipart::read(content_type, body)).await?,
+        None => (text(body)?, Vec::new()),
+    };
+    let request = proto::SubmitJobRequest {
+        opco_id,
+        idempotency_key: idempotency_key(&caller.0)?,
+        priority,
+        resumes: options.resumes.unwrap_or_default(),
+        validate_only,
+        work: Some(work(kind, json, files)?),
+    };
+
+    let reply = api.submit_job(caller.asks(request)).await?.into_inner();
+    if validate_only {
+        let warnings = reply.warnings.into_iter().map(Into::into).collect();
+        return Ok(Json(Validated { status: "valid", warnings }).into_response());
+    }
+    Ok(Accepted::response(&reply.opco_id, reply.job_id, reply.duplicate))
+}
+
+pub fn idempotency_key(headers: &HeaderMap) -> Result<String, Refusal> {
+    let fault = |message| Refusal::invalid("Idempotency-Key", message);
+    let mut given = headers.get_all("idempotency-key").into_iter();
+    let Some(key) = given.next() else { return Ok(String::new()) };
+    if given.any(|other| other != key) {
+        return Err(fault("is given twice, with different values"));
+    }
+    str::from_utf8(key.as_bytes()).map(str::to_owned).map_err(|_| fault("must be ASCII or UTF-8"))
+}
+
+fn work(kind: Option<Kind>, json: String, files: Vec<(Kind, Bytes)>) -> Result<Work, Refusal> {
+    let twice = |kind: Kind| Refusal::invalid(kind.name(), "this file part is given twice");
+    let Some(kind) = kind else {
+        let mut composite = proto::Composite { json, ..Default::default() };
+        for (kind, content) in files {
+            let paperwork = proto::Paperwork { json: String::new(), file: Some(proto::File { content }) };
+            let place = match kind {
+                Kind::Dossier => &mut composite.dossier,
+                Kind::Convention => &mut composite.convention,
+                Kind::Facture => &mut composite.facture,
+                Kind::Certificat => &mut composite.certificat,
+                Kind::Document => {
+                    composite.documents.push(paperwork);
+                    continue;
+                }
+            };
+            if place.replace(paperwork).is_some() {
+                return Err(twice(kind));
+            }
+        }
+        return Ok(Work::Composite(composite));
+    };
+
+    let mut paperwork = proto::Paperwork { json, file: None };
+    for (part, content) in files {
+        if part != kind {
+            return Err(Refusal::invalid(part.name(), format!("is not a file part of a {}", kind.name())));
+        }
+        if paperwork.file.replace(proto::File { content }).is_some() {
+            return Err(twice(kind));
+        }
+    }
+    Ok(match kind {
+        Kind::Dossier => Work::Dossier(paperwork),
+        Kind::Convention => Work::Convention(paperwork),
+        Kind::Facture => Work::Facture(paperwork),
+        Kind::Certificat => Work::Certificat(paperwork),
+        Kind::Document => Work::Document(paperwork),
+    })
+}

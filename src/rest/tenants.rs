@@ -1,0 +1,26 @@
+//! The route that moves a tenant to a new key.
+
+use http::StatusCode;
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{
+    error::Refused,
+    extract::{Body, Caller, Service},
+};
+use crate::proto::{ReplaceApiKeyRequest, tenant_service_server::TenantService};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewKey {
+    new_api_key: String,
+}
+
+pub async fn replace_key(
+    api: Service,
+    caller: Caller,
+    Body(body): Body<NewKey>,
+) -> Result<StatusCode, Refused> {
+    api.replace_api_key(caller.asks(ReplaceApiKeyRequest { new_api_key: body.new_api_key })).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

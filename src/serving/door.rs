@@ -1,0 +1,75 @@
+//! The checks that a request passes before any service sees it.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    middleware::{self, Next},
+    response::Response,
+};
+use http::{HeaderMap, header};
+
+use super::Admission;
+use crate::{
+    grpc,
+    refusal::{Code, Refusal},
+    rest,
+    secret::Secret,
+};
+
+/// Who may come in.
+#[derive(Clone)]
+pub enum Tokens {
+    NotNeeded,
+    /// `Authorization: Bearer` with one of these. `setting` is the configuration key that holds them.
+    OneOf {
+        tokens: Vec<Secret>,
+        setting: &'static str,
+    },
+}
+
+impl Tokens {
+    fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let Self::OneOf { tokens, setting } = self else { return Ok(()) };
+        let offered =
+            headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
+        let offered = offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
+        let message = match offered {
+            Some((_, offered)) if tokens.iter().any(|token| token.matches(offered.trim_ascii())) => {
+                return Ok(());
+            }
+            _ if tokens.is_empty() => format!("This is closed until {setting} is set in the configuration."),
+            Some(_) => "The bearer token is not valid.".to_owned(),
+            None => "The header Authorization: Bearer <token> is missing.".to_owned(),
+        };
+        Err(Refusal::new(Code::Unauthenticated, message))
+    }
+}
+
+pub struct Door {
+    pub tokens: Tokens,
+    pub admission: Arc<Admission>,
+}
+
+impl Door {
+    pub fn guard(self, routes: Router) -> Router {
+        routes.route_layer(middleware::from_fn_with_state(Arc::new(self), pass))
+    }
+}
+
+/// The token comes first, so that a stranger's upload costs no memory.
+async fn pass(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
+    let (head, body) = request.into_parts();
+    let content_type = head.headers.get(header::CONTENT_TYPE);
+    let is_grpc = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    let admitted = match door.tokens.check(&head.headers) {
+        Ok(()) => door.admission.admit(body, is_grpc).await,
+        Err(refusal) => Err(refusal),
+    };
+    match admitted {
+        Ok((body, _place)) => next.run(Request::from_parts(head, body.into())).await,
+        Err(refusal) if is_grpc => grpc::refusal_response(refusal),
+        Err(refusal) => rest::refusal_response(refusal),
+    }
+}

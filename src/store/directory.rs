@@ -1,0 +1,162 @@
+//! The few slow-changing facts that every request needs, kept in each replica's memory.
+//!
+//! A change raises `deployment.directory_version`. Replicas reload at their next heartbeat and
+//! report the version they have, so whoever made the change can wait until it holds everywhere.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use sqlx::{PgConnection, PgTransaction};
+use uuid::Uuid;
+
+use super::{Result, Store, sealed::API_KEY};
+use crate::{job::TenantHash, secret::Secret};
+
+#[derive(Default)]
+pub struct Directory {
+    pub(super) version: i64,
+    /// By the hash of a key: its tenant's hash, and whether the key is retired.
+    api_keys: HashMap<[u8; 32], ([u8; 32], bool)>,
+    paused_lanes: HashSet<String>,
+}
+
+impl Directory {
+    /// None if the key has been replaced.
+    pub fn tenant_of(&self, api_key: &Secret) -> Option<TenantHash> {
+        let hash = TenantHash::of(api_key.expose());
+        match self.api_keys.get(&hash.0) {
+            Some(&(tenant, retired)) => (!retired).then_some(TenantHash(tenant)),
+            None => Some(hash),
+        }
+    }
+
+    pub fn is_paused(&self, opco: &str) -> bool {
+        self.paused_lanes.contains(opco)
+    }
+}
+
+pub enum KeyChange {
+    Made {
+        tenant: Uuid,
+        version: i64,
+    },
+    /// The old key was already replaced by another.
+    OldKeyRetired,
+    /// The new key belongs to a tenant, or once did.
+    NewKeyInUse,
+}
+
+impl Store {
+    pub fn directory(&self) -> Arc<Directory> {
+        self.directory.read().clone()
+    }
+
+    /// `version` was read first, so the directory is at least that new.
+    pub(super) async fn load_directory(
+        &self,
+        connection: &mut PgConnection,
+        version: i64,
+    ) -> sqlx::Result<()> {
+        let api_keys: Vec<([u8; 32], [u8; 32], bool)> =
+            sqlx::query_as("SELECT hash, tenant_hash, retired FROM api_keys")
+                .fetch_all(&mut *connection)
+                .await?;
+        let paused: Vec<String> =
+            sqlx::query_scalar("SELECT opco FROM paused_lanes").fetch_all(connection).await?;
+        *self.directory.write() = Arc::new(Directory {
+            version,
+            api_keys: api_keys.into_iter().map(|(hash, tenant, retired)| (hash, (tenant, retired))).collect(),
+            paused_lanes: paused.into_iter().collect(),
+        });
+        // It may hold a key that has just been replaced.
+        self.handover.clear();
+        Ok(())
+    }
+
+    /// Begins a change to the directory, one at a time, and gives the version that it will have.
+    pub(super) async fn change_directory(&self) -> Result<(PgTransaction<'static>, i64)> {
+        let mut change = self.pool.begin().await?;
+        let raise =
+            "UPDATE deployment SET directory_version = directory_version + 1 RETURNING directory_version";
+        let version = sqlx::query_scalar(raise).fetch_one(&mut *change).await?;
+        Ok((change, version))
+    }
+
+    /// Whether every replica that holds a lease has this version.
+    pub async fn is_directory_adopted(&self, version: i64) -> Result<bool> {
+        let adopted =
+            "SELECT NOT EXISTS (SELECT FROM replicas WHERE directory_version < $1 AND lease_until > now())";
+        Ok(sqlx::query_scalar(adopted).bind(version).fetch_one(&self.pool).await?)
+    }
+
+    pub async fn set_paused(&self, opco: &str, paused: bool) -> Result<i64> {
+        let (mut change, version) = self.change_directory().await?;
+        let statement = if paused {
+            "INSERT INTO paused_lanes VALUES ($1) ON CONFLICT DO NOTHING"
+        } else {
+            "DELETE FROM paused_lanes WHERE opco = $1"
+        };
+        sqlx::query(statement).bind(opco).execute(&mut *change).await?;
+        change.commit().await?;
+        Ok(version)
+    }
+
+    pub async fn replace_api_key(&self, old: &Secret, new: &Secret) -> Result<KeyChange> {
+        let (old, new) = (TenantHash::of(old.expose()), TenantHash::of(new.expose()));
+        let (mut change, version) = self.change_directory().await?;
+        let entry = |hash: TenantHash| {
+            sqlx::query_as::<_, ([u8; 32], bool)>("SELECT tenant_hash, retired FROM api_keys WHERE hash = $1")
+                .bind(hash.0)
+        };
+        let (tenant_hash, old_is_retired) =
+            entry(old).fetch_optional(&mut *change).await?.unwrap_or((old.0, false));
+        let new_entry = entry(new).fetch_optional(&mut *change).await?;
+        let is_repeat = new_entry == Some((tenant_hash, false));
+        if !is_repeat {
+            if old_is_retired {
+                return Ok(KeyChange::OldKeyRetired);
+            }
+            let owns =
+                sqlx::query_scalar("SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)").bind(new.tenant());
+            if new_entry.is_some() || owns.fetch_one(&mut *change).await? {
+                return Ok(KeyChange::NewKeyInUse);
+            }
+            sqlx::query(
+                "INSERT INTO api_keys VALUES ($1, $3, true), ($2, $3, false)
+                 ON CONFLICT (hash) DO UPDATE SET retired = excluded.retired",
+            )
+            .bind(old.0)
+            .bind(new.0)
+            .bind(tenant_hash)
+            .execute(&mut *change)
+            .await?;
+        }
+        change.commit().await?;
+        Ok(KeyChange::Made { tenant: TenantHash(tenant_hash).tenant(), version })
+    }
+
+    /// Puts `api_key` in every stored payload of the tenant.
+    pub async fn reseal_api_key(&self, tenant: Uuid, api_key: &Secret) -> Result<()> {
+        let payloads =
+            sqlx::query_as("SELECT job_id, step FROM payloads WHERE tenant = $1 ORDER BY job_id, step");
+        let payloads: Vec<(Uuid, i16)> = payloads.bind(tenant).fetch_all(&self.pool).await?;
+        for batch in payloads.chunks(500) {
+            let seal = |&(id, step): &(Uuid, i16)| {
+                self.ring.seal(API_KEY.at(id, step as usize), api_key.expose().as_bytes())
+            };
+            sqlx::query(
+                "UPDATE payloads p SET api_key = new.api_key
+                 FROM unnest($1::uuid[], $2::smallint[], $3::bytea[]) new (job_id, step, api_key)
+                 WHERE (p.job_id, p.step) = (new.job_id, new.step)",
+            )
+            .bind(Vec::from_iter(batch.iter().map(|row| row.0)))
+            .bind(Vec::from_iter(batch.iter().map(|row| row.1)))
+            .bind(Vec::from_iter(batch.iter().map(seal)))
+            .execute(&self.pool)
+            .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! Storing a new job, and taking it back.
+
+use prost::Message;
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::{
+    Payload, Result, Store,
+    batcher::Statement,
+    sealed::{API_KEY, PARCEL},
+};
+use crate::{
+    job::{Job, Parcel},
+    secret::Secret,
+};
+
+/// A job with its payloads sealed, ready to be inserted.
+pub struct NewJob {
+    job: Job,
+    ledger: Vec<u8>,
+    outcome: Option<Vec<u8>>,
+    payloads: Vec<Payload>,
+}
+
+impl NewJob {
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+}
+
+pub enum Inserted {
+    Created,
+    /// A job has this id already. It is now pinned, so its own request will not roll it back.
+    Exists {
+        same_request: bool,
+    },
+    /// Another job has taken over the one that this one resumes.
+    ResumedBy(Uuid),
+}
+
+pub struct InsertJobs;
+
+impl Statement for InsertJobs {
+    type Row = Box<NewJob>;
+    type Reply = bool;
+
+    fn bytes(new: &Box<NewJob>) -> usize {
+        new.payloads.iter().map(|payload| payload.bytes).sum()
+    }
+
+    async fn run(&self, connection: &mut PgConnection, rows: &[Box<NewJob>]) -> sqlx::Result<Vec<bool>> {
+        // In one order everywhere, so that two batches with the same ids cannot deadlock.
+        let mut sorted: Vec<&NewJob> = rows.iter().map(Box::as_ref).collect();
+        sorted.sort_by_key(|new| new.job.id);
+        let jobs = || sorted.iter().map(|new| &new.job);
+        let payloads =
+            || (1i32..).zip(&sorted).flat_map(|(at, new)| new.payloads.iter().map(move |p| (at, p)));
+        let added: Vec<i64> = sqlx::query_scalar(
+            "SELECT insert_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)",
+        )
+        .bind(Vec::from_iter(jobs().map(|job| job.id)))
+        .bind(Vec::from_iter(jobs().map(|job| job.tenant)))
+        .bind(Vec::from_iter(jobs().map(|job| job.fence)))
+        .bind(Vec::from_iter(jobs().map(|job| job.created_at)))
+        .bind(Vec::from_iter(jobs().map(|job| job.job_type as i16)))
+        .bind(Vec::from_iter(jobs().map(|job| job.priority as i16)))
+        .bind(Vec::from_iter(jobs().map(|job| job.step() as i16)))
+        .bind(Vec::from_iter(jobs().map(|job| job.resumes)))
+        .bind(Vec::from_iter(jobs().map(|job| &*job.opco)))
+        .bind(Vec::from_iter(sorted.iter().map(|new| &new.ledger[..])))
+        .bind(Vec::from_iter(sorted.iter().map(|new| new.outcome.as_deref())))
+        .bind(Vec::from_iter(payloads().map(|(at, _)| at)))
+        .bind(Vec::from_iter(payloads().map(|(_, payload)| payload.step as i16)))
+        .bind(Vec::from_iter(payloads().map(|(_, payload)| &payload.api_key[..])))
+        .bind(Vec::from_iter(payloads().map(|(_, payload)| payload.parcel.as_deref())))
+        .fetch_one(connection)
+        .await?;
+        Ok(rows.iter().map(|new| added.contains(&new.job.fence)).collect())
+    }
+}
+
+impl Store {
+    /// `parcels` are paired with their steps.
+    pub fn seal(&self, job: Job, api_key: &Secret, parcels: Vec<(usize, Parcel)>) -> Box<NewJob> {
+        let seal = |(step, parcel): (usize, Parcel)| {
+            let parcel = self.ring.seal_message(PARCEL.at(job.id, step), &parcel);
+            let api_key = self.ring.seal(API_KEY.at(job.id, step), api_key.expose().as_bytes());
+            Payload { step, api_key, bytes: parcel.len(), parcel: Some(parcel) }
+        };
+        let payloads = parcels.into_iter().map(seal).collect();
+        Box::new(NewJob {
+            ledger: job.ledger.encode_to_vec(),
+            outcome: self.seal_outcome(&job),
+            payloads,
+            job,
+        })
+    }
+
+    pub async fn insert(&self, mut new: Box<NewJob>) -> Result<Inserted> {
+        loop {
+            let added;
+            (new, added) = self.inserts.run(new).await;
+            if added? {
+                self.handover.put(new.job, new.payloads);
+                return Ok(Inserted::Created);
+            }
+            if let Some(stored) = Box::pin(self.pin(new.job.id)).await? {
+                // Our own row, if the statement was repeated after its reply was lost.
+                let (is_ours, same_request) =
+                    (stored.fence == new.job.fence, stored.is_same_request(&new.job));
+                return Ok(if is_ours { Inserted::Created } else { Inserted::Exists { same_request } });
+            }
+            let rival = sqlx::query_scalar("SELECT id FROM jobs WHERE resumes = $1 AND id <> $2")
+                .bind(new.job.resumes)
+                .bind(new.job.id)
+                .fetch_optional(&self.pool);
+            if let Some(rival) = Box::pin(rival).await? {
+                return Ok(Inserted::ResumedBy(rival));
+            }
+            // The row that was in the way has been rolled back since.
+        }
+    }
+
+    /// The job with this id, which from now on cannot be rolled back.
+    pub async fn pin(&self, id: Uuid) -> Result<Option<Job>> {
+        let pin = "WITH pin AS (UPDATE jobs SET pinned = true WHERE id = $1 AND NOT pinned RETURNING id)
+                   SELECT EXISTS (SELECT FROM pin) OR EXISTS (SELECT FROM jobs WHERE id = $1 AND pinned)";
+        while !sqlx::query_scalar::<_, bool>(pin).bind(id).fetch_one(&self.pool).await? {
+            // Either there is no row, or another request pinned it while this one waited.
+            if self.job(id).await?.is_none() {
+                return Ok(None);
+            }
+        }
+        self.job(id).await
+    }
+
+    /// Deletes a job that nobody has touched since it was inserted, and says whether it did.
+    pub async fn roll_back(&self, id: Uuid, fence: i64) -> Result<bool> {
+        self.handover.take(id);
+        let deleted = sqlx::query_scalar(
+            "WITH job AS (DELETE FROM jobs WHERE id = $1 AND fence = $2 AND NOT pinned RETURNING id),
+                  purged AS (DELETE FROM payloads WHERE job_id = (SELECT id FROM job))
+             SELECT EXISTS (SELECT FROM job)",
+        );
+        Ok(deleted.bind(id).bind(fence).fetch_one(&self.pool).await?)
+    }
+}

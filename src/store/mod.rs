@@ -1,0 +1,182 @@
+//! PostgreSQL, which is the truth. All SQL is here or in `migrations/`, and so is all sealing:
+//! callers hand in and get back plain values.
+
+mod batcher;
+mod clock;
+mod directory;
+mod evidence;
+mod handover;
+mod insert;
+mod keys;
+mod link;
+mod list;
+mod read;
+mod replica;
+mod sealed;
+mod upkeep;
+mod write;
+
+use std::{str::FromStr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+pub use directory::{Directory, KeyChange};
+pub use evidence::Evidence;
+pub use insert::{Inserted, NewJob};
+pub use keys::Rekeyed;
+pub use list::{Cursor, Filter};
+use parking_lot::RwLock;
+pub use read::{Payload, Work};
+pub use replica::{Beat, Heartbeat};
+use sqlx::{
+    ConnectOptions, Connection, PgConnection, PgPool,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+pub use upkeep::{LaneCounts, OpenJob};
+use uuid::Uuid;
+pub use write::Written;
+
+use self::{batcher::Batcher, clock::Clock, handover::Handover, link::Link};
+use crate::{
+    job::Time,
+    refusal::Refusal,
+    secret::{Fingerprinter, KeyRing, OpenError, Secret},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// For everything but the batched statements and the heartbeat, which hold their own connections.
+const POOLED_CONNECTIONS: u32 = 5;
+/// The ASCII of "opcorely".
+const MIGRATION_LOCK: i64 = 0x6f70_636f_7265_6c79;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("PostgreSQL: {0}")]
+    Database(Arc<sqlx::Error>),
+    #[error(transparent)]
+    Sealed(#[from] OpenError),
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(Arc::new(error))
+    }
+}
+
+impl StoreError {
+    /// Whether PostgreSQL refused a value, so that the same statement would fail again.
+    pub fn is_about_the_data(&self) -> bool {
+        let Self::Database(error) = self else { return false };
+        let code = error.as_database_error().and_then(|error| error.code());
+        // Data exception, integrity violation, program limit, raised by a trigger.
+        code.is_some_and(|code| ["22", "23", "54", "P0"].iter().any(|class| code.starts_with(class)))
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        if error.is_about_the_data() || matches!(error, StoreError::Sealed(OpenError::Damaged)) {
+            tracing::error!(%error, "a request failed");
+            return Self::internal();
+        }
+        tracing::warn!(%error, "a request was refused");
+        Self::unavailable("The database did not answer. Try again, with the same idempotency key if any.")
+    }
+}
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+pub struct Store {
+    options: PgConnectOptions,
+    pool: PgPool,
+    ring: KeyRing,
+    fingerprinter: Fingerprinter,
+    deployment: Uuid,
+    clock: Clock,
+    directory: RwLock<Arc<Directory>>,
+    handover: Handover,
+    inserts: Batcher<insert::InsertJobs>,
+    writes: Batcher<write::WriteJobs>,
+    loads: Batcher<read::ReadJobs>,
+    reads: Batcher<read::ReadJobs>,
+}
+
+impl Store {
+    /// Migrates, and makes sure that `ring` opens what is stored.
+    pub async fn open(url: &Secret, ring: KeyRing) -> anyhow::Result<Self> {
+        let (options, mut connection) = connect(url).await?;
+        // sqlx's own lock belongs to a session, which a transaction pooler does not keep for us.
+        let mut start = connection.begin().await?;
+        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MIGRATION_LOCK).execute(&mut *start).await?;
+        let mut migrator = sqlx::migrate!();
+        migrator.set_locking(false);
+        migrator.run_direct(None, &mut *start, false).await.context("cannot migrate the database")?;
+        let (deployment, fingerprinter) = keys::enrol(&mut start, &ring).await?;
+        let now = sqlx::query_scalar("SELECT clock_timestamp()").fetch_one(&mut *start).await?;
+        let clock = Clock::new(now);
+        start.commit().await?;
+        connection.close().await?;
+
+        let link = || Link::new(options.clone());
+        Ok(Self {
+            pool: PgPoolOptions::new()
+                .max_connections(POOLED_CONNECTIONS)
+                .acquire_timeout(CONNECT_TIMEOUT)
+                .connect_lazy_with(options.clone()),
+            ring,
+            fingerprinter,
+            deployment,
+            clock,
+            directory: RwLock::default(),
+            handover: Handover::default(),
+            inserts: Batcher::start(insert::InsertJobs, link()),
+            writes: Batcher::start(write::WriteJobs, link()),
+            loads: Batcher::start(read::ReadJobs::WITH_PAYLOADS, link()),
+            reads: Batcher::start(read::ReadJobs::BARE, link()),
+            options,
+        })
+    }
+
+    /// Tries the database and the keys, and changes nothing. Returns the server's version.
+    pub async fn check(url: &Secret, ring: Option<&KeyRing>) -> anyhow::Result<String> {
+        let (_, mut connection) = connect(url).await?;
+        let (version, migrated): (String, bool) = sqlx::query_as(
+            "SELECT current_setting('server_version'), to_regclass('sealing_keys') IS NOT NULL",
+        )
+        .fetch_one(&mut connection)
+        .await?;
+        if let (true, Some(ring)) = (migrated, ring) {
+            keys::check(&mut connection, ring).await?;
+        }
+        Ok(version)
+    }
+
+    pub fn deployment(&self) -> Uuid {
+        self.deployment
+    }
+
+    /// The database's time, whatever this machine's clock says.
+    pub fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    pub fn fingerprint(&self, tenant: Uuid, digest: &[u8]) -> Vec<u8> {
+        self.fingerprinter.of(tenant, &[digest]).into()
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.reads.run(Uuid::nil()).await.1.map(drop)
+    }
+}
+
+async fn connect(url: &Secret) -> anyhow::Result<(PgConnectOptions, PgConnection)> {
+    let options = PgConnectOptions::from_str(url.expose().trim())
+        .context("database_url is not a PostgreSQL URL")?
+        .application_name("opco-relay")
+        // PgBouncer refuses this start-up parameter, and nothing here reads floats as text.
+        .extra_float_digits(None)
+        .disable_statement_logging();
+    let connection = link::within(5 * CONNECT_TIMEOUT, options.connect()).await.with_context(|| {
+        format!("cannot reach PostgreSQL at {}:{}", options.get_host(), options.get_port())
+    })?;
+    Ok((options, connection))
+}

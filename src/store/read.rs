@@ -1,0 +1,196 @@
+//! Reading jobs by id, for callers and for workers.
+
+use std::collections::HashMap;
+
+use prost::Message;
+use sqlx::{Connection, PgConnection};
+use uuid::Uuid;
+
+use super::{
+    Result, Store,
+    batcher::Statement,
+    sealed::{API_KEY, OUTCOME, PARCEL},
+};
+use crate::{
+    job::{Job, Ledger, Outcome, Parcel, Time},
+    secret::{OpenError, Secret},
+};
+
+/// The sealed key and parcel of one step.
+pub struct Payload {
+    pub(super) step: usize,
+    pub(super) api_key: Vec<u8>,
+    pub(super) bytes: usize,
+    /// None for a large one that has not been fetched.
+    pub(super) parcel: Option<Vec<u8>>,
+}
+
+impl Payload {
+    /// How many bytes `Store::unseal` will bring into memory.
+    pub fn bytes_to_fetch(&self) -> usize {
+        if self.parcel.is_some() { 0 } else { self.bytes }
+    }
+}
+
+/// A job as a worker needs it.
+pub struct Work {
+    pub job: Job,
+    /// The present step's, and those of later steps if they are at hand. Empty once purged.
+    pub payloads: Vec<Payload>,
+    /// The replica that had a call out has lost its lease.
+    pub holder_lost: bool,
+    /// The job's earlier results did not open, and are missing from `job`.
+    pub unreadable: Option<OpenError>,
+}
+
+impl Work {
+    pub fn take_payload(&mut self) -> Option<Payload> {
+        let step = self.job.step();
+        let at = self.payloads.iter().position(|payload| payload.step == step)?;
+        Some(self.payloads.swap_remove(at))
+    }
+}
+
+#[derive(Clone, sqlx::FromRow)]
+pub struct JobRow {
+    id: Uuid,
+    tenant: Uuid,
+    fence: i64,
+    created_at: Time,
+    due_at: Option<Time>,
+    job_type: i16,
+    priority: i16,
+    holder: Option<Uuid>,
+    resumes: Option<Uuid>,
+    opco: String,
+    ledger: Vec<u8>,
+    outcome: Option<Vec<u8>>,
+}
+
+#[derive(Clone, sqlx::FromRow)]
+pub struct WorkRow {
+    #[sqlx(flatten)]
+    job: JobRow,
+    holder_lost: bool,
+    api_key: Option<Vec<u8>>,
+    parcel_bytes: Option<i32>,
+    parcel: Option<Vec<u8>>,
+}
+
+pub struct ReadJobs {
+    inline_bytes: Option<i32>,
+}
+
+impl ReadJobs {
+    pub const BARE: Self = Self { inline_bytes: None };
+    pub const WITH_PAYLOADS: Self = Self { inline_bytes: Some(32 << 10) };
+}
+
+impl Statement for ReadJobs {
+    type Row = Uuid;
+    type Reply = Option<WorkRow>;
+
+    fn bytes(_: &Uuid) -> usize {
+        0
+    }
+
+    async fn run(&self, connection: &mut PgConnection, ids: &[Uuid]) -> sqlx::Result<Vec<Option<WorkRow>>> {
+        let rows: Vec<WorkRow> = sqlx::query_as("SELECT * FROM read_jobs($1, $2)")
+            .bind(ids)
+            .bind(self.inline_bytes)
+            .fetch_all(connection)
+            .await?;
+        let by_id: HashMap<_, _> = rows.into_iter().map(|row| (row.job.id, row)).collect();
+        Ok(ids.iter().map(|id| by_id.get(id).cloned()).collect())
+    }
+}
+
+impl Store {
+    pub async fn job(&self, id: Uuid) -> Result<Option<Job>> {
+        let Some(row) = self.reads.run(id).await.1? else { return Ok(None) };
+        match self.decode(row.job)? {
+            (job, None) => Ok(Some(job)),
+            (_, Some(unreadable)) => Err(unreadable.into()),
+        }
+    }
+
+    pub(super) async fn fence(&self, id: Uuid) -> Result<Option<i64>> {
+        Ok(self.reads.run(id).await.1?.map(|row| row.job.fence))
+    }
+
+    /// The fences of those of `ids` that are jobs: a cheap way to see which have changed.
+    pub async fn fences(&self, ids: &[Uuid]) -> Result<Vec<(Uuid, i64)>> {
+        let fences = sqlx::query_as("SELECT id, fence FROM jobs WHERE id = ANY ($1)");
+        Ok(fences.bind(ids).fetch_all(&self.pool).await?)
+    }
+
+    /// May come from memory and be out of date, in which case its first write is fenced.
+    pub async fn load(&self, id: Uuid) -> Result<Option<Work>> {
+        if let Some((job, payloads)) = self.handover.take(id) {
+            return Ok(Some(Work { job, payloads, holder_lost: false, unreadable: None }));
+        }
+        let Some(row) = self.loads.run(id).await.1? else { return Ok(None) };
+        let (job, unreadable) = self.decode(row.job)?;
+        let payload = row.api_key.zip(row.parcel_bytes).map(|(api_key, bytes)| Payload {
+            step: job.step(),
+            api_key,
+            bytes: bytes as usize,
+            parcel: row.parcel,
+        });
+        Ok(Some(Work { job, payloads: Vec::from_iter(payload), holder_lost: row.holder_lost, unreadable }))
+    }
+
+    /// Keeps a composite at hand for its next step.
+    pub fn hand_over(&self, job: &Job, payloads: Vec<Payload>) {
+        if payloads.iter().any(|payload| payload.step == job.step()) {
+            self.handover.put(job.clone(), payloads);
+        }
+    }
+
+    /// None if the payload was purged in the meantime.
+    pub async fn unseal(&self, id: Uuid, payload: Payload) -> Result<Option<(Secret, Parcel)>> {
+        let parcel = match payload.parcel {
+            Some(parcel) => Some(parcel),
+            None => Box::pin(self.fetch_parcel(id, payload.step)).await?,
+        };
+        let Some(parcel) = parcel else { return Ok(None) };
+        let parcel = self.ring.open_message(PARCEL.at(id, payload.step), parcel)?;
+        let api_key = self.ring.open(API_KEY.at(id, payload.step), payload.api_key)?;
+        Ok(Some((str::from_utf8(&api_key).map_err(|_| OpenError::Damaged)?.into(), parcel)))
+    }
+
+    async fn fetch_parcel(&self, id: Uuid, step: usize) -> Result<Option<Vec<u8>>> {
+        let mut connection = self.pool.acquire().await?;
+        let parcel = sqlx::query_scalar("SELECT parcel FROM payloads WHERE job_id = $1 AND step = $2")
+            .bind(id)
+            .bind(step as i16)
+            .fetch_optional(&mut *connection)
+            .await?;
+        // Otherwise each pooled connection would keep a buffer the size of its largest file.
+        connection.shrink_buffers();
+        Ok(parcel)
+    }
+
+    /// The job, and why its outcome is missing if it is.
+    pub(super) fn decode(&self, row: JobRow) -> Result<(Job, Option<OpenError>)> {
+        let ledger = Ledger::decode(&row.ledger[..]).ok().filter(|ledger| !ledger.plans.is_empty());
+        let outcome =
+            row.outcome.map(|sealed| self.ring.open_message::<Outcome>(OUTCOME.at(row.id, 0), sealed));
+        let unreadable = outcome.as_ref().and_then(|outcome| outcome.as_ref().err().copied());
+        let job = Job {
+            id: row.id,
+            tenant: row.tenant,
+            opco: row.opco.into(),
+            job_type: i32::from(row.job_type).try_into().map_err(|_| OpenError::Damaged)?,
+            priority: i32::from(row.priority).try_into().map_err(|_| OpenError::Damaged)?,
+            created_at: row.created_at,
+            resumes: row.resumes,
+            fence: row.fence,
+            holder: row.holder,
+            due_at: row.due_at,
+            ledger: ledger.ok_or(OpenError::Damaged)?,
+            outcome: outcome.and_then(Result::ok).unwrap_or_default(),
+        };
+        Ok((job, unreadable))
+    }
+}

@@ -1,0 +1,98 @@
+//! A replica's row: its lease, and what it learns each time it renews.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use uuid::Uuid;
+
+use super::{
+    Result, Store,
+    link::{Link, within},
+};
+use crate::{job::Time, secret::KeyId};
+
+/// What one renewal found.
+#[derive(Clone, Copy)]
+pub struct Beat {
+    /// False if the row was gone: the lease is lost for good, and so are the jobs held under it.
+    pub renewed: bool,
+    pub peers: i64,
+    /// Some replica's lease has run out.
+    pub sees_expired: bool,
+    /// A newer directory was loaded, which the next renewal reports.
+    pub directory_changed: bool,
+}
+
+/// Has a connection of its own, so that a busy pool cannot cost a lease.
+pub struct Heartbeat {
+    store: Arc<Store>,
+    link: Link,
+    lease: Duration,
+}
+
+impl Heartbeat {
+    pub fn new(store: Arc<Store>, lease: Duration) -> Self {
+        Self { link: Link::new(store.options.clone()), store, lease }
+    }
+
+    pub async fn join(&mut self, id: Uuid) -> Result<()> {
+        let keys = Vec::from_iter(self.store.ring.ids().iter().map(|id| id.0));
+        let mut connection = self.link.take().await?;
+        let join = sqlx::query("INSERT INTO replicas VALUES ($1, now() + $2 * interval '1 second', $3, 0)");
+        within(self.lease, join.bind(id).bind(self.lease.as_secs_f64()).bind(keys).execute(&mut connection))
+            .await?;
+        self.link.keep(connection);
+        Ok(())
+    }
+
+    pub async fn renew(&mut self, id: Uuid) -> Result<Beat> {
+        let store = &*self.store;
+        store.handover.age();
+        let mut connection = self.link.take().await?;
+        let (known_version, asked) = (store.directory().version, Instant::now());
+        let renew = sqlx::query_as(
+            "WITH me AS (
+                 UPDATE replicas SET lease_until = now() + $2 * interval '1 second', directory_version = $3
+                 WHERE id = $1 RETURNING keys
+             )
+             SELECT EXISTS (SELECT FROM me),
+                    (SELECT count(*) FROM replicas WHERE id <> $1),
+                    EXISTS (SELECT FROM replicas WHERE id <> $1 AND lease_until < now()),
+                    ARRAY(SELECT key FROM me, unnest(me.keys) key
+                          WHERE EXISTS (SELECT FROM replicas peer WHERE key <> ALL (peer.keys))),
+                    directory_version, clock_timestamp()
+             FROM deployment",
+        );
+        let renew =
+            renew.bind(id).bind(self.lease.as_secs_f64()).bind(known_version).fetch_one(&mut connection);
+        let (renewed, peers, sees_expired, unshared, version, now): (bool, i64, bool, Vec<i32>, i64, Time) =
+            within(self.lease / 2, renew).await?;
+        store.clock.correct(now, asked);
+        if renewed {
+            store.ring.avoid(&Vec::from_iter(unshared.into_iter().map(KeyId)));
+        }
+        let directory_changed = version != known_version;
+        if directory_changed {
+            within(self.lease / 2, store.load_directory(&mut connection, version)).await?;
+        }
+        self.link.keep(connection);
+        Ok(Beat { renewed, peers, sees_expired, directory_changed })
+    }
+
+    /// Ends the leases that have run out, and says how many.
+    pub async fn reap(&self) -> Result<u64> {
+        let reap = sqlx::query("DELETE FROM replicas WHERE lease_until < now()").execute(&self.store.pool);
+        Ok(within(self.lease / 4, reap).await?.rows_affected())
+    }
+}
+
+impl Store {
+    /// Lets a lease run out now, so that the next replica to beat takes over what is left.
+    pub async fn leave(&self, id: Uuid) -> Result<()> {
+        let leave = sqlx::query("UPDATE replicas SET lease_until = '-infinity' WHERE id = $1");
+        within(Duration::from_secs(2), leave.bind(id).execute(&self.pool)).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! Every sealed column. `rekey` walks this list, so a column that is not in it would be lost
+//! with the old key.
+
+use uuid::Uuid;
+
+use super::Store;
+use crate::{
+    job::{Job, Outcome},
+    secret::Place,
+};
+
+pub struct Column {
+    /// `table.column`.
+    pub field: &'static str,
+    /// The SQL for the row's uuid, and for the integer that completes its key.
+    pub row: &'static str,
+    pub part: &'static str,
+}
+
+impl Column {
+    pub fn at(&self, row: Uuid, part: usize) -> Place {
+        Place { field: self.field, row, part: part as i64 }
+    }
+}
+
+pub const FINGERPRINT_KEY: Column = Column { field: "deployment.fingerprint_key", row: "id", part: "0" };
+pub const OUTCOME: Column = Column { field: "jobs.outcome", row: "id", part: "0" };
+pub const API_KEY: Column = Column { field: "payloads.api_key", row: "job_id", part: "step" };
+pub const PARCEL: Column = Column { field: "payloads.parcel", row: "job_id", part: "step" };
+pub const EVIDENCE: Column = Column { field: "evidence.result", row: "job_id", part: "step" };
+
+pub const ALL: &[Column] = &[FINGERPRINT_KEY, OUTCOME, API_KEY, PARCEL, EVIDENCE];
+
+impl Store {
+    pub(super) fn seal_outcome(&self, job: &Job) -> Option<Vec<u8>> {
+        (job.outcome != Outcome::default())
+            .then(|| self.ring.seal_message(OUTCOME.at(job.id, 0), &job.outcome))
+    }
+}

@@ -1,0 +1,76 @@
+//! Queries over many jobs: what is open, how much, and what has been kept long enough.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::{Result, Store};
+use crate::job::{FailureCode, Time};
+
+/// Enough of a job to put it back in its lane.
+#[derive(sqlx::FromRow)]
+pub struct OpenJob {
+    pub id: Uuid,
+    pub tenant: Uuid,
+    pub opco: String,
+    pub lane_priority: i16,
+    pub created_at: Time,
+    pub due_at: Option<Time>,
+    /// It has not ended, and no living replica has a call out for it.
+    pub needs_a_worker: bool,
+}
+
+#[derive(Clone, Default, sqlx::FromRow)]
+pub struct LaneCounts {
+    pub opco: String,
+    pub waiting: i64,
+    pub in_flight: i64,
+    pub unresolved: i64,
+    pub oldest_waiting: Option<Time>,
+}
+
+impl Store {
+    /// The next jobs that still have a payload, in order of id. A composite may be listed twice.
+    pub async fn open_jobs(&self, after: Uuid, limit: i64) -> Result<Vec<OpenJob>> {
+        let open = sqlx::query_as(
+            "SELECT j.* FROM (SELECT job_id FROM payloads WHERE job_id > $1 ORDER BY job_id LIMIT $2) p,
+             LATERAL (SELECT id, tenant, opco, lane_priority, created_at, due_at,
+                             finished_at IS NULL AND NOT EXISTS (SELECT FROM replicas r WHERE r.id = holder)
+                                 AS needs_a_worker
+                      FROM jobs WHERE id = p.job_id LIMIT 1) j
+             ORDER BY j.id",
+        );
+        Ok(open.bind(after).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    /// The tenant's jobs that still have a payload.
+    pub async fn backlog(&self, tenant: Uuid) -> Result<i64> {
+        let count = sqlx::query_scalar("SELECT count(DISTINCT job_id) FROM payloads WHERE tenant = $1");
+        Ok(count.bind(tenant).fetch_one(&self.pool).await?)
+    }
+
+    pub async fn lane_counts(&self) -> Result<Vec<LaneCounts>> {
+        let counts = sqlx::query_as(
+            "SELECT opco,
+                    count(*) FILTER (WHERE finished_at IS NULL AND holder IS NULL) AS waiting,
+                    count(holder) AS in_flight,
+                    count(finished_at) AS unresolved,
+                    min(created_at) FILTER (WHERE finished_at IS NULL AND holder IS NULL) AS oldest_waiting
+             FROM jobs WHERE id = ANY (ARRAY(SELECT job_id FROM payloads)) GROUP BY opco",
+        );
+        Ok(counts.fetch_all(&self.pool).await?)
+    }
+
+    /// Deletes up to `limit` jobs that ended more than `retention` ago, and says how many. A job
+    /// whose outcome is unknown stays until it is resolved.
+    pub async fn delete_expired(&self, retention: Duration, limit: i64) -> Result<u64> {
+        let delete = sqlx::query(
+            "DELETE FROM jobs WHERE id = ANY (ARRAY(
+                 SELECT id FROM jobs
+                 WHERE created_at < $1 AND finished_at < $1 AND error_code IS DISTINCT FROM $2
+                 ORDER BY created_at LIMIT $3 FOR UPDATE SKIP LOCKED))",
+        );
+        let delete = delete.bind(self.now() - retention).bind(FailureCode::OutcomeUnknown.name()).bind(limit);
+        Ok(delete.execute(&self.pool).await?.rows_affected())
+    }
+}

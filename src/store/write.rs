@@ -1,0 +1,108 @@
+//! The one way in which a stored job changes: a write under its fence.
+
+use prost::Message;
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::{Result, Store, batcher::Statement};
+use crate::job::{Job, State, Time};
+
+/// Stands in `error_code` for a cancelled job, so that one small index finds all that went wrong.
+pub const CANCELLED: &str = "CANCELLED";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Written {
+    Applied,
+    /// Somebody else wrote the job since it was read, and theirs is the version that counts.
+    Fenced,
+}
+
+pub struct Write {
+    id: Uuid,
+    read_fence: i64,
+    fence: i64,
+    due_at: Option<Time>,
+    finished_at: Option<Time>,
+    lane_priority: i16,
+    state: i16,
+    step: i16,
+    holder: Option<Uuid>,
+    error_code: Option<&'static str>,
+    mark: Option<i64>,
+    ledger: Vec<u8>,
+    outcome: Option<Vec<u8>>,
+    purge: bool,
+}
+
+pub struct WriteJobs;
+
+impl Statement for WriteJobs {
+    type Row = Write;
+    type Reply = bool;
+
+    fn bytes(write: &Write) -> usize {
+        write.ledger.len() + write.outcome.as_ref().map_or(0, Vec::len)
+    }
+
+    async fn run(&self, connection: &mut PgConnection, rows: &[Write]) -> sqlx::Result<Vec<bool>> {
+        // In one order everywhere, so that two batches with the same ids cannot deadlock.
+        let mut sorted: Vec<&Write> = rows.iter().collect();
+        sorted.sort_by_key(|write| write.id);
+        let writes = || sorted.iter();
+        let written: Vec<i64> = sqlx::query_scalar(
+            "SELECT write_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
+        )
+        .bind(Vec::from_iter(writes().map(|write| write.id)))
+        .bind(Vec::from_iter(writes().map(|write| write.read_fence)))
+        .bind(Vec::from_iter(writes().map(|write| write.fence)))
+        .bind(Vec::from_iter(writes().map(|write| write.due_at)))
+        .bind(Vec::from_iter(writes().map(|write| write.finished_at)))
+        .bind(Vec::from_iter(writes().map(|write| write.lane_priority)))
+        .bind(Vec::from_iter(writes().map(|write| write.state)))
+        .bind(Vec::from_iter(writes().map(|write| write.step)))
+        .bind(Vec::from_iter(writes().map(|write| write.holder)))
+        .bind(Vec::from_iter(writes().map(|write| write.error_code)))
+        .bind(Vec::from_iter(writes().map(|write| write.mark)))
+        .bind(Vec::from_iter(writes().map(|write| &write.ledger[..])))
+        .bind(Vec::from_iter(writes().map(|write| write.outcome.as_deref())))
+        .bind(Vec::from_iter(writes().map(|write| write.purge)))
+        .fetch_one(connection)
+        .await?;
+        Ok(rows.iter().map(|write| written.contains(&write.fence)).collect())
+    }
+}
+
+impl Store {
+    /// Stores the moves made on `job` since it was read. `mark` names what its step just created.
+    ///
+    /// `fence` is the job's next fence, drawn at random. After an error the write may or may not
+    /// have happened: repeating it with the same `fence` tells which.
+    pub async fn write(&self, job: &mut Job, fence: i64, mark: Option<i64>) -> Result<Written> {
+        let state = job.state();
+        let write = Write {
+            id: job.id,
+            read_fence: job.fence,
+            fence,
+            due_at: job.due_at,
+            finished_at: job.ledger.time_of(job.ledger.revision()).filter(|_| state.is_final()),
+            lane_priority: job.lane_priority() as i16,
+            state: state as i16,
+            step: job.step() as i16,
+            holder: job.holder,
+            error_code: match state {
+                State::Cancelled => Some(CANCELLED),
+                _ => job.failure().map(|failure| failure.code().name()),
+            },
+            mark,
+            ledger: job.ledger.encode_to_vec(),
+            outcome: self.seal_outcome(job),
+            purge: job.is_done_with_payload(),
+        };
+        if self.writes.run(write).await.1? || self.fence(job.id).await? == Some(fence) {
+            job.fence = fence;
+            return Ok(Written::Applied);
+        }
+        Ok(Written::Fenced)
+    }
+}

@@ -1,0 +1,149 @@
+//! The JSON that REST, webhooks and `--json` all show.
+
+use chrono::SecondsFormat;
+use prost_types::Timestamp;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::time_from;
+use crate::proto;
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Job)]
+pub struct JobView {
+    #[schema(format = Uuid)]
+    job_id: String,
+    opco_id: String,
+    /// `post-dossier`, `post-facture`, `post-convention`, `post-certificat`, `post-document`,
+    /// `composite`, `sync-discovery` or `sync-batch`.
+    r#type: String,
+    /// `pending`, `processing`, `completed`, `failed` or `cancelled`.
+    status: String,
+    priority: String,
+    /// Starts at 1 and grows with each change.
+    revision: u32,
+    /// Calls made so far, over all steps.
+    attempts: u32,
+    progress: ProgressView,
+    /// The OPCO's reply, once the job is completed. For a composite, the dossier's.
+    #[schema(value_type = Value)]
+    result: Option<Box<RawValue>>,
+    error: Option<ErrorView>,
+    /// Set while the job waits for something other than its turn.
+    wait: Option<WaitView>,
+    /// The job whose completed steps this one took over.
+    resumes: Option<String>,
+    #[schema(format = DateTime)]
+    created_at: Option<String>,
+    #[schema(format = DateTime)]
+    updated_at: Option<String>,
+    #[schema(format = DateTime)]
+    finished_at: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Progress)]
+struct ProgressView {
+    completed: u32,
+    total: u32,
+    steps: Vec<StepView>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Step)]
+struct StepView {
+    name: String,
+    /// As a job's, or `waiting`.
+    status: String,
+    attempts: u32,
+    #[schema(value_type = Value)]
+    result: Option<Box<RawValue>>,
+    /// No reply came: a look-up or a person found that the paperwork had arrived.
+    recovered: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Wait)]
+struct WaitView {
+    /// `retry`, `lookup`, `deca-number`, `outage`, `credentials` or `paused`.
+    reason: String,
+    message: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Error)]
+pub struct ErrorView {
+    code: String,
+    message: String,
+    details: Vec<DetailView>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Detail)]
+pub struct DetailView {
+    /// Such as `cerfa.employeur.siret`; empty when the remark is about the whole.
+    path: String,
+    message: String,
+}
+
+impl From<proto::Job> for JobView {
+    fn from(job: proto::Job) -> Self {
+        let (job_type, state, priority) = (job.r#type(), job.state(), job.priority());
+        let proto::Progress { completed, total, steps } = job.progress.unwrap_or_default();
+        Self {
+            job_id: job.job_id,
+            opco_id: job.opco_id,
+            r#type: enum_name("JOB_TYPE_", job_type.as_str_name()),
+            status: enum_name("JOB_STATE_", state.as_str_name()),
+            priority: enum_name("PRIORITY_", priority.as_str_name()),
+            revision: job.revision,
+            attempts: job.attempts,
+            progress: ProgressView { completed, total, steps: steps.into_iter().map(Into::into).collect() },
+            result: RawValue::from_string(job.result_json).ok(),
+            error: job.error.map(Into::into),
+            wait: job.wait.map(|wait| WaitView {
+                reason: enum_name("WAIT_REASON_", wait.reason().as_str_name()),
+                message: wait.message,
+            }),
+            resumes: Some(job.resumes).filter(|id| !id.is_empty()),
+            created_at: time_text(job.create_time),
+            updated_at: time_text(job.update_time),
+            finished_at: time_text(job.finish_time),
+        }
+    }
+}
+
+impl From<proto::Step> for StepView {
+    fn from(step: proto::Step) -> Self {
+        Self {
+            status: enum_name("STEP_STATE_", step.state().as_str_name()),
+            name: step.name,
+            attempts: step.attempts,
+            result: RawValue::from_string(step.result_json).ok(),
+            recovered: step.recovered,
+        }
+    }
+}
+
+impl From<proto::Error> for ErrorView {
+    fn from(proto::Error { code, message, details }: proto::Error) -> Self {
+        Self { code, message, details: details.into_iter().map(Into::into).collect() }
+    }
+}
+
+impl From<proto::Detail> for DetailView {
+    fn from(proto::Detail { path, message }: proto::Detail) -> Self {
+        Self { path, message }
+    }
+}
+
+fn time_text(timestamp: Option<Timestamp>) -> Option<String> {
+    Some(time_from(timestamp?)?.to_rfc3339_opts(SecondsFormat::Millis, true))
+}
+
+/// `JOB_TYPE_POST_DOSSIER` as `post-dossier`.
+pub fn enum_name(prefix: &str, proto_name: &str) -> String {
+    proto_name.trim_start_matches(prefix).to_ascii_lowercase().replace('_', "-")
+}

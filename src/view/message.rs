@@ -1,0 +1,130 @@
+//! A stored job as the API's messages.
+
+use chrono::DateTime;
+use prost_types::Timestamp;
+
+use crate::{
+    job::{Change, Detail, Failure, Job, Stage, State, Time},
+    proto::{self, StepState, WaitReason},
+};
+
+/// The job as it stood at `revision`.
+pub fn job_message(job: &Job, revision: u32) -> proto::Job {
+    let (ledger, state) = (&job.ledger, job.ledger.state_at(revision));
+    let steps =
+        Vec::from_iter((0..ledger.plans.len()).map(|step| step_message(job, ledger.latest(step, revision))));
+    let updated = timestamp(ledger.time_of(revision).unwrap_or(job.created_at));
+    let mut wait = wait_in(ledger.latest(ledger.step_at(revision), revision).stage());
+    if let (Some(wait), Some(setback)) = (&mut wait, &job.outcome.setback)
+        && revision == ledger.revision()
+    {
+        wait.message = format!("{} {}", wait.message, setback.message);
+    }
+    proto::Job {
+        job_id: job.id.to_string(),
+        opco_id: job.opco.to_string(),
+        // The stored enums and the API's share their numbers.
+        r#type: job.job_type.into(),
+        state: state.into(),
+        priority: job.priority.into(),
+        revision,
+        attempts: steps.iter().map(|step| step.attempts).sum(),
+        result_json: if state == State::Completed { steps[0].result_json.clone() } else { String::new() },
+        progress: Some(proto::Progress {
+            completed: steps.iter().filter(|step| step.state() == StepState::Completed).count() as u32,
+            total: steps.len() as u32,
+            steps,
+        }),
+        error: job.outcome.failure_at(revision).map(Into::into),
+        wait,
+        resumes: job.resumes.map(|id| id.to_string()).unwrap_or_default(),
+        create_time: Some(timestamp(job.created_at)),
+        update_time: Some(updated),
+        finish_time: state.is_final().then_some(updated),
+    }
+}
+
+pub fn change_message(job: &Job, change: Change) -> proto::Change {
+    proto::Change {
+        revision: change.revision,
+        time: Some(timestamp(change.at())),
+        step: Some(step_message(job, change)),
+        wait: wait_in(change.stage()),
+    }
+}
+
+fn step_message(job: &Job, change: Change) -> proto::Step {
+    let state = match change.stage() {
+        Stage::Queued => StepState::Pending,
+        Stage::Calling => StepState::Processing,
+        Stage::Retrying
+        | Stage::InDoubt
+        | Stage::AwaitingDeca
+        | Stage::HeldByOutage
+        | Stage::HeldByCredentials => StepState::Waiting,
+        Stage::Completed => StepState::Completed,
+        Stage::Failed => StepState::Failed,
+        Stage::Cancelled => StepState::Cancelled,
+    };
+    let result = job.outcome.result(change.step as usize).filter(|_| state == StepState::Completed);
+    proto::Step {
+        name: job.step_name(change.step as usize),
+        state: state.into(),
+        attempts: change.calls,
+        result_json: result.unwrap_or_default().to_owned(),
+        recovered: change.recovered,
+    }
+}
+
+fn wait_in(stage: Stage) -> Option<proto::Wait> {
+    Some(wait(match stage {
+        Stage::Retrying => WaitReason::Retry,
+        Stage::InDoubt => WaitReason::Lookup,
+        Stage::AwaitingDeca => WaitReason::DecaNumber,
+        Stage::HeldByOutage => WaitReason::Outage,
+        Stage::HeldByCredentials => WaitReason::Credentials,
+        Stage::Queued | Stage::Calling | Stage::Completed | Stage::Failed | Stage::Cancelled => return None,
+    }))
+}
+
+pub fn wait(reason: WaitReason) -> proto::Wait {
+    let message = match reason {
+        WaitReason::Unspecified => "",
+        WaitReason::Retry => "The call will be tried again.",
+        WaitReason::Lookup => "The call may have arrived, so it is being looked up.",
+        WaitReason::DecaNumber => "The OPCO has not assigned the DECA number yet.",
+        WaitReason::Outage => "The OPCO is down. Jobs resume when it is back.",
+        WaitReason::Credentials => {
+            "The OPCO refuses the relay's client credentials. Its operator must check them."
+        }
+        WaitReason::Paused => "An operator has paused this OPCO's lane.",
+    };
+    proto::Wait { reason: reason.into(), message: message.to_owned() }
+}
+
+impl From<&Failure> for proto::Error {
+    fn from(failure: &Failure) -> Self {
+        Self {
+            code: failure.code().name().to_owned(),
+            message: failure.message.clone(),
+            details: failure.details.iter().cloned().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<Detail> for proto::Detail {
+    fn from(Detail { path, message }: Detail) -> Self {
+        Self { path, message }
+    }
+}
+
+pub fn timestamp(time: Time) -> Timestamp {
+    Timestamp { seconds: time.timestamp(), nanos: time.timestamp_subsec_nanos() as i32 }
+}
+
+/// None outside the years 1 to 9999, which is all that the message may hold.
+pub fn time_from(timestamp: Timestamp) -> Option<Time> {
+    let seconds =
+        Some(timestamp.seconds).filter(|seconds| (-62_135_596_800..=253_402_300_799).contains(seconds))?;
+    DateTime::from_timestamp(seconds, timestamp.nanos.try_into().ok()?)
+}

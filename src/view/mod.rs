@@ -1,0 +1,7 @@
+//! How a job is shown: as a protobuf message, and from that as JSON.
+
+mod json;
+mod message;
+
+pub use json::{DetailView, ErrorView, JobView, enum_name};
+pub use message::{change_message, job_message, time_from, timestamp, wait};

@@ -1,0 +1,186 @@
+//! One call: get the token, unseal, transform, claim, call, check the reply, record.
+//!
+//! The claim comes last before the call, since it is also the record that the call may have left.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{Halt, Turn, Unsealed};
+use crate::{
+    dispatch::{Signal, When},
+    job::{Arrival, Call, Failure, Hold, Job, Setback, Stage},
+    opco::{Bearer, Gate, Reply, Turns},
+    relay::ticket,
+    store::{Evidence, Work},
+};
+
+/// How long a job whose fresh token was refused waits to see if other tenants meet the same.
+const SECOND_OPINION: Duration = Duration::from_secs(1);
+
+impl Turn<'_> {
+    pub(super) async fn deliver(&mut self, work: &mut Work) -> Result<(), Halt> {
+        if work.job.doubted_call_at().is_some()
+            && Box::pin(self.complete_from_evidence(&mut work.job)).await?
+        {
+            return Ok(());
+        }
+        let bearer = match self.opco.bearer().await {
+            Ok(bearer) => bearer,
+            Err(error) => {
+                Box::pin(self.report_no_token(&error)).await;
+                self.lane.put_back(ticket(&work.job), When::Parked);
+                return Err(Halt::Dropped);
+            }
+        };
+        let mut payload = self.unseal(work).await?;
+        let job = &mut work.job;
+        if job.step() > 0 && !Box::pin(self.fill_numbers(job, &mut payload)).await? {
+            return Ok(());
+        }
+
+        let stopping = &self.relay.stopping;
+        let term = stopping.run_until_cancelled(self.relay.lease.term()).await.ok_or(Halt::Dropped)?;
+        let is_probe = self.slot.as_ref().is_some_and(|slot| slot.is_probe);
+        // The lane came back through somebody's success, so the token cannot be what is wrong.
+        let token_is_cleared = job.stage() == Stage::HeldByCredentials && !is_probe;
+        job.begin_call(self.relay.store.now(), term.id);
+        self.save(job, None).await?;
+
+        let gate: Gate = Arc::new(move || term.holds());
+        let mut reply = self.call(&bearer, &payload, job.call(), &gate).await;
+        if let Reply::Unauthorized(failure) = reply {
+            match Box::pin(self.repeat_with_fresh_token(&bearer, &payload, job.call(), &gate)).await {
+                Ok(second) => reply = second,
+                Err(hold) => return Box::pin(self.hold(job, failure, hold)).await,
+            }
+        }
+        drop(payload);
+        match reply {
+            Reply::Accepted { json, number } => self.record_success(job, json, number).await,
+            failed => Box::pin(self.record_failure(job, failed, token_is_cleared)).await,
+        }
+    }
+
+    async fn call(&self, bearer: &Bearer, payload: &Unsealed<'_>, call: Call, gate: &Gate) -> Reply {
+        let started = Instant::now();
+        let reply =
+            self.opco.send(bearer, &payload.api_key, call, payload.parcel.clone(), gate.clone()).await;
+        let outcome = match reply {
+            Reply::Accepted { .. } => "accepted",
+            Reply::Rejected(_) | Reply::Unauthorized(_) => "refused",
+            Reply::Throttled { .. } => "throttled",
+            Reply::Unavailable { .. } | Reply::ServerError { .. } => "unavailable",
+            Reply::Unknown { .. } => "unknown",
+            Reply::Withheld => return reply,
+        };
+        let opco = self.opco.id().to_owned();
+        metrics::histogram!("opco_relay_call_seconds", "opco" => opco, "outcome" => outcome)
+            .record(started.elapsed());
+        reply
+    }
+
+    async fn repeat_with_fresh_token(
+        &mut self,
+        refused: &Bearer,
+        payload: &Unsealed<'_>,
+        call: Call,
+        gate: &Gate,
+    ) -> Result<Reply, Hold> {
+        let bearer = match self.opco.renew(refused).await {
+            Ok(bearer) => bearer,
+            Err(error) => return Err(self.report_no_token(&error).await),
+        };
+        // The repeat spends no attempt, but it does need a rate permit.
+        self.slot = None;
+        self.slot = self.lane.next().await;
+        Ok(if self.slot.is_some() { self.call(&bearer, payload, call, gate).await } else { Reply::Withheld })
+    }
+
+    async fn record_success(
+        &mut self,
+        job: &mut Job,
+        json: String,
+        number: Option<String>,
+    ) -> Result<(), Halt> {
+        self.lane.signal(Signal::Answered);
+        // A composite keeps its slot until its next step is in the lane, ahead of lower priorities.
+        if job.step() + 1 == job.ledger.plans.len() {
+            self.slot = None;
+        }
+        let (store, step) = (&self.relay.store, job.step());
+        let mark = number.map(|number| store.mark(job, &number));
+        job.complete_step(store.now(), json, false);
+        let saved = self.save(job, mark).await;
+        self.slot.take_if(|_| saved.is_err());
+        if let (Err(Halt::Stale), Some(mark), Some(result)) = (&saved, mark, job.outcome.result(step)) {
+            tracing::warn!(job_id = %job.id, "a success came after the lease was lost; kept for the look-up");
+            let evidence = Evidence { mark, result: result.to_owned() };
+            while Box::pin(store.keep_evidence(job.id, step, &evidence)).await.is_err() {
+                tokio::time::sleep(super::STORE_RETRY_PAUSE).await;
+            }
+        }
+        saved
+    }
+
+    async fn record_failure(
+        &mut self,
+        job: &mut Job,
+        reply: Reply,
+        token_is_cleared: bool,
+    ) -> Result<(), Halt> {
+        let (lane, store) = (self.lane, &self.relay.store);
+        let failed = Signal::Failed(job.id);
+        let (failure, arrival, retry_after, signal) = match reply {
+            Reply::Throttled { failure, retry_after } => {
+                (failure, Arrival::No, retry_after, Signal::Throttled)
+            }
+            Reply::Unavailable { failure, retry_after } => (failure, Arrival::No, retry_after, failed),
+            Reply::ServerError { failure, retry_after } => (failure, Arrival::Unlikely, retry_after, failed),
+            Reply::Unknown { failure, opco_down } => {
+                (failure, Arrival::Unknown, None, if opco_down { failed } else { Signal::Answered })
+            }
+            Reply::Rejected(failure) => {
+                lane.signal(Signal::Answered);
+                job.fail(store.now(), failure);
+                return self.record(job).await;
+            }
+            Reply::Unauthorized(failure) => {
+                if !token_is_cleared && self.is_token_at_fault(job).await {
+                    return self.hold(job, failure, Hold::Credentials).await;
+                }
+                job.fail(store.now(), failure);
+                return self.record(job).await;
+            }
+            Reply::Accepted { .. } | Reply::Withheld => {
+                job.withdraw_call(store.now());
+                return self.record(job).await;
+            }
+        };
+        let hold = lane.report(signal).await.filter(|_| signal == failed);
+        self.set_back(job, Setback { failure, arrival, retry_after, hold });
+        self.record(job).await
+    }
+
+    async fn is_token_at_fault(&mut self, job: &Job) -> bool {
+        let mut hold = self.lane.report(Signal::TokenRefused(job.tenant)).await;
+        if hold.is_none() {
+            self.slot = None;
+            tokio::time::sleep(SECOND_OPINION).await;
+            hold = self.lane.flush().await.ok().and_then(|standing| standing.hold);
+        }
+        hold == Some(Hold::Credentials)
+    }
+
+    async fn hold(&mut self, job: &mut Job, failure: Failure, hold: Hold) -> Result<(), Halt> {
+        self.set_back(job, Setback { failure, arrival: Arrival::No, retry_after: None, hold: Some(hold) });
+        self.record(job).await
+    }
+
+    /// The slot is spent, so whatever comes of the write, this turn makes no further call.
+    async fn record(&mut self, job: &mut Job) -> Result<(), Halt> {
+        self.slot = None;
+        self.save(job, None).await
+    }
+}

@@ -1,0 +1,240 @@
+//! The executor. It takes one job for one turn: a call, a look-up or a poll. Whatever is left of
+//! the job goes back through the lane, so priorities and fairness hold at every step.
+//!
+//! A lane has picked the OPCO and granted the slot and the rate permit before anything here runs.
+
+mod deliver;
+mod look_up;
+mod numbers;
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::sleep,
+};
+use uuid::Uuid;
+
+use crate::{
+    dispatch::{Lane, Signal, Slot, Taker},
+    job::{Arrival, Failure, FailureCode, Hold, Job, Parcel, Recourse, Setback, Stage},
+    opco::{Opco, ReadError, TokenError},
+    relay::Relay,
+    secret::{OpenError, Secret},
+    store::{StoreError, Work, Written},
+};
+
+/// Bytes of large payloads fetched and not yet sent.
+const MEMORY_BUDGET: usize = 64 << 20;
+const STORE_RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// For a job sealed with a key that only other replicas have so far.
+const MISSING_KEY_PAUSE: Duration = Duration::from_secs(2);
+
+pub struct Worker {
+    relay: Arc<Relay>,
+    memory: Semaphore,
+}
+
+impl Worker {
+    pub fn new(relay: Arc<Relay>) -> Arc<Self> {
+        Arc::new(Self { relay, memory: Semaphore::new(MEMORY_BUDGET) })
+    }
+}
+
+impl Taker for Arc<Worker> {
+    fn is_ready(&self, opco: &str) -> bool {
+        let relay = &self.relay;
+        !relay.stopping.is_cancelled() && relay.lease.is_held() && !relay.store.directory().is_paused(opco)
+    }
+
+    fn start(&self, id: Uuid, slot: Slot) {
+        let worker = self.clone();
+        self.relay.tasks.spawn(async move {
+            let lane = slot.lane().clone();
+            let (relay, memory) = (&*worker.relay, &worker.memory);
+            let mut turn =
+                Turn { relay, memory, opco: &relay.opcos[lane.opco()], lane: &lane, slot: Some(slot) };
+            if AssertUnwindSafe(turn.take(id)).catch_unwind().await.is_err() {
+                Box::pin(turn.after_panic(id)).await;
+            }
+        });
+    }
+}
+
+/// Why a turn stopped short.
+enum Halt {
+    /// The job changed under us, and must be read again.
+    Stale,
+    /// No call left, and there is nothing to write or to put back.
+    Dropped,
+    Store(StoreError),
+}
+
+impl From<StoreError> for Halt {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+/// One job's turn in its lane.
+struct Turn<'a> {
+    relay: &'a Relay,
+    memory: &'a Semaphore,
+    opco: &'a Opco,
+    lane: &'a Lane,
+    /// None once it is spent: the job then goes back to the lane for another.
+    slot: Option<Slot>,
+}
+
+/// A step's payload in the clear.
+struct Unsealed<'a> {
+    api_key: Secret,
+    parcel: Parcel,
+    _memory: Option<SemaphorePermit<'a>>,
+}
+
+impl<'a> Turn<'a> {
+    async fn take(&mut self, id: Uuid) {
+        // The slot is kept while PostgreSQL is down, so that the lane is not drained for nothing.
+        while !self.relay.stopping.is_cancelled() {
+            match self.try_take(id).await {
+                Ok(()) | Err(Halt::Dropped) => return,
+                Err(Halt::Stale) => {}
+                Err(Halt::Store(StoreError::Database(error))) => {
+                    tracing::debug!(job_id = %id, %error, "cannot read the job yet");
+                    sleep(STORE_RETRY_PAUSE).await;
+                }
+                Err(Halt::Store(StoreError::Sealed(error))) => {
+                    return tracing::error!(job_id = %id, %error, "the job's row is unreadable");
+                }
+            }
+        }
+    }
+
+    async fn try_take(&mut self, id: Uuid) -> Result<(), Halt> {
+        let Some(mut work) = self.relay.store.load(id).await? else { return Ok(()) };
+        let (job, step) = (&work.job, work.job.step());
+        if job.state().is_final() || (job.holder.is_some() && !work.holder_lost) {
+            return Ok(());
+        }
+        let outcome = if let Some(error) = work.unreadable {
+            Err(Halt::Store(error.into()))
+        } else if work.holder_lost {
+            Box::pin(self.lose_call(&mut work.job)).await
+        } else if self.slot.is_none() || job.due_at.is_some_and(|due| due > self.relay.store.now()) {
+            Ok(())
+        } else if job.stage() == Stage::InDoubt {
+            Box::pin(self.look_up(&mut work)).await
+        } else {
+            self.deliver(&mut work).await
+        };
+        match outcome {
+            Err(Halt::Store(StoreError::Sealed(error))) => {
+                Box::pin(self.unreadable(&mut work.job, error)).await?
+            }
+            other => other?,
+        }
+        if work.job.step() > step {
+            self.relay.store.hand_over(&work.job, work.payloads);
+        }
+        self.relay.requeue(&work.job);
+        Ok(())
+    }
+
+    async fn unseal(&self, work: &mut Work) -> Result<Unsealed<'a>, Halt> {
+        let payload = work.take_payload().ok_or(StoreError::Sealed(OpenError::Damaged))?;
+        let memory = match payload.bytes_to_fetch().min(MEMORY_BUDGET) {
+            0 => None,
+            bytes => self.memory.acquire_many(bytes as u32).await.ok(),
+        };
+        let (api_key, parcel) = self.relay.store.unseal(work.job.id, payload).await?.ok_or(Halt::Stale)?;
+        Ok(Unsealed { api_key, parcel, _memory: memory })
+    }
+
+    /// Does not give up while PostgreSQL is down: the write may record a call that has left.
+    async fn save(&self, job: &mut Job, mark: Option<i64>) -> Result<(), Halt> {
+        let fence = rand::random();
+        loop {
+            match self.relay.write(job, fence, mark).await {
+                Ok(Written::Applied) => return Ok(()),
+                Ok(Written::Fenced) => return Err(Halt::Stale),
+                Err(error) => tracing::debug!(job_id = %job.id, %error, "cannot write the job yet"),
+            }
+            sleep(STORE_RETRY_PAUSE).await;
+        }
+    }
+
+    fn recourse(&self, job: &Job) -> Recourse {
+        Recourse {
+            look_up: self.opco.can_look_up(job.call()),
+            resend: self.opco.settings().resend_when_unknown,
+        }
+    }
+
+    fn set_back(&self, job: &mut Job, setback: Setback) {
+        let cause = setback.failure.code().name();
+        tracing::info!(job_id = %job.id, opco = self.opco.id(), cause, arrival = ?setback.arrival, "call failed");
+        job.set_back(self.relay.store.now(), setback, self.recourse(job), &self.relay.policy);
+    }
+
+    /// Whoever had the call out will never say how it ended.
+    async fn lose_call(&self, job: &mut Job) -> Result<(), Halt> {
+        let failure =
+            Failure::new(FailureCode::WorkerLost, "The worker stopped while the call was under way.");
+        self.set_back(job, Setback { failure, arrival: Arrival::Unknown, retry_after: None, hold: None });
+        self.save(job, None).await
+    }
+
+    /// This replica's lease lives on, so nobody else would take over the call.
+    async fn after_panic(&self, id: Uuid) {
+        tracing::error!(job_id = %id, "the worker panicked");
+        if let Ok(Some(mut job)) = self.relay.store.job(id).await
+            && job.holder == Some(self.relay.lease.id())
+            && self.lose_call(&mut job).await.is_ok()
+        {
+            self.relay.requeue(&job);
+        }
+    }
+
+    async fn unreadable(&self, job: &mut Job, error: OpenError) -> Result<(), Halt> {
+        let now = self.relay.store.now();
+        match error {
+            OpenError::MissingKey(_) => {
+                tracing::warn!(job_id = %job.id, %error, "the job is left for another replica");
+                job.due_at = Some(now + MISSING_KEY_PAUSE);
+                Ok(())
+            }
+            OpenError::Damaged => {
+                job.fail(
+                    now,
+                    Failure::new(FailureCode::PayloadUnreadable, "The stored job was altered or moved."),
+                );
+                self.save(job, None).await
+            }
+        }
+    }
+
+    /// Our own credentials are at fault, or the token server is down. No job pays for that.
+    async fn report_no_token(&self, error: &TokenError) -> Hold {
+        tracing::error!(opco = self.opco.id(), %error, "no token");
+        let hold = if error.refused { Hold::Credentials } else { Hold::Outage };
+        self.lane.report(Signal::Down(hold)).await;
+        hold
+    }
+
+    /// Tells the lane what a failed read says about the OPCO, and gives the least time to wait
+    /// if the fault should pass by itself.
+    async fn report_read(&self, job: &Job, error: &ReadError) -> Option<Duration> {
+        match error {
+            ReadError::Token(error) => _ = self.report_no_token(error).await,
+            ReadError::Unavailable(_) => self.lane.signal(Signal::Failed(job.id)),
+            ReadError::Throttled { retry_after } => {
+                self.lane.signal(Signal::Throttled);
+                return Some(retry_after.unwrap_or_default());
+            }
+            ReadError::Unsupported | ReadError::Refused(_) | ReadError::Invalid(_) => return None,
+        }
+        Some(Duration::ZERO)
+    }
+}

@@ -1,0 +1,93 @@
+//! Gives a composite's later steps the numbers that its earlier ones produced.
+
+use serde_json::json;
+
+use super::{Halt, Turn, Unsealed};
+use crate::{
+    job::{Failure, FailureCode, Job, Kind, Parcel},
+    opco::{Caller, DossierNumbers, ReadError},
+    paperwork::{self, Lack, Numbers},
+};
+
+/// A dossier in one of these states will never get a DECA number.
+const DEAD_STATES: [&str; 2] = ["ANNULE", "REFUSE"];
+
+fn known_numbers(job: &Job) -> Numbers {
+    let mut numbers = Numbers::default();
+    for (&step, result) in &job.outcome.results {
+        numbers.learn(job.ledger.plans[step as usize].kind(), result);
+    }
+    if let Some(read) = &job.outcome.numbers_read {
+        numbers.learn(Kind::Dossier, read);
+    }
+    numbers
+}
+
+fn not_ready(message: impl Into<String>) -> Failure {
+    Failure::new(FailureCode::NotReady, message)
+}
+
+impl Turn<'_> {
+    pub(super) fn fill_known_numbers(&self, job: &Job, parcel: &mut Parcel) -> Result<(), Lack> {
+        if job.step() > 0 {
+            parcel.json = paperwork::fill(job.call(), &parcel.json, &known_numbers(job))?;
+        }
+        Ok(())
+    }
+
+    /// Says whether the step can be sent in this turn. If not, the turn went on asking the OPCO.
+    pub(super) async fn fill_numbers(
+        &mut self,
+        job: &mut Job,
+        payload: &mut Unsealed<'_>,
+    ) -> Result<bool, Halt> {
+        match self.fill_known_numbers(job, &mut payload.parcel) {
+            Ok(()) => return Ok(true),
+            Err(Lack::DossierNumbers) => Box::pin(self.read_numbers(job, payload)).await,
+            Err(Lack::Other(detail)) => {
+                let failure = not_ready("An earlier step did not give a number that this one needs.");
+                job.fail(self.relay.store.now(), Failure { details: vec![detail], ..failure });
+            }
+        }
+        self.save(job, None).await.map(|()| false)
+    }
+
+    async fn read_numbers(&mut self, job: &mut Job, payload: &mut Unsealed<'_>) {
+        let Some(slot) = self.slot.take() else { return };
+        let caller = Caller { tenant: job.tenant, api_key: &payload.api_key, turns: &slot.into_turns() };
+        let read = self.opco.dossier(&caller, &known_numbers(job).numero_interne.unwrap_or_default()).await;
+        let (now, policy) = (self.relay.store.now(), &self.relay.policy);
+        match read {
+            Ok(DossierNumbers { numero_externe, numero_deca, etat }) => {
+                let read = json!({"numeroExterne": numero_externe, "numeroDeca": numero_deca}).to_string();
+                let mut informed = job.clone();
+                informed.learn_numbers(now, read);
+                if self.fill_known_numbers(&informed, &mut payload.parcel).is_ok() {
+                    *job = informed;
+                } else if let Some(etat) = etat.filter(|etat| DEAD_STATES.contains(&etat.as_str())) {
+                    job.fail(
+                        now,
+                        not_ready(format!("The dossier is {etat}, so it will get no DECA number.")),
+                    );
+                } else {
+                    job.await_deca(now, policy);
+                }
+            }
+            Err(ReadError::Unsupported) => {
+                job.fail(
+                    now,
+                    not_ready("This OPCO cannot be asked for the DECA number. Give it in the facture."),
+                );
+            }
+            Err(ReadError::Refused(failure)) if failure.code() == FailureCode::OpcoForbidden => {
+                job.fail(now, failure)
+            }
+            // A dossier may take a while to show in the reads, so even a 404 is waited out.
+            Err(error) => {
+                let at_least = self.report_read(job, &error).await.unwrap_or_default();
+                job.await_deca(now, policy);
+                job.due_at = job.due_at.map(|due| due.max(now + at_least));
+            }
+        }
+    }
+}

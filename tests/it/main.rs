@@ -2,4 +2,13 @@
 
 pub mod support;
 
+mod delivery;
+mod dialects;
+mod intake;
+mod limits;
+mod opco_status;
+mod paperwork;
+mod retry;
+mod sealing;
 mod simulator;
+mod stream;

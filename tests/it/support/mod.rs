@@ -29,7 +29,7 @@ pub use nix::sys::signal::Signal;
 pub use opco_relay::proto;
 pub use opco_relay::simulator::{Call, Rule};
 pub use replica::{Channel, Replica};
-pub use rest::{Event, Events, Reply, Sending, http};
+pub use rest::{Event, Events, Reply, Sending, http, paths_in};
 pub use sample::{Kind, Sample};
 pub use serde_json::{Value, json};
 pub use setup::{ADMIN_TOKEN, ENCRYPTION_KEY, KEYS_VARIABLE, OPCO, Setup};

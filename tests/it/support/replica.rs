@@ -42,6 +42,11 @@ impl Replica {
         channel(&self.url("admin"), "authorization", &format!("Bearer {ADMIN_TOKEN}"))
     }
 
+    /// A gRPC connection with no credential.
+    pub fn anonymous(&self) -> tonic::transport::Channel {
+        connect(&self.url("grpc"))
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         self.process.signal(signal).unwrap();
     }
@@ -79,6 +84,9 @@ impl Interceptor for Credential {
 }
 
 pub(super) fn channel(url: &str, name: &'static str, value: &str) -> Channel {
-    let connection = Endpoint::from_shared(url.to_owned()).unwrap().connect_lazy();
-    InterceptedService::new(connection, Credential(name, value.parse().unwrap()))
+    InterceptedService::new(connect(url), Credential(name, value.parse().unwrap()))
+}
+
+fn connect(url: &str) -> tonic::transport::Channel {
+    Endpoint::from_shared(url.to_owned()).unwrap().connect_lazy()
 }

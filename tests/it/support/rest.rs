@@ -1,5 +1,7 @@
 //! HTTP replies and server-sent events, read for assertions.
 
+use std::collections::BTreeSet;
+
 use reqwest::header::HeaderMap;
 use reqwest::{Client, RequestBuilder, Response};
 use serde_json::Value;
@@ -104,4 +106,10 @@ impl Events {
             }
         }
     }
+}
+
+/// The paths in a list of `{path, message}`.
+#[track_caller]
+pub fn paths_in(details: &Value) -> BTreeSet<&str> {
+    details.as_array().unwrap().iter().map(|detail| detail["path"].as_str().unwrap()).collect()
 }

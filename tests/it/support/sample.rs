@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use base64_simd::STANDARD;
+use opco_relay::simulator::Upload;
 use serde_json::{Value, json};
 
 use super::proto::submit_job_request::Work;
@@ -117,6 +118,22 @@ impl Sample {
 
     pub fn file(&self) -> Option<Vec<u8>> {
         self.paperwork().file.map(|file| file.content.into())
+    }
+
+    /// What the ledger should show of its PDFs, in the order of delivery.
+    pub fn uploads(&self) -> Vec<Upload> {
+        let parts = match self.work() {
+            Work::Composite(all) => [all.convention, all.facture, all.certificat]
+                .into_iter()
+                .flatten()
+                .chain(all.documents)
+                .collect(),
+            _ => vec![self.paperwork()],
+        };
+        parts
+            .into_iter()
+            .filter_map(|part| Some(Upload::of(&part.file?.content, "application/pdf")))
+            .collect()
     }
 
     pub fn work(&self) -> Work {

@@ -41,7 +41,7 @@ fn bytes_under(path: &Path) -> Vec<u8> {
 
 #[tokio::test]
 async fn nothing_sent_is_readable_in_postgres_redis_or_the_log() {
-    let setup = Setup::new().opcos(["akto"]).private_postgres().env("RUST_LOG", "debug");
+    let setup = Setup::new().opcos(["akto"]).private_postgres().env("OPCO_RELAY_LOG", "debug");
     let mut app = setup.replicas(0).start().await;
     let mut monitor = TcpStream::connect(("127.0.0.1", app.redis.port())).await.unwrap();
     monitor.write_all(b"MONITOR\r\n").await.unwrap();

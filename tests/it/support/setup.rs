@@ -135,7 +135,6 @@ impl Setup {
         {
             command.env_remove(name);
         }
-        command.env_remove("RUST_LOG");
         for (name, value) in &self.env {
             match value {
                 Some(value) => command.env(name, value),

@@ -87,7 +87,7 @@ impl Load {
             callers.spawn(Caller { load: self.clone(), pass, link, ledger: rig.stub.ledger.clone() }.run());
         }
         while let Some(caller) = callers.join_next().await {
-            caller??;
+            caller?.with_context(|| format!("a submit failed; {}", rig.last_words()))?;
         }
         Ok(pass)
     }

@@ -46,7 +46,8 @@ async function graphile(): Promise<Enqueue> {
   return async (job) => Boolean((await db.query({ name: "insert", text, values: job })).rowCount);
 }
 
-const enqueue = await { bullmq, graphile }[z.enum(["bullmq", "graphile"]).parse(process.argv[2])]();
+const start = { bullmq, graphile }[z.enum(["bullmq", "graphile"]).parse(process.argv[2])];
+const enqueue = await start();
 
 const party = z.looseObject({ siret: z.string().length(14) });
 const apprenti = z.looseObject({ nom: z.string(), prenom: z.string() });

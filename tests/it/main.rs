@@ -2,6 +2,7 @@
 
 pub mod support;
 
+mod cli;
 mod delivery;
 mod dialects;
 mod intake;

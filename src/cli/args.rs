@@ -1,0 +1,288 @@
+//! What can be typed. No flag takes a secret, since arguments show in `ps` and in shell history.
+
+use std::{path::PathBuf, time::Duration, time::SystemTime};
+
+use chrono::{DateTime, NaiveDate, NaiveTime};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+
+use crate::proto::{JobState, JobType, Priority};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Send paperwork: a JSON file, several, or a folder of them. Safe to run again
+    Submit {
+        #[command(flatten)]
+        options: Submission,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Have paperwork checked, and send nothing to the OPCO
+    Validate {
+        #[command(flatten)]
+        sources: Sources,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Show a job and its steps
+    Status {
+        job_id: String,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Follow a job until it ends
+    Watch {
+        job_id: String,
+        /// Replay the job's earlier changes first
+        #[arg(long)]
+        from_start: bool,
+        #[command(flatten)]
+        patience: Patience,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// List jobs, newest first
+    Jobs {
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Cancel a job that has no call out or in doubt
+    Cancel {
+        job_id: String,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Settle a job that failed with OUTCOME_UNKNOWN, once you have checked with the OPCO
+    Resolve {
+        job_id: String,
+        #[command(flatten)]
+        finding: Finding,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Move your jobs, hooks and polls to the CFA's new OPCO key
+    ReplaceKey {
+        /// A file that holds the new key [default: $OPCO_RELAY_CLIENT_NEW_API_KEY]
+        #[arg(long, value_name = "FILE")]
+        new_key_file: Option<PathBuf>,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Show each OPCO's queue, or pause or resume one (needs the admin token)
+    Lanes {
+        #[command(subcommand)]
+        action: Option<LaneAction>,
+        #[command(flatten)]
+        operator: Operator,
+    },
+}
+
+impl Command {
+    pub(super) fn wants_json(&self) -> bool {
+        match self {
+            Self::Submit { caller, .. }
+            | Self::Validate { caller, .. }
+            | Self::Status { caller, .. }
+            | Self::Watch { caller, .. }
+            | Self::Jobs { caller, .. }
+            | Self::Cancel { caller, .. }
+            | Self::Resolve { caller, .. }
+            | Self::ReplaceKey { caller, .. } => caller.common.json,
+            Self::Lanes { operator, .. } => operator.common.json,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Caller {
+    /// The relay's gRPC listener
+    #[arg(long, env = "OPCO_RELAY_URL", default_value = "http://127.0.0.1:50051")]
+    pub url: String,
+    /// A file that holds the CFA's OPCO key [default: $OPCO_RELAY_API_KEY]
+    #[arg(long, value_name = "FILE")]
+    pub api_key_file: Option<PathBuf>,
+    /// A file that holds the caller token, where the relay asks for one [default: $OPCO_RELAY_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Operator {
+    /// The relay's admin listener
+    #[arg(long, global = true, env = "OPCO_RELAY_ADMIN_URL", default_value = "http://127.0.0.1:9090")]
+    pub admin_url: String,
+    /// A file that holds the admin token [default: $OPCO_RELAY_ADMIN_TOKEN]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub admin_token_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Common {
+    /// The PEM authority that signed the relay's certificate [default: the system's]
+    #[arg(long, global = true, env = "OPCO_RELAY_CLIENT_CA_FILE", value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+    /// Your PEM certificate, for mutual TLS
+    #[arg(long, global = true, env = "OPCO_RELAY_CLIENT_CERT_FILE", value_name = "FILE")]
+    pub cert_file: Option<PathBuf>,
+    /// The PEM private key of that certificate
+    #[arg(long, global = true, env = "OPCO_RELAY_CLIENT_CERT_KEY_FILE", value_name = "FILE")]
+    pub cert_key_file: Option<PathBuf>,
+    /// Print one JSON object a line
+    #[arg(long, global = true, help_heading = "Output")]
+    pub json: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Patience {
+    /// How long to keep trying while the relay is away or busy
+    #[arg(long, default_value = "1m", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub retry_for: Duration,
+}
+
+#[derive(Args)]
+pub struct Sources {
+    /// JSON files, or folders whose *.json files are all taken
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// What the files hold [default: read from their fields]
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true)]
+    pub work: Option<WorkType>,
+    /// The OPCO's id [default: the only one configured]
+    #[arg(long, env = "OPCO_RELAY_CLIENT_OPCO", value_name = "ID")]
+    pub opco: Option<String>,
+    /// The PDF, JPEG or PNG to attach; for a composite, STEP=FILE as in facture=f.pdf
+    /// [default: NAME.pdf or NAME.STEP.pdf beside NAME.json]
+    #[arg(long = "file", value_name = "[STEP=]FILE")]
+    pub files: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Submission {
+    #[command(flatten)]
+    pub sources: Sources,
+    /// Follow the jobs until they end
+    #[arg(long)]
+    pub wait: bool,
+    #[arg(long, default_value = "high", ignore_case = true, value_parser = choice(PRIORITIES))]
+    pub priority: Priority,
+    /// Names the job; a new key sends the same paperwork again [default: a digest of the content]
+    #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub idempotency_key: Option<String>,
+    /// A failed or cancelled job whose completed steps this one takes over
+    #[arg(long, value_name = "JOB_ID")]
+    pub resumes: Option<String>,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum WorkType {
+    Dossier,
+    Convention,
+    Facture,
+    Certificat,
+    Document,
+    Composite,
+}
+
+#[derive(Args)]
+pub struct Filter {
+    #[arg(long, visible_alias = "state", ignore_case = true, value_parser = choice(STATES))]
+    pub status: Option<JobState>,
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = choice(TYPES))]
+    pub job_type: Option<JobType>,
+    #[arg(long, value_name = "ID")]
+    pub opco: Option<String>,
+    /// Such as OUTCOME_UNKNOWN
+    #[arg(long, value_name = "CODE")]
+    pub error_code: Option<String>,
+    /// Created at or after: an age (2h), a UTC day (2026-09-01) or an RFC 3339 time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    pub since: Option<SystemTime>,
+    /// Created before, written like --since
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    pub before: Option<SystemTime>,
+    /// The most jobs to list
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    pub limit: u32,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("resolution").required(true))]
+pub struct Finding {
+    /// The OPCO has it: record its numbers and carry on
+    #[arg(long, group = "resolution")]
+    pub arrived: bool,
+    /// The OPCO does not have it: send it again
+    #[arg(long, group = "resolution")]
+    pub resend: bool,
+    /// The dossier's numeroInterne
+    #[arg(long, conflicts_with = "resend", value_name = "NUMBER")]
+    pub numero_interne: Option<String>,
+    /// The dossier's numeroExterne
+    #[arg(long, conflicts_with = "resend", value_name = "NUMBER")]
+    pub numero_externe: Option<String>,
+    /// The facture's numeroInterneFacture
+    #[arg(long, conflicts_with = "resend", value_name = "NUMBER")]
+    pub numero_interne_facture: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum LaneAction {
+    /// Show every lane (the default)
+    List,
+    /// Start no more calls to an OPCO; jobs are still accepted
+    Pause { opco_id: String },
+    /// End a pause, also one that an outage caused
+    Resume { opco_id: String },
+}
+
+const PRIORITIES: &[(&str, Priority)] =
+    &[("high", Priority::High), ("normal", Priority::Normal), ("low", Priority::Low)];
+
+const STATES: &[(&str, JobState)] = &[
+    ("pending", JobState::Pending),
+    ("processing", JobState::Processing),
+    ("completed", JobState::Completed),
+    ("failed", JobState::Failed),
+    ("cancelled", JobState::Cancelled),
+];
+
+const TYPES: &[(&str, JobType)] = &[
+    ("post-dossier", JobType::PostDossier),
+    ("post-convention", JobType::PostConvention),
+    ("post-facture", JobType::PostFacture),
+    ("post-certificat", JobType::PostCertificat),
+    ("post-document", JobType::PostDocument),
+    ("composite", JobType::Composite),
+    ("sync-discovery", JobType::SyncDiscovery),
+    ("sync-batch", JobType::SyncBatch),
+];
+
+/// Reads a generated enum by name, and lists the names in help and completions.
+fn choice<T>(names: &'static [(&'static str, T)]) -> impl clap::builder::TypedValueParser<Value = T>
+where
+    T: Copy + Send + Sync,
+{
+    use clap::builder::{PossibleValuesParser, TypedValueParser};
+    PossibleValuesParser::new(names.iter().map(|(name, _)| name)).try_map(move |typed| {
+        let found = names.iter().find(|(name, _)| name.eq_ignore_ascii_case(&typed));
+        found.map(|(_, value)| *value).ok_or("not a listed value")
+    })
+}
+
+fn moment(text: &str) -> Result<SystemTime, &'static str> {
+    let time = DateTime::parse_from_rfc3339(text).ok().map(SystemTime::from);
+    let day = || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN).and_utc().into());
+    let age = || SystemTime::now().checked_sub(humantime::parse_duration(text).ok()?);
+    time.or_else(day)
+        .or_else(age)
+        .ok_or("expected something like 2h, 2026-09-01 or 2026-09-01T08:00:00+02:00")
+}

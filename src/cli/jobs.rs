@@ -1,0 +1,79 @@
+//! `status`, `jobs`, `cancel` and `resolve`: one question each, never repeated by itself.
+
+use serde_json::Value;
+
+use super::{
+    args::{Caller, Filter, Finding},
+    error::{Exit, Result},
+    output::{Output, note},
+    tables,
+};
+use crate::proto::{CancelJobRequest, GetJobRequest, ListJobsRequest, Resolution, ResolveJobRequest};
+
+const LARGEST_PAGE: u32 = 500;
+
+pub async fn status(job_id: String, caller: &Caller, out: Output) -> Result<Exit> {
+    let request = GetJobRequest { job_id, ..Default::default() };
+    let job = caller.jobs().await?.get_job(request).await?.into_inner().job.unwrap_or_default();
+    let exit = Exit::of(&job);
+    out.job(job)?;
+    Ok(exit)
+}
+
+pub async fn list(filter: Filter, caller: &Caller, out: Output) -> Result<Exit> {
+    let mut client = caller.jobs().await?;
+    let mut request = ListJobsRequest {
+        state: filter.status.unwrap_or_default().into(),
+        r#type: filter.job_type.unwrap_or_default().into(),
+        opco_id: filter.opco.unwrap_or_default(),
+        error_code: filter.error_code.unwrap_or_default().to_uppercase(),
+        created_after: filter.since.map(Into::into),
+        created_before: filter.before.map(Into::into),
+        ..Default::default()
+    };
+    let mut wanted = filter.limit;
+    let mut rows = Vec::new();
+    loop {
+        request.page_size = wanted.min(LARGEST_PAGE) as i32;
+        let page = client.list_jobs(request.clone()).await?.into_inner();
+        wanted = wanted.saturating_sub(page.jobs.len() as u32);
+        if out.json {
+            page.jobs.into_iter().try_for_each(|job| out.job(job))?;
+        } else {
+            rows.extend(page.jobs);
+        }
+        request.page_token = page.next_page_token;
+        if wanted == 0 || request.page_token.is_empty() {
+            break;
+        }
+    }
+    if !out.json {
+        tables::list(&rows)?;
+    }
+    if !request.page_token.is_empty() {
+        note("There are older jobs: raise --limit to see them.")?;
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn cancel(job_id: String, caller: &Caller, out: Output) -> Result<Exit> {
+    let request = CancelJobRequest { job_id, ..Default::default() };
+    out.job(caller.jobs().await?.cancel_job(request).await?.into_inner().job.unwrap_or_default())?;
+    Ok(Exit::Done)
+}
+
+pub async fn resolve(job_id: String, finding: Finding, caller: &Caller, out: Output) -> Result<Exit> {
+    let mut request = ResolveJobRequest { job_id, ..Default::default() };
+    if finding.arrived {
+        let numbers = [
+            ("numeroInterne", finding.numero_interne),
+            ("numeroExterne", finding.numero_externe),
+            ("numeroInterneFacture", finding.numero_interne_facture),
+        ];
+        let given: Value = numbers.into_iter().filter_map(|(name, number)| Some((name, number?))).collect();
+        request.result_json = given.to_string();
+    }
+    request.set_resolution(if finding.resend { Resolution::Resend } else { Resolution::Arrived });
+    out.job(caller.jobs().await?.resolve_job(request).await?.into_inner().job.unwrap_or_default())?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,42 @@
+//! Waits between the tries of a call that is safe to repeat.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    args::Patience,
+    error::{Error, Result},
+    output,
+};
+
+const FIRST_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+pub struct Backoff {
+    patience: Duration,
+    first_failure: Option<Instant>,
+    wait: Duration,
+}
+
+impl Backoff {
+    pub fn new(patience: Patience) -> Self {
+        Self { patience: patience.retry_for, first_failure: None, wait: FIRST_WAIT }
+    }
+
+    /// Sleeps until the next try is due, or gives the error back when there should be none.
+    pub async fn after(&mut self, error: Error) -> Result<()> {
+        let Some(advised) = error.retry_after else { return Err(error) };
+        let wait = advised.max(self.wait.mul_f64(rand::random_range(0.5..=1.0)));
+        let spent = self.first_failure.map_or(Duration::ZERO, |since| since.elapsed());
+        if spent + wait > self.patience {
+            return Err(error);
+        }
+        if self.first_failure.is_none() {
+            self.first_failure = Some(Instant::now());
+            let patience = humantime::format_duration(self.patience);
+            output::note(&format!("{}; retrying for up to {patience}", error.message))?;
+        }
+        self.wait = LONGEST_WAIT.min(self.wait * 2);
+        tokio::time::sleep(wait).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! `submit` and `validate`.
+
+use std::{io, path::Path};
+
+use futures_util::{StreamExt, stream};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
+
+use super::{
+    args::{Caller, Sources, Submission},
+    connection::Jobs,
+    draft,
+    error::{Error, Exit, Result},
+    output::{Output, line, note, object, remark},
+    retry::Backoff,
+    tables,
+    watch::Changes,
+};
+use crate::{
+    proto::{Job, SubmitJobRequest, SubmitJobResponse},
+    view::{DetailView, JobView},
+};
+
+/// Each file in hand may take 32 MiB of memory.
+const FILES_AT_ONCE: usize = 8;
+
+pub async fn submit(options: Submission, caller: &Caller, out: Output) -> Result<Exit> {
+    let paths = draft::json_files(&options.sources)?;
+    if paths.len() > 1 && (options.idempotency_key.is_some() || options.resumes.is_some()) {
+        return Err(Error::usage("--idempotency-key and --resumes go with one JSON file"));
+    }
+    let jobs = caller.jobs().await?;
+    let mut accepted = Vec::new();
+    let sent = each_file(
+        "sending",
+        paths.iter().map(|path| (path.as_path(), send(path, &options, jobs.clone()))),
+        out,
+        |path, reply| {
+            // With --wait, a script gets one line for each file: its job's end.
+            if !(out.json && options.wait) {
+                receipt(path, &reply, out)?;
+            }
+            accepted.push((path, reply.job_id));
+            Ok(Exit::Done)
+        },
+    )
+    .await?;
+    if !options.wait || sent == Exit::Unavailable {
+        if out.json && options.wait {
+            note(&format!("{} jobs were accepted: run this again to follow them.", accepted.len()))?;
+        }
+        return Ok(sent);
+    }
+
+    let changes = |job_id, from_start| Changes::new(jobs.clone(), job_id, from_start, options.patience);
+    if let ([_], [(_, job_id)], false) = (&paths[..], &accepted[..], out.json) {
+        return Ok(Exit::of(&changes(job_id, true).narrate().await?));
+    }
+    let ends = accepted
+        .iter()
+        .map(|(path, job_id)| (*path, async { changes(job_id, false).follow(|_, _| Ok(())).await }));
+    Ok(sent.max(each_file("delivering", ends, out, |path, job| ending(path, job, out)).await?))
+}
+
+pub async fn validate(sources: Sources, caller: &Caller, out: Output) -> Result<Exit> {
+    let paths = draft::json_files(&sources)?;
+    let jobs = caller.jobs().await?;
+    let check = async |path| {
+        let request = SubmitJobRequest { validate_only: true, ..draft::request(path, &sources)? };
+        Ok(jobs.clone().submit_job(request).await?.into_inner())
+    };
+    each_file("checking", paths.iter().map(|path| (path.as_path(), check(path))), out, |path, reply| {
+        let warnings = reply.warnings;
+        if out.json {
+            let warnings: Vec<_> = warnings.into_iter().map(DetailView::from).collect();
+            object(Some(path), json!({"opcoId": reply.opco_id, "warnings": warnings}))?;
+        } else {
+            let but = if warnings.is_empty() { "" } else { ", but the OPCO may refuse it" };
+            line(&format!("{}: valid for {}{but}", path.display(), reply.opco_id))?;
+            warnings.iter().try_for_each(|warning| line(&remark(warning)))?;
+        }
+        Ok(Exit::Done)
+    })
+    .await
+}
+
+async fn send(path: &Path, options: &Submission, mut jobs: Jobs) -> Result<SubmitJobResponse> {
+    let mut request = draft::request(path, &options.sources)?;
+    request.set_priority(options.priority);
+    if let Some(failed) = &options.resumes {
+        // Unchanged paperwork may resume its own failed job, and is then a new one.
+        request.idempotency_key += &format!("-resumes-{}", failed.to_lowercase());
+        request.resumes.clone_from(failed);
+    }
+    if let Some(key) = &options.idempotency_key {
+        request.idempotency_key.clone_from(key);
+    }
+    let mut backoff = Backoff::new(options.patience);
+    loop {
+        match jobs.submit_job(request.clone()).await {
+            Ok(reply) => return Ok(reply.into_inner()),
+            Err(status) => backoff.after(status.into()).await?,
+        }
+    }
+}
+
+/// Runs a few files' work at a time under a progress bar, and reports each in order.
+/// A faulty file stops no other; an absent relay stops them all.
+async fn each_file<'a, T>(
+    doing: &'static str,
+    work: impl ExactSizeIterator<Item = (&'a Path, impl Future<Output = Result<T>>)>,
+    out: Output,
+    mut report: impl FnMut(&'a Path, T) -> io::Result<Exit>,
+) -> Result<Exit> {
+    let total = work.len();
+    let bar = progress_bar(doing, total);
+    let mut outcomes =
+        stream::iter(work).map(async |(path, work)| (path, work.await)).buffered(FILES_AT_ONCE);
+    let (mut worst, mut fine) = (Exit::Done, 0);
+    while let Some((path, outcome)) = outcomes.next().await {
+        let exit = bar.suspend(|| match outcome {
+            Ok(value) => report(path, value),
+            Err(error) => out.error(Some(path), &error).map(|()| error.exit),
+        })?;
+        bar.inc(1);
+        worst = worst.max(exit);
+        fine += usize::from(exit == Exit::Done);
+        if exit == Exit::Unavailable {
+            break;
+        }
+    }
+    bar.finish_and_clear();
+    if total > 1 && !out.json {
+        note(&format!("{doing}: {fine} of {total} succeeded"))?;
+    }
+    Ok(worst)
+}
+
+/// Drawn on standard error, and only when that is a terminal.
+fn progress_bar(doing: &'static str, total: usize) -> ProgressBar {
+    if total == 1 {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("a fixed template");
+    ProgressBar::new(total as u64).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
+}
+
+fn receipt(path: &Path, reply: &SubmitJobResponse, out: Output) -> io::Result<()> {
+    if out.json {
+        let status = if reply.duplicate { "duplicate" } else { "pending" };
+        return object(Some(path), json!({"jobId": reply.job_id, "opcoId": reply.opco_id, "status": status}));
+    }
+    let verdict = if reply.duplicate { "already submitted" } else { "accepted" };
+    line(&format!("{}: {verdict} as job {}", path.display(), reply.job_id))
+}
+
+fn ending(path: &Path, job: Job, out: Output) -> io::Result<Exit> {
+    let exit = Exit::of(&job);
+    if out.json {
+        object(Some(path), JobView::from(job))?;
+    } else {
+        line(format!("{}: {}  {}", path.display(), tables::status(&job), job.result_json).trim_end())?;
+        tables::failure(&job)?;
+    }
+    Ok(exit)
+}

@@ -29,9 +29,25 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[tokio::main]
-async fn main() -> anyhow::Result<ExitCode> {
-    match Args::parse().command {
+fn main() -> ExitCode {
+    let command = Args::parse().command;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    // One thread moves over 10,000 jobs a second, and each further one makes batches smaller.
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        runtime.worker_threads(
+            std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8)),
+        );
+    }
+    let outcome =
+        runtime.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(run(command)));
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Server(command) => return app::run(command).await,
         Command::Client(command) => return Ok(cli::run(command).await),
         Command::Simulate(args) => simulator::run(args).await?,

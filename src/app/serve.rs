@@ -59,7 +59,6 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
     loops.spawn(relay.dispatch.hints().clone().run());
     loops.spawn(relay.clone().keep_lease());
     timeout(START_TIMEOUT, relay.lease.term()).await.context("cannot take a lease in PostgreSQL")?;
-    let worker = (role != Role::Api).then(|| Worker::new(relay.clone()));
     let api = Api::new(relay.clone(), Intake::new(relay.clone(), config.limits.paperwork()));
 
     let connections = TaskTracker::new();
@@ -67,7 +66,8 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
     let result = match ready {
         Ok(()) => {
             for lane in relay.dispatch.lanes() {
-                loops.spawn(lane.clone().run(worker.clone()));
+                let worker = (role != Role::Api).then(|| Worker::new(relay.clone()));
+                loops.spawn(lane.clone().run(worker));
             }
             loops.spawn(maintenance::keep_lanes_whole(relay.clone()));
             loops.spawn(maintenance::delete_expired_jobs(relay.clone()));
@@ -124,8 +124,12 @@ async fn listen(
         || Arc::new(Admission::new(config.limits.request_bytes, config.limits.request_budget_bytes));
     // The operator has a count of their own, so that they get in when callers overload the replica.
     let (for_callers, for_operators) = (admission(), admission());
-    let callers = || Door { tokens: config.caller_tokens(), admission: for_callers.clone() };
-    let operators = |tokens| Door { tokens, admission: for_operators.clone() };
+    let callers = || Door {
+        tokens: config.caller_tokens(),
+        admission: for_callers.clone(),
+        tasks: relay.tasks.clone(),
+    };
+    let operators = |tokens| Door { tokens, admission: for_operators.clone(), tasks: relay.tasks.clone() };
     let start = |key: &str, address, is_for_callers, routes: Router| {
         let tls = config.tls.as_ref().map(|tls| tls.acceptor(is_for_callers)).transpose()?;
         let listener = bind(address).with_context(|| format!("{key}: cannot listen on {address}"))?;

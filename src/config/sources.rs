@@ -5,14 +5,13 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use config::{File, FileFormat, Value};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::Config;
 
 const PREFIX: &str = "OPCO_RELAY_";
-/// Other variables with the prefix belong to the command line, or are Kubernetes' service links.
 const PLAIN_KEYS: [&str; 9] = [
     "database_url",
     "redis_url",
@@ -24,6 +23,9 @@ const PLAIN_KEYS: [&str; 9] = [
     "trusted_network",
     "shutdown_grace",
 ];
+/// Variables with the prefix that are not settings. Those of the command line may share a shell.
+const OTHER_VARIABLES: [&str; 8] =
+    ["encryption_keys", "log", "role", "config", "url", "api_key", "token", "admin_url"];
 const LIST_KEYS: [&str; 2] = ["caller_tokens", "redis_sentinel.urls"];
 
 pub fn read(file: Option<&Path>) -> anyhow::Result<Config> {
@@ -44,7 +46,7 @@ pub fn read(file: Option<&Path>) -> anyhow::Result<Config> {
     let opco_ids = Vec::from_iter(from_file.get_table("opcos").unwrap_or_default().into_keys());
 
     for (name, text) in std::env::vars_os() {
-        let Some(key) = name.to_str().and_then(|name| key_of(name, &opco_ids)) else { continue };
+        let Some(key) = key_of(&name.to_string_lossy(), &opco_ids)? else { continue };
         let text = text.into_string().map_err(|_| anyhow!("{} is not UTF-8", name.display()))?;
         let value = match text.trim() {
             // A compose file passes a variable that is not set as an empty one.
@@ -61,17 +63,24 @@ pub fn read(file: Option<&Path>) -> anyhow::Result<Config> {
     builder.build()?.try_deserialize().context("the configuration is not valid")
 }
 
-fn key_of(variable: &str, opco_ids: &[String]) -> Option<String> {
-    let name = variable.strip_prefix(PREFIX)?.to_ascii_lowercase();
-    match name.split("__").collect::<Vec<_>>()[..] {
-        [key] => PLAIN_KEYS.contains(&key).then(|| key.to_owned()),
+/// None for a variable that is not ours. A misspelt one is refused: it may have been meant to turn on TLS.
+fn key_of(variable: &str, opco_ids: &[String]) -> anyhow::Result<Option<String>> {
+    let Some(name) = variable.strip_prefix(PREFIX).map(str::to_ascii_lowercase) else { return Ok(None) };
+    // Kubernetes sets these for each service whose name starts with opco-relay.
+    let is_service_link = name.split('_').any(|word| word == "port") || name.ends_with("service_host");
+    Ok(match name.split("__").collect::<Vec<_>>()[..] {
+        [key] if PLAIN_KEYS.contains(&key) => Some(key.to_owned()),
+        [key] if OTHER_VARIABLES.contains(&key) || key.starts_with("client_") || is_service_link => None,
+        [_] => {
+            bail!("{variable} names no setting. Two underscores separate levels, as in {PREFIX}JOBS__LEASE")
+        }
         // A variable's name cannot hold the hyphen of `opco-ep`.
         ["opcos", id, key] => {
             let in_file = opco_ids.iter().find(|known| known.replace('-', "_").eq_ignore_ascii_case(id));
             Some(format!("opcos.{}.{key}", in_file.cloned().unwrap_or_else(|| id.replace('_', "-"))))
         }
         ref path => Some(path.join(".")),
-    }
+    })
 }
 
 /// Takes `localhost:8080` as well as `127.0.0.1:8080`.

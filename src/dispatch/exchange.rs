@@ -81,6 +81,8 @@ pub struct Exchange<'a> {
     pub replica: Uuid,
     pub limits: LaneLimits,
     pub in_flight: u32,
+    /// Rate permits that were granted and led to no call.
+    pub unspent: u32,
     pub side_turns_wanted: usize,
     pub jobs_wanted: u32,
     pub signals: &'a [Signal],
@@ -134,7 +136,8 @@ impl Exchange<'_> {
             .arg(concurrency)
             .arg(rate_per_second)
             .arg(lease.as_millis() as u64);
-        call.arg(self.in_flight).arg(self.side_turns_wanted).arg(self.jobs_wanted).arg(self.signals.len());
+        call.arg(self.in_flight).arg(self.side_turns_wanted).arg(self.jobs_wanted).arg(self.unspent);
+        call.arg(self.signals.len());
         for signal in self.signals {
             call.arg(signal.encode());
         }

@@ -15,6 +15,7 @@
 local lane, me = KEYS[1], ARGV[1]
 local limit, full_rate, lease = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local in_flight, side_wanted, jobs_wanted = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
+local unspent = tonumber(ARGV[8])
 local call, floor, min, max = redis.call, math.floor, math.min, math.max
 local turns, delayed, parked, slots = lane .. 'turns', lane .. 'delayed', lane .. 'parked', lane .. 'slots'
 
@@ -37,7 +38,7 @@ end
 local elapsed = max(0, now - refilled_at)
 share = min(1, share + elapsed / RECOVERY_MS)
 -- The bucket holds one call and 20 ms' worth, so that no second sees a burst.
-tokens = min(1 + full_rate * share / 50, tokens + elapsed * full_rate * share / 1000)
+tokens = min(1 + full_rate * share / 50, tokens + unspent + elapsed * full_rate * share / 1000)
 
 local function recover()
   if down ~= UP then
@@ -60,8 +61,8 @@ local function count_distinct(set, member)
 end
 
 -- Signals, in the order that they happened: a letter, then an id.
-local at = 9
-for i = at, at + ARGV[8] - 1 do
+local at = 10
+for i = at, at + ARGV[9] - 1 do
   local signal, id = string.sub(ARGV[i], 1, 1), string.sub(ARGV[i], 2)
   if signal == 'A' and streak > 0 then
     recover()
@@ -216,7 +217,7 @@ else
   call('HDEL', slots, me)
 end
 local minute = floor(now / 60000)
-if taken > 0 and call('INCRBY', lane .. 'calls:' .. minute, taken) == taken then
+if taken ~= unspent and call('INCRBY', lane .. 'calls:' .. minute, taken - unspent) == taken - unspent then
   call('EXPIRE', lane .. 'calls:' .. minute, 3720)
 end
 call('SET', lane .. 'state', struct.pack(LAYOUT, tokens, now, share, slowed_at, turn, streak, down, probe_at))

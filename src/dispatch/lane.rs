@@ -66,6 +66,7 @@ pub struct Lane {
     limits: LaneLimits,
     outbox: Mutex<Outbox>,
     in_flight: AtomicU32,
+    unspent: AtomicU32,
     standing: Mutex<Standing>,
     wake: Notify,
 }
@@ -75,6 +76,7 @@ pub struct Slot {
     lane: Arc<Lane>,
     /// The lane is down, and this job is to find out whether it still is.
     pub is_probe: bool,
+    is_spent: bool,
 }
 
 impl Slot {
@@ -82,14 +84,22 @@ impl Slot {
         &self.lane
     }
 
+    /// Until this is called, dropping the slot gives its rate permit back. So the ids of cancelled
+    /// or finished jobs hold nothing up.
+    pub fn spend(&mut self) {
+        self.is_spent = true;
+    }
+
     /// For reads: this slot serves the first, and the lane any further ones.
-    pub fn into_turns(self) -> SlotTurns {
+    pub fn into_turns(mut self) -> SlotTurns {
+        self.spend();
         SlotTurns { lane: self.lane.clone(), first: Mutex::new(Some(self)) }
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
+        self.lane.unspent.fetch_add(u32::from(!self.is_spent), Ordering::Relaxed);
         self.lane.in_flight.fetch_sub(1, Ordering::Relaxed);
         self.lane.wake.notify_one();
     }
@@ -129,6 +139,7 @@ impl Lane {
             limits,
             outbox: Mutex::default(),
             in_flight: AtomicU32::new(0),
+            unspent: AtomicU32::new(0),
             standing: Mutex::default(),
             wake: Notify::new(),
         })
@@ -184,12 +195,12 @@ impl Lane {
         let Standing { hold, rate_share, minute } = self.flush().await?;
         let keys =
             Vec::from_iter((minute - 60..=minute).map(|minute| format!("{}calls:{minute}", self.prefix)));
-        let (turns,): (Vec<Option<u64>>,) =
+        let (turns,): (Vec<Option<i64>>,) =
             self.shared.redis.query(redis::pipe().cmd("MGET").arg(keys)).await?;
         Ok(LaneReading {
             hold,
             current_rate: rate_share * self.limits.rate_per_second,
-            turns_by_minute: turns.into_iter().map(Option::unwrap_or_default).collect(),
+            turns_by_minute: turns.into_iter().map(|turns| turns.unwrap_or(0).max(0) as u64).collect(),
         })
     }
 
@@ -225,6 +236,7 @@ impl Lane {
                 replica,
                 limits: self.limits,
                 in_flight,
+                unspent: self.unspent.swap(0, Ordering::Relaxed),
                 side_turns_wanted,
                 jobs_wanted: if taker.is_some() { free } else { 0 },
                 signals: &signals,
@@ -317,17 +329,17 @@ impl Lane {
             None => tracing::info!(opco = self.opco, "the lane runs again"),
         }
 
-        let slot = |is_probe| {
+        let slot = |is_probe, is_spent| {
             self.in_flight.fetch_add(1, Ordering::Relaxed);
-            Slot { lane: self.clone(), is_probe }
+            Slot { lane: self.clone(), is_probe, is_spent }
         };
         let waiters = Vec::from_iter(self.outbox.lock().side_turns.drain(..side_turns));
         for waiter in waiters {
-            waiter.send(slot(false)).ok();
+            waiter.send(slot(false, true)).ok();
         }
         if let Some(taker) = taker {
             for job in jobs {
-                taker.start(job, slot(standing.hold.is_some()));
+                taker.start(job, slot(standing.hold.is_some(), false));
             }
         }
         standing

@@ -89,17 +89,11 @@ impl Intake {
             if job.ledger.revision() == revision {
                 return Ok(job);
             }
-            // In a task of its own, so that a caller who hangs up leaves no job out of its lane.
-            let relay = self.relay.clone();
-            let writing = self.relay.tasks.spawn(async move {
-                let written = relay.write(&mut job, rand::random(), mark).await;
-                if !matches!(written, Ok(Written::Fenced)) {
-                    relay.requeue(&job);
-                }
-                written.map(|written| (written == Written::Applied).then_some(job))
-            });
-            if let Some(job) = writing.await.map_err(|_| Refusal::internal())?? {
-                return Ok(job);
+            let written = self.relay.write(&mut job, rand::random(), mark).await;
+            if !matches!(written, Ok(Written::Fenced)) {
+                // After an error too, since the write may have happened.
+                self.relay.requeue(&job);
+                return Ok(written.map(|_| job)?);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The two writes that accept a job, and the way back if the second fails.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{Intake, Receipt};
 use crate::{
@@ -12,14 +12,8 @@ use crate::{
 };
 
 impl Intake {
-    /// Runs in a task of its own, so that a caller who hangs up cannot stop it halfway.
-    pub async fn enqueue(self: &Arc<Self>, new: Box<NewJob>) -> Result<Receipt, Refusal> {
-        let intake = self.clone();
-        let accepting = self.relay.tasks.spawn(async move { intake.accept(new).await });
-        accepting.await.map_err(|_| Refusal::internal())?
-    }
-
-    async fn accept(&self, new: Box<NewJob>) -> Result<Receipt, Refusal> {
+    /// Must not be cancelled halfway, and `serving` sees to that.
+    pub async fn enqueue(&self, new: Box<NewJob>) -> Result<Receipt, Refusal> {
         let (relay, job) = (&*self.relay, new.job());
         let (ticket, fence, (_, lane)) = (ticket(job), job.fence, relay.opco(&job.opco)?);
         if !self.backlog.admit(relay, job.tenant).await? {

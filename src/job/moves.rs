@@ -144,7 +144,8 @@ impl Job {
     /// Schedules a failed look-up again and says whether it did. `passing` faults, such as an
     /// outage, get far more patience than refusals.
     pub fn retry_read(&mut self, now: Time, passing: bool, at_least: Duration, policy: &Policy) -> bool {
-        let waited = self.waited(now);
+        let since = self.ledger.time_of(self.ledger.revision()).unwrap_or(self.created_at);
+        let waited = (now - since).to_std().unwrap_or_default();
         let trial = &mut self.ledger.trial;
         trial.failed_reads += u32::from(!passing);
         let again = trial.failed_reads < policy.attempts && waited < policy.outage_patience;

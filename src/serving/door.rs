@@ -9,6 +9,7 @@ use axum::{
     response::Response,
 };
 use http::{HeaderMap, header};
+use tokio_util::task::TaskTracker;
 
 use super::Admission;
 use crate::{
@@ -50,6 +51,7 @@ impl Tokens {
 pub struct Door {
     pub tokens: Tokens,
     pub admission: Arc<Admission>,
+    pub tasks: TaskTracker,
 }
 
 impl Door {
@@ -58,18 +60,18 @@ impl Door {
     }
 }
 
-/// The token comes first, so that a stranger's upload costs no memory.
+/// A request runs to its end in a task of its own. So a caller who hangs up neither stops it
+/// between two writes, nor frees its place while its bytes are still in memory.
 async fn pass(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
-    let (head, body) = request.into_parts();
-    let content_type = head.headers.get(header::CONTENT_TYPE);
+    let content_type = request.headers().get(header::CONTENT_TYPE);
     let is_grpc = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-    let admitted = match door.tokens.check(&head.headers) {
-        Ok(()) => door.admission.admit(body, is_grpc).await,
-        Err(refusal) => Err(refusal),
-    };
-    match admitted {
-        Ok((body, _place)) => next.run(Request::from_parts(head, body.into())).await,
-        Err(refusal) if is_grpc => grpc::refusal_response(refusal),
-        Err(refusal) => rest::refusal_response(refusal),
-    }
+    let answering = door.tasks.clone().spawn(async move {
+        let (head, body) = request.into_parts();
+        // The token comes first, so that a stranger's upload costs no memory.
+        door.tokens.check(&head.headers)?;
+        let (body, _place) = door.admission.admit(body, is_grpc).await?;
+        Ok(next.run(Request::from_parts(head, body.into())).await)
+    });
+    let refuse = if is_grpc { grpc::refusal_response } else { rest::refusal_response };
+    answering.await.unwrap_or_else(|_| Err(Refusal::internal())).unwrap_or_else(refuse)
 }

@@ -39,18 +39,26 @@ pub async fn check(connection: &mut PgConnection, ring: &KeyRing) -> anyhow::Res
     Ok(())
 }
 
-/// Records that the ring's first key is in use, and founds the deployment if it is new.
-pub async fn enrol(connection: &mut PgConnection, ring: &KeyRing) -> anyhow::Result<(Uuid, Fingerprinter)> {
-    check(connection, ring).await?;
+/// Records that the ring's first key is about to seal something.
+pub async fn enrol(connection: &mut PgConnection, ring: &KeyRing) -> sqlx::Result<()> {
     let enrol = sqlx::query("INSERT INTO sealing_keys VALUES ($1) ON CONFLICT DO NOTHING");
-    enrol.bind(ring.ids()[0].0).execute(&mut *connection).await?;
+    enrol.bind(ring.ids()[0].0).execute(connection).await.map(drop)
+}
 
+/// The deployment's id and fingerprint key, made now if it is new.
+pub async fn deployment(
+    connection: &mut PgConnection,
+    ring: &KeyRing,
+) -> anyhow::Result<(Uuid, Fingerprinter)> {
+    check(connection, ring).await?;
     let id = random_id();
-    sqlx::query("INSERT INTO deployment (id, fingerprint_key) VALUES ($1, $2) ON CONFLICT DO NOTHING")
-        .bind(id)
-        .bind(ring.seal(FINGERPRINT_KEY.at(id, 0), &rand::random::<[u8; 32]>()))
-        .execute(&mut *connection)
-        .await?;
+    let found =
+        sqlx::query("INSERT INTO deployment (id, fingerprint_key) VALUES ($1, $2) ON CONFLICT DO NOTHING")
+            .bind(id)
+            .bind(ring.seal(FINGERPRINT_KEY.at(id, 0), &rand::random::<[u8; 32]>()));
+    if found.execute(&mut *connection).await?.rows_affected() > 0 {
+        enrol(connection, ring).await?;
+    }
     let (id, key) =
         sqlx::query_as("SELECT id, fingerprint_key FROM deployment").fetch_one(connection).await?;
     Ok((id, Fingerprinter::new(&ring.open(FINGERPRINT_KEY.at(id, 0), key)?)))
@@ -71,6 +79,7 @@ impl Store {
     /// Gives a directory version that no replica adopts before it has chosen its sealing key anew.
     pub async fn prompt_key_choice(&self) -> Result<i64> {
         let (mut change, version) = self.change_directory().await?;
+        enrol(&mut change, &self.ring).await?;
         // A dead replica that lacks the first key would keep the living from sealing with it.
         sqlx::query("UPDATE replicas SET keys = $1 || keys WHERE lease_until < now()")
             .bind(self.ring.ids()[0].0)

@@ -16,7 +16,7 @@ mod sealed;
 mod upkeep;
 mod write;
 
-use std::{str::FromStr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 pub use directory::{Directory, KeyChange};
@@ -28,7 +28,7 @@ use parking_lot::RwLock;
 pub use read::{Payload, Work};
 pub use replica::{Beat, Heartbeat};
 use sqlx::{
-    ConnectOptions, Connection, PgConnection, PgPool,
+    Connection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 pub use upkeep::{LaneCounts, OpenJob};
@@ -103,14 +103,14 @@ pub struct Store {
 impl Store {
     /// Migrates, and makes sure that `ring` opens what is stored.
     pub async fn open(url: &Secret, ring: KeyRing) -> anyhow::Result<Self> {
-        let (options, mut connection) = connect(url).await?;
+        let (options, mut connection) = link::connect(url).await?;
         // sqlx's own lock belongs to a session, which a transaction pooler does not keep for us.
         let mut start = connection.begin().await?;
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MIGRATION_LOCK).execute(&mut *start).await?;
         let mut migrator = sqlx::migrate!();
         migrator.set_locking(false);
         migrator.run_direct(None, &mut *start, false).await.context("cannot migrate the database")?;
-        let (deployment, fingerprinter) = keys::enrol(&mut start, &ring).await?;
+        let (deployment, fingerprinter) = keys::deployment(&mut start, &ring).await?;
         let now = sqlx::query_scalar("SELECT clock_timestamp()").fetch_one(&mut *start).await?;
         let clock = Clock::new(now);
         start.commit().await?;
@@ -138,7 +138,7 @@ impl Store {
 
     /// Tries the database and the keys, and changes nothing. Returns the server's version.
     pub async fn check(url: &Secret, ring: Option<&KeyRing>) -> anyhow::Result<String> {
-        let (_, mut connection) = connect(url).await?;
+        let (_, mut connection) = link::connect(url).await?;
         let (version, migrated): (String, bool) = sqlx::query_as(
             "SELECT current_setting('server_version'), to_regclass('sealing_keys') IS NOT NULL",
         )
@@ -166,17 +166,4 @@ impl Store {
     pub async fn ping(&self) -> Result<()> {
         self.reads.run(Uuid::nil()).await.1.map(drop)
     }
-}
-
-async fn connect(url: &Secret) -> anyhow::Result<(PgConnectOptions, PgConnection)> {
-    let options = PgConnectOptions::from_str(url.expose().trim())
-        .context("database_url is not a PostgreSQL URL")?
-        .application_name("opco-relay")
-        // PgBouncer refuses this start-up parameter, and nothing here reads floats as text.
-        .extra_float_digits(None)
-        .disable_statement_logging();
-    let connection = link::within(5 * CONNECT_TIMEOUT, options.connect()).await.with_context(|| {
-        format!("cannot reach PostgreSQL at {}:{}", options.get_host(), options.get_port())
-    })?;
-    Ok((options, connection))
 }

@@ -41,6 +41,7 @@ pub struct Work {
     pub holder_lost: bool,
     /// The job's earlier results did not open, and are missing from `job`.
     pub unreadable: Option<OpenError>,
+    directory_version: i64,
 }
 
 impl Work {
@@ -126,8 +127,9 @@ impl Store {
 
     /// May come from memory and be out of date, in which case its first write is fenced.
     pub async fn load(&self, id: Uuid) -> Result<Option<Work>> {
+        let directory_version = self.directory().version;
         if let Some((job, payloads)) = self.handover.take(id) {
-            return Ok(Some(Work { job, payloads, holder_lost: false, unreadable: None }));
+            return Ok(Some(Work { job, payloads, holder_lost: false, unreadable: None, directory_version }));
         }
         let Some(row) = self.loads.run(id).await.1? else { return Ok(None) };
         let (job, unreadable) = self.decode(row.job)?;
@@ -137,13 +139,20 @@ impl Store {
             bytes: bytes as usize,
             parcel: row.parcel,
         });
-        Ok(Some(Work { job, payloads: Vec::from_iter(payload), holder_lost: row.holder_lost, unreadable }))
+        Ok(Some(Work {
+            job,
+            payloads: Vec::from_iter(payload),
+            holder_lost: row.holder_lost,
+            unreadable,
+            directory_version,
+        }))
     }
 
-    /// Keeps a composite at hand for its next step.
-    pub fn hand_over(&self, job: &Job, payloads: Vec<Payload>) {
-        if payloads.iter().any(|payload| payload.step == job.step()) {
-            self.handover.put(job.clone(), payloads);
+    /// Keeps a composite at hand for its next step, unless its API key may have been replaced.
+    pub fn hand_over(&self, work: &mut Work) {
+        let has_next = work.payloads.iter().any(|payload| payload.step == work.job.step());
+        if has_next && work.directory_version == self.directory().version {
+            self.handover.put(work.job.clone(), std::mem::take(&mut work.payloads));
         }
     }
 

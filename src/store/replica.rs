@@ -8,7 +8,7 @@ use std::{
 use uuid::Uuid;
 
 use super::{
-    Result, Store,
+    Result, Store, keys,
     link::{Link, within},
 };
 use crate::{job::Time, secret::KeyId};
@@ -40,6 +40,7 @@ impl Heartbeat {
     pub async fn join(&mut self, id: Uuid) -> Result<()> {
         let keys = Vec::from_iter(self.store.ring.ids().iter().map(|id| id.0));
         let mut connection = self.link.take().await?;
+        within(self.lease, keys::enrol(&mut connection, &self.store.ring)).await?;
         let join = sqlx::query("INSERT INTO replicas VALUES ($1, now() + $2 * interval '1 second', $3, 0)");
         within(self.lease, join.bind(id).bind(self.lease.as_secs_f64()).bind(keys).execute(&mut connection))
             .await?;

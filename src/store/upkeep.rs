@@ -55,7 +55,9 @@ impl Store {
                     count(*) FILTER (WHERE finished_at IS NULL AND holder IS NULL) AS waiting,
                     count(holder) AS in_flight,
                     count(finished_at) AS unresolved,
-                    min(created_at) FILTER (WHERE finished_at IS NULL AND holder IS NULL) AS oldest_waiting
+                    min(coalesce(due_at, created_at)) FILTER (
+                        WHERE finished_at IS NULL AND holder IS NULL AND coalesce(due_at, created_at) <= now()
+                    ) AS oldest_waiting
              FROM jobs WHERE id = ANY (ARRAY(SELECT job_id FROM payloads)) GROUP BY opco",
         );
         Ok(counts.fetch_all(&self.pool).await?)

@@ -9,7 +9,7 @@ use std::{
 
 use super::{Halt, Turn, Unsealed};
 use crate::{
-    dispatch::{Signal, When},
+    dispatch::{Signal, Slot, When},
     job::{Arrival, Call, Failure, Hold, Job, Setback, Stage},
     opco::{Bearer, Gate, Reply, Turns},
     relay::ticket,
@@ -48,6 +48,7 @@ impl Turn<'_> {
         job.begin_call(self.relay.store.now(), term.id);
         self.save(job, None).await?;
 
+        self.slot.iter_mut().for_each(Slot::spend);
         let gate: Gate = Arc::new(move || term.holds());
         let mut reply = self.call(&bearer, &payload, job.call(), &gate).await;
         if let Reply::Unauthorized(failure) = reply {

@@ -25,12 +25,15 @@ use crate::{
     store::{StoreError, Work, Written},
 };
 
-/// Bytes of large payloads fetched and not yet sent.
-const MEMORY_BUDGET: usize = 64 << 20;
+/// Bytes of large payloads fetched and not yet sent. Each lane has its own, so that a slow OPCO
+/// holds up no other.
+const MEMORY_BUDGET: usize = 48 << 20;
 const STORE_RETRY_PAUSE: Duration = Duration::from_millis(200);
+const REFUSED_WRITE_PAUSE: Duration = Duration::from_secs(5);
 /// For a job sealed with a key that only other replicas have so far.
 const MISSING_KEY_PAUSE: Duration = Duration::from_secs(2);
 
+/// Runs the jobs of one lane.
 pub struct Worker {
     relay: Arc<Relay>,
     memory: Semaphore,
@@ -136,7 +139,7 @@ impl<'a> Turn<'a> {
             other => other?,
         }
         if work.job.step() > step {
-            self.relay.store.hand_over(&work.job, work.payloads);
+            self.relay.store.hand_over(&mut work);
         }
         self.relay.requeue(&work.job);
         Ok(())
@@ -159,6 +162,10 @@ impl<'a> Turn<'a> {
             match self.relay.write(job, fence, mark).await {
                 Ok(Written::Applied) => return Ok(()),
                 Ok(Written::Fenced) => return Err(Halt::Stale),
+                Err(error) if error.is_about_the_data() => {
+                    tracing::error!(job_id = %job.id, %error, "PostgreSQL refuses the job's write");
+                    sleep(REFUSED_WRITE_PAUSE).await;
+                }
                 Err(error) => tracing::debug!(job_id = %job.id, %error, "cannot write the job yet"),
             }
             sleep(STORE_RETRY_PAUSE).await;
@@ -228,7 +235,8 @@ impl<'a> Turn<'a> {
     async fn report_read(&self, job: &Job, error: &ReadError) -> Option<Duration> {
         match error {
             ReadError::Token(error) => _ = self.report_no_token(error).await,
-            ReadError::Unavailable(_) => self.lane.signal(Signal::Failed(job.id)),
+            // A tenant's jobs share one listing and its failure, so they count as one.
+            ReadError::Unavailable(_) => self.lane.signal(Signal::Failed(job.tenant)),
             ReadError::Throttled { retry_after } => {
                 self.lane.signal(Signal::Throttled);
                 return Some(retry_after.unwrap_or_default());

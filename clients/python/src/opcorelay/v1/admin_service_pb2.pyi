@@ -53,7 +53,7 @@ class Lane(_message.Message):
 
     @_builtins.property
     def oldest_create_time(self) -> _timestamp_pb2.Timestamp:
-        """When the oldest waiting job was accepted."""
+        """Since when the longest-waiting job has been due."""
 
     @_builtins.property
     def calls_by_minute(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:

@@ -49,7 +49,7 @@ export type Lane = Message<"opcorelay.v1.Lane"> & {
   inFlight: bigint;
 
   /**
-   * When the oldest waiting job was accepted.
+   * Since when the longest-waiting job has been due.
    *
    * @generated from field: google.protobuf.Timestamp oldest_create_time = 5;
    */

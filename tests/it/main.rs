@@ -9,6 +9,7 @@ mod intake;
 mod limits;
 mod opco_status;
 mod paperwork;
+mod recovery;
 mod retry;
 mod sealing;
 mod simulator;

@@ -1,0 +1,122 @@
+//! Holds receipts and jobs against what the OPCOs stored.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use opco_relay::simulator::Simulator;
+
+use super::OPCOS;
+use super::callers::Receipt;
+use crate::support::proto::{Job, JobState, StepState};
+use crate::support::*;
+
+const DOSSIER: &str = "numeroInterne";
+const FACTURE: &str = "numeroInterneFacture";
+const DOCUMENT: &str = "numeroInterneDocument";
+
+/// The lists hold job ids, and must stay empty.
+#[derive(Default)]
+pub struct Audit {
+    accepted: usize,
+    completed: usize,
+    /// Factures with no look-up, left for a person.
+    unresolved: usize,
+    /// Out of attempts.
+    given_up: usize,
+    recovered_steps: usize,
+    lost: Vec<String>,
+    created_twice: Vec<String>,
+    /// What the job says is not what the OPCO holds, or it failed for no fault that it met.
+    misreported: Vec<String>,
+}
+
+/// A certificat that goes as a document has no marker in its JSON, but cites its dossier.
+fn calls_of<'a>(marker: &str, calls: &'a [Arc<Call>]) -> Vec<&'a Call> {
+    let marked = || calls.iter().filter(|call| call.body.contains(marker));
+    let dossier = marked().find_map(|call| call.created.get(DOSSIER));
+    let cites = |call: &&Arc<Call>| {
+        call.path == "/v1/documents" && dossier.is_some_and(|ours| call.body.contains(ours))
+    };
+    marked().chain(calls.iter().filter(cites)).map(Arc::as_ref).collect()
+}
+
+impl Audit {
+    pub fn of(receipts: &[Receipt], jobs: &HashMap<String, Job>, sim: &Simulator) -> Self {
+        let mut stored: HashMap<(String, &str), Vec<Arc<Call>>> = HashMap::new();
+        for call in sim.calls(|call| call.stored) {
+            stored.entry((call.api_key.clone(), call.opco)).or_default().push(call);
+        }
+        let mut audit = Self { accepted: receipts.len(), ..Self::default() };
+        for Receipt { job_id, api_key, opco, marker } in receipts {
+            let calls = calls_of(marker, stored.get(&(api_key.clone(), opco)).map_or(&[], Vec::as_slice));
+            let created =
+                |field: &str| Vec::from_iter(calls.iter().filter_map(|call| call.created.get(field)));
+            if created(DOSSIER).len() > 1 || created(FACTURE).len() > 1 {
+                audit.created_twice.push(job_id.clone());
+            }
+            match jobs.get(job_id).filter(|job| job.finish_time.is_some()) {
+                Some(job) if audit.agrees(job, created) => {}
+                Some(job) => audit.misreported.push(format!("{job:?}")),
+                None => audit.lost.push(job_id.clone()),
+            }
+        }
+        assert!(jobs.len() <= receipts.len(), "there are jobs that no receipt names");
+        audit
+    }
+
+    /// Counts a job that has ended. `created` gives the numbers of one kind that its calls were given.
+    fn agrees<'a>(&mut self, job: &Job, created: impl Fn(&str) -> Vec<&'a String>) -> bool {
+        let code = job.error.as_ref().map_or("", |error| &error.code);
+        match code {
+            "" => self.completed += 1,
+            "OUTCOME_UNKNOWN" => self.unresolved += 1,
+            _ => self.given_up += 1,
+        }
+        job.progress.iter().flat_map(|progress| &progress.steps).all(|step| {
+            self.recovered_steps += usize::from(step.recovered);
+            let field = match step.name.as_str() {
+                "dossier" => DOSSIER,
+                "facture" => FACTURE,
+                // It travels in the dossier's call.
+                "convention" if job.opco_id == OPCOS[0] => DOSSIER,
+                _ => DOCUMENT,
+            };
+            match (step.state(), code) {
+                (StepState::Completed, _) => {
+                    let result: Value = serde_json::from_str(&step.result_json).unwrap();
+                    created(field).into_iter().any(|number| result[field] == *number)
+                }
+                (StepState::Failed, "OUTCOME_UNKNOWN") => field == FACTURE && job.opco_id == OPCOS[1],
+                // The caller will send such a step again, so the OPCO must not have it.
+                (StepState::Failed, "WORKER_LOST" | "OPCO_UNAVAILABLE") | (StepState::Pending, _) => {
+                    job.state() == JobState::Failed && (field == DOCUMENT || created(field).is_empty())
+                }
+                _ => false,
+            }
+        })
+    }
+
+    pub fn assert_clean(&self) {
+        for (what, jobs) in
+            [("lost", &self.lost), ("created twice", &self.created_twice), ("misreported", &self.misreported)]
+        {
+            assert!(jobs.is_empty(), "{} {what}, such as {}", jobs.len(), jobs[0]);
+        }
+        assert!(self.recovered_steps > 0, "no fault left a call in doubt");
+        assert!(self.completed * 10 >= self.accepted * 9, "too few jobs were completed");
+    }
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { accepted, completed, unresolved, given_up, recovered_steps, .. } = self;
+        let [lost, twice, misreported] = [&self.lost, &self.created_twice, &self.misreported].map(Vec::len);
+        write!(
+            f,
+            "{accepted} jobs accepted, {lost} lost, {twice} created twice, {misreported} misreported; \
+             {completed} completed ({recovered_steps} steps recovered), {unresolved} OUTCOME_UNKNOWN, \
+             {given_up} out of attempts"
+        )
+    }
+}

@@ -1,0 +1,97 @@
+//! What can go wrong.
+
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use tokio::time::{sleep, timeout};
+
+use super::OPCOS;
+use super::fleet::{Fleet, LEASE, SEATS, SETTLE};
+use crate::support::*;
+
+/// A fault waits this long at most for calls to be in flight, since the last may have paused the lanes.
+const LONGEST_AIM: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    Kill,
+    Freeze,
+    Terminate,
+    RollingRestart,
+    KeyRotation,
+    RedisFlush,
+    RedisRestart,
+    RedisFailover,
+    PostgresRestart,
+    PostgresCrash,
+    Timeouts,
+    DroppedReplies,
+    ErrorsAfterStoring,
+}
+
+impl Fault {
+    pub const ALL: [Self; 13] = [
+        Self::Kill,
+        Self::Freeze,
+        Self::Terminate,
+        Self::RollingRestart,
+        Self::KeyRotation,
+        Self::RedisFlush,
+        Self::RedisRestart,
+        Self::RedisFailover,
+        Self::PostgresRestart,
+        Self::PostgresCrash,
+        Self::Timeouts,
+        Self::DroppedReplies,
+        Self::ErrorsAfterStoring,
+    ];
+
+    /// Each kind equally often, in any order.
+    pub fn draw(count: usize, dice: &mut StdRng) -> Vec<Self> {
+        let mut faults = Vec::from_iter(Self::ALL.into_iter().cycle().take(count));
+        faults.shuffle(dice);
+        faults
+    }
+
+    pub async fn strike(self, fleet: &mut Fleet, dice: &mut StdRng) {
+        let (seat, sim) = (dice.random_range(0..SEATS), fleet.app.sim.clone());
+        let calls = sim.writes().len() + dice.random_range(3..15);
+        timeout(LONGEST_AIM, fleet.app.wait_for_writes(calls)).await.ok();
+        let with_and_without_storing = |rule: Rule| {
+            sim.add_rule(rule.clone().store_first().times(4));
+            sim.add_rule(rule.times(2));
+        };
+        match self {
+            Self::Kill => fleet.restart(seat, Signal::SIGKILL).await,
+            Self::Freeze => {
+                fleet.replica(seat).signal(Signal::SIGSTOP);
+                // Past the lease, yet short of the second listing: a write that was frozen on its way to
+                // the socket and leaves after that is beyond the promise.
+                sleep(LEASE + SETTLE).await;
+                fleet.replica(seat).signal(Signal::SIGCONT);
+            }
+            Self::Terminate => fleet.restart(seat, Signal::SIGTERM).await,
+            Self::RollingRestart => fleet.roll().await,
+            Self::KeyRotation => fleet.rotate_key().await,
+            Self::RedisFlush => fleet.redis.flush().await,
+            Self::RedisRestart => fleet.redis.restart_master().await,
+            Self::RedisFailover => fleet.redis.fail_over().await,
+            Self::PostgresRestart => fleet.app.postgres().restart().await.unwrap(),
+            Self::PostgresCrash => {
+                fleet.app.postgres().crash().await.unwrap();
+                sleep(LEASE).await;
+                fleet.app.postgres().restart().await.unwrap();
+            }
+            Self::Timeouts => with_and_without_storing(Rule::writes().hang()),
+            Self::DroppedReplies => with_and_without_storing(Rule::writes().drop_connection()),
+            Self::ErrorsAfterStoring => {
+                // Where there is no look-up, a plain 500 is taken to mean that nothing was stored.
+                with_and_without_storing(Rule::writes().opco(OPCOS[0]).fail(500));
+                with_and_without_storing(Rule::post("/v1/dossiers").fail(500));
+            }
+        }
+        fleet.wait_until_healthy().await;
+    }
+}

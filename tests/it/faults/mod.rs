@@ -1,0 +1,70 @@
+//! The fault test: three replicas under load meet faults drawn from a seed, and the callers' receipts are
+//! then held against the simulator's ledger.
+//!
+//! `FAULT_TEST_JOBS`, `FAULT_TEST_FAULTS` and `FAULT_TEST_SEED` change the run. A seed fixes the jobs and
+//! the order of the faults, but not the instant at which each strikes.
+
+mod audit;
+mod callers;
+mod fault;
+mod fleet;
+mod sentinel;
+
+use std::time::{Duration, Instant};
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use self::audit::Audit;
+use self::callers::Callers;
+use self::fault::Fault;
+use self::fleet::Fleet;
+use crate::support::*;
+
+/// Only the first can be asked whether a facture arrived.
+const OPCOS: [&str; 2] = ["akto", "opco-ep"];
+const JOBS_PER_TENANT: usize = 100;
+/// Once no job has ended for this long, those still open are lost. The reconciler runs each minute.
+const STANDSTILL: Duration = Duration::from_secs(75);
+
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name}: not a number")))
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn nothing_is_lost_and_nothing_is_created_twice() {
+    let jobs = setting("FAULT_TEST_JOBS", 400);
+    let faults = setting("FAULT_TEST_FAULTS", Fault::ALL.len());
+    let seed = setting("FAULT_TEST_SEED", 1);
+    let (mut dice, started) = (StdRng::seed_from_u64(seed as u64), Instant::now());
+
+    let mut fleet = Fleet::start().await;
+    let callers = Callers::new(&fleet, jobs.div_ceil(JOBS_PER_TENANT));
+    let mut receipts = Vec::new();
+    // No round waits for its jobs, so each fault strikes while the last is still being recovered from.
+    for (round, fault) in Fault::draw(faults, &mut dice).into_iter().enumerate() {
+        let requests = callers.draw(jobs * (round + 1) / faults - receipts.len(), &mut dice);
+        let (accepted, ()) = tokio::join!(callers.submit(requests), fault.strike(&mut fleet, &mut dice));
+        receipts.extend(accepted);
+    }
+    wait_for_standstill(&fleet.app).await;
+
+    let audit = Audit::of(&receipts, &callers.all_jobs().await, &fleet.app.sim);
+    println!("seed {seed}, {faults} faults, {} s: {audit}", started.elapsed().as_secs());
+    // Otherwise a failure would print the end of every replica's log.
+    drop(fleet);
+    audit.assert_clean();
+    assert_eq!(receipts.len(), jobs);
+}
+
+async fn wait_for_standstill(app: &App) {
+    let (mut open, mut changed) = (i64::MAX, Instant::now());
+    while open > 0 && changed.elapsed() < STANDSTILL {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        let now_open = app.count("jobs WHERE finished_at IS NULL").await;
+        if now_open < open {
+            (open, changed) = (now_open, Instant::now());
+        }
+    }
+}

@@ -9,6 +9,7 @@ mod faults;
 mod intake;
 mod limits;
 mod opco_status;
+mod operations;
 mod paperwork;
 mod recovery;
 mod retry;

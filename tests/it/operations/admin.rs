@@ -1,0 +1,105 @@
+//! The operator's service.
+
+use tonic::Code;
+
+use super::*;
+use crate::support::proto::{
+    CancelAnyJobRequest, GetAnyJobRequest, JobState, ListAllJobsRequest, Resolution, ResolveAnyJobRequest,
+    ResolveJobRequest,
+};
+
+#[tokio::test]
+async fn a_pause_holds_on_every_replica_through_a_flush_and_a_restart() {
+    let mut app = Setup::new().opcos([OPCO, "akto"]).replicas(2).start().await;
+    pause(&app.replicas[0]).await;
+    let cfa = app.cfa().via(&app.replicas[1]);
+    let id = cfa.submit(&document()).await;
+    assert_eq!(cfa.job(&id).await["wait"]["reason"], "paused");
+
+    app.redis_command::<()>(&["FLUSHALL"]).await;
+    app.replicas[0].stop(Signal::SIGTERM).await;
+    app.add_replica().await;
+    let queues = async || app.redis_command::<Vec<String>>(&["KEYS", &format!("*:{OPCO}:q:*")]).await;
+    until("the job to be back in its lane", async || !queues().await.is_empty()).await;
+    cfa.at("akto").deliver(&document()).await;
+    for replica in &app.replicas[1..] {
+        let lane = lane(replica).await;
+        assert_eq!((lane.pause.unwrap().reason(), lane.waiting), (WaitReason::Paused, 1));
+    }
+    assert!(app.sim.calls(|call| call.opco == OPCO).is_empty());
+
+    resume(&app.replicas[2]).await;
+    assert_eq!(pause_reason(&app.replicas[1]).await, None);
+    cfa.completed(&id).await;
+}
+
+#[tokio::test]
+async fn a_lane_shows_its_jobs_and_its_limits() {
+    let app = Setup::new().set_opcos("concurrency", 2).set_opcos("rate_per_second", 50).start().await;
+    let (cfa, replica) = (app.cfa(), &app.replicas[0]);
+    unresolved_job(&app, &cfa).await;
+    app.sim.add_rule(Rule::writes().hold());
+    submit_many(&cfa, Kind::Document, 5).await;
+    app.wait_for_writes(3).await;
+
+    let lane = lane(replica).await;
+    assert_eq!((lane.waiting, lane.in_flight, lane.unresolved), (3, 2, 1));
+    assert_eq!((lane.concurrency_limit, lane.rate_limit, lane.current_rate), (2, 50.0, 50.0));
+    assert_eq!(lane.calls_by_minute.iter().sum::<u64>(), 3);
+    assert!(lane.pause.is_none() && lane.oldest_create_time.is_some());
+
+    let unknown = operator(replica).pause_lane(PauseLaneRequest { opco_id: "akto".into() }).await;
+    assert_eq!(unknown.unwrap_err().code(), Code::NotFound);
+}
+
+#[tokio::test]
+async fn the_operator_sees_every_tenants_jobs_but_no_paperwork_and_no_result() {
+    let app = App::start().await;
+    let (mut ids, mut private) = (Vec::new(), Vec::new());
+    for (cfa, sample) in [(app.cfa(), Sample::dossier()), (app.cfa(), Sample::of(Kind::Composite))] {
+        let job = cfa.deliver(&sample).await;
+        ids.push(job["jobId"].as_str().unwrap().to_owned());
+        private.extend([cfa.key, sample.marker, "numeroInterne".to_owned()]);
+        assert!(job["result"]["numeroInterne"].is_string());
+    }
+
+    let mut operator = operator(&app.replicas[0]);
+    let listed = operator.list_all_jobs(ListAllJobsRequest::default()).await.unwrap().into_inner().jobs;
+    assert!(listed.iter().rev().map(|entry| &entry.job.as_ref().unwrap().job_id).eq(&ids));
+    assert_ne!(listed[0].tenant_id, listed[1].tenant_id);
+    let mut shown = format!("{listed:?}");
+    for job_id in ids {
+        let found = operator.get_any_job(GetAnyJobRequest { job_id }).await.unwrap().into_inner();
+        assert!(found.changes.len() >= 2, "{found:?}");
+        shown += &format!("{found:?}");
+    }
+    assert!(private.iter().all(|text| !shown.contains(text)), "{shown}");
+}
+
+#[tokio::test]
+async fn the_operator_resolves_and_cancels_any_tenants_job() {
+    let app = App::start().await;
+    let (cfa, mut operator) = (app.cfa(), operator(&app.replicas[0]));
+    for (resolution, result, calls) in
+        [(Resolution::Arrived, r#"{"numeroInterneFacture": "F-1"}"#, 1), (Resolution::Resend, "", 3)]
+    {
+        let job_id = unresolved_job(&app, &cfa).await;
+        let request = Some(ResolveJobRequest {
+            job_id: job_id.clone(),
+            resolution: resolution.into(),
+            result_json: result.into(),
+            ..Default::default()
+        });
+        let reply = operator.resolve_any_job(ResolveAnyJobRequest { request }).await.unwrap();
+        assert!(!format!("{reply:?}").contains("F-1"));
+        let job = cfa.completed(&job_id).await;
+        assert_eq!(job["result"]["numeroInterneFacture"] == "F-1", resolution == Resolution::Arrived);
+        assert_eq!(app.sim.writes().len(), calls);
+    }
+
+    pause(&app.replicas[0]).await;
+    let job_id = cfa.submit(&document()).await;
+    let reply = operator.cancel_any_job(CancelAnyJobRequest { job_id }).await.unwrap();
+    assert_eq!(reply.into_inner().job.unwrap().state(), JobState::Cancelled);
+    expect_words(&app.logs(), &["an operator resolved", "an operator cancelled", "an operator changed"]);
+}

@@ -1,0 +1,89 @@
+//! When the OPCO is down, jobs wait. When only some jobs fail, they do not stop the rest.
+
+use std::time::Instant;
+
+use super::*;
+
+#[tokio::test]
+async fn five_hundred_jobs_sit_out_a_minute_of_outage() {
+    let app = Setup::new().replicas(2).set_opcos("rate_per_second", 50).start().await;
+    let (cfa, other) = (app.cfa(), app.cfa().via(&app.replicas[1]));
+    app.sim.configure(OPCO, |opco| opco.outage = true);
+    let outage = tokio::time::sleep(Duration::from_mins(1));
+    let ids = submit_many(&cfa, Kind::Dossier, 250).await;
+    submit_many(&other, Kind::Dossier, 250).await;
+
+    for id in [&ids[0], &ids[249]] {
+        let job = cfa.wait_for(id, |job| job["wait"]["reason"] == "outage").await;
+        assert_ne!(job["wait"]["message"], "");
+    }
+    assert_eq!(pause_reason(&app.replicas[1]).await, Some(WaitReason::Outage));
+    outage.await;
+
+    let refused = app.sim.writes().len();
+    app.sim.configure(OPCO, |opco| opco.outage = false);
+    let back = Instant::now();
+    expect_all_completed(&app, 500).await;
+    println!("{refused} calls met the outage; all jobs ended {:.1?} after it", back.elapsed());
+    assert!(back.elapsed() < Duration::from_secs(30), "{:?}", back.elapsed());
+    assert!(refused < 60, "{refused} calls went to an OPCO that was down");
+    assert_eq!(app.sim.dossiers(OPCO).len(), 500);
+    assert_eq!(pause_reason(&app.replicas[0]).await, None);
+}
+
+#[tokio::test]
+async fn a_lone_job_that_always_gets_503_fails_and_pauses_nothing() {
+    let app = App::start().await;
+    let cfa = app.cfa();
+    app.sim.add_rule(Rule::writes().fail(503));
+    // Six failures in a row, but of two jobs only.
+    for calls in [3, 6] {
+        let job = cfa.failed(&cfa.submit(&document()).await).await;
+        assert_eq!(job["error"]["code"], "OPCO_UNAVAILABLE");
+        assert_eq!(app.sim.writes().len(), calls);
+        assert_eq!(pause_reason(&app.replicas[0]).await, None);
+    }
+}
+
+#[tokio::test]
+async fn a_few_jobs_that_always_fail_do_not_keep_the_lane_down() {
+    let app = App::start().await;
+    let (cfa, unlucky) = (app.cfa(), app.cfa());
+    app.sim.add_rule(Rule::writes().api_key(&unlucky.key).fail(503));
+    let poisoned = submit_many(&unlucky, Kind::Document, 6).await;
+    until("an outage", async || pause_reason(&app.replicas[0]).await == Some(WaitReason::Outage)).await;
+
+    // Each sound job shows that the OPCO is up, so the others spend their attempts.
+    let all_failed = async || {
+        cfa.deliver(&document()).await;
+        app.count("jobs WHERE error_code = 'OPCO_UNAVAILABLE'").await == poisoned.len() as i64
+    };
+    until("the poisoned jobs to fail", all_failed).await;
+    cfa.deliver(&document()).await;
+    assert_eq!(pause_reason(&app.replicas[0]).await, None);
+}
+
+#[tokio::test]
+async fn jobs_fail_once_an_outage_outlasts_their_patience() {
+    let setup = Setup::new().set("jobs.outage_patience", "3s").set("jobs.attempts", 2);
+    let app = setup.start().await;
+    let cfa = app.cfa();
+    app.sim.configure(OPCO, |opco| opco.outage = true);
+    for id in submit_many(&cfa, Kind::Document, 5).await {
+        assert_eq!(cfa.failed(&id).await["error"]["code"], "OPCO_UNAVAILABLE");
+    }
+    assert_eq!(pause_reason(&app.replicas[0]).await, Some(WaitReason::Outage));
+}
+
+#[tokio::test]
+async fn an_outage_outlives_a_redis_flush_and_fails_no_job() {
+    let app = App::start().await;
+    app.sim.configure(OPCO, |opco| opco.outage = true);
+    submit_many(&app.cfa(), Kind::Document, 30).await;
+    let is_down = async || pause_reason(&app.replicas[0]).await == Some(WaitReason::Outage);
+    until("an outage", is_down).await;
+    app.redis_command::<()>(&["FLUSHALL"]).await;
+    until("the outage to be found again", is_down).await;
+    app.sim.configure(OPCO, |opco| opco.outage = false);
+    expect_all_completed(&app, 30).await;
+}

@@ -1,5 +1,7 @@
 //! Cancelling, resolving, and how long a job is kept.
 
+use std::time::Instant;
+
 use super::api::{Api, assert_refused, both};
 use super::*;
 
@@ -22,6 +24,21 @@ async fn a_cancelled_job_is_never_sent_and_its_payload_is_gone() {
     resume_lane(&app.replicas[0]).await;
     cfa.deliver(&Sample::dossier()).await;
     assert_eq!(app.sim.writes().len(), 1);
+}
+
+#[tokio::test]
+async fn cancelled_jobs_do_not_use_up_the_rate_limit() {
+    const CANCELLED: usize = 60;
+    let app = quick().set_opcos("rate_per_second", 2).start().await;
+    let cfa = app.cfa();
+    pause_lane(&app.replicas[0]).await;
+    for id in submit_dossiers(&cfa, CANCELLED).await {
+        Api::Grpc.cancel(&cfa, &id).await.unwrap();
+    }
+    resume_lane(&app.replicas[0]).await;
+    let started = Instant::now();
+    cfa.deliver(&Sample::dossier()).await;
+    assert!(started.elapsed() < Duration::from_secs(15), "it waited for the permits of calls never made");
 }
 
 #[tokio::test]

@@ -198,3 +198,15 @@ async fn look_ups_keep_to_the_rate_limit() {
     let span = reads.last().unwrap().time - app.sim.writes()[0].time;
     assert!(span >= TimeDelta::seconds(1) * (reads.len() as i32 - 2) / RATE, "{} in {span}", reads.len());
 }
+
+#[tokio::test]
+async fn one_failed_read_of_a_shared_listing_is_no_outage() {
+    let app = quick().start().await;
+    let cfa = app.cfa();
+    let listing = app.sim.add_rule(Rule::reads().hold().fail(503).times(1));
+    let ids = put_in_doubt(&app, &cfa, 8).await;
+    tokio::time::sleep(2 * SETTLE).await;
+    app.sim.release(listing);
+    all_completed(&cfa, &ids).await;
+    assert!(!app.logs().contains("the lane is paused"));
+}

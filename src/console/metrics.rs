@@ -5,12 +5,14 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{Router, routing::get};
 use http::header;
-use metrics::gauge;
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
+use super::longest_wait_seconds;
 use crate::{
     grpc::Api,
-    proto::{ListLanesRequest, WaitReason, admin_service_server::AdminService},
+    job::{FailureCode, State},
+    proto::{Lane, ListLanesRequest, WaitReason, admin_service_server::AdminService},
     view,
 };
 
@@ -33,35 +35,83 @@ impl Metrics {
     }
 
     pub fn routes(self, api: Arc<Api>) -> Router {
+        declare_counters(&api);
         let scrape = async move || {
-            read_gauges(&api).await;
-            ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], self.0.render())
+            let gauges = read_gauges(&api).await;
+            ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], gauges + &self.0.render())
         };
         Router::new().route("/metrics", get(scrape))
     }
 }
 
-async fn read_gauges(api: &Api) {
-    let (postgres, redis) = api.relay.health().await;
-    gauge!("opco_relay_store_up", "store" => "postgres").set(u8::from(postgres));
-    gauge!("opco_relay_store_up", "store" => "redis").set(u8::from(redis));
-    if !(postgres && redis) {
-        return;
-    }
-    let Ok(lanes) = api.list_lanes(tonic::Request::new(ListLanesRequest {})).await else { return };
-    for lane in lanes.into_inner().lanes {
-        let opco = [("opco", lane.opco_id.clone())];
-        let oldest = lane.oldest_create_time.and_then(view::time_from);
-        let age = oldest.map_or(0.0, |time| (api.relay.store.now() - time).as_seconds_f64());
-        gauge!("opco_relay_lane_waiting_jobs", &opco).set(lane.waiting as f64);
-        gauge!("opco_relay_lane_oldest_waiting_seconds", &opco).set(age);
-        gauge!("opco_relay_lane_calls_in_flight", &opco).set(lane.in_flight as f64);
-        gauge!("opco_relay_lane_rate", &opco).set(lane.current_rate);
-        gauge!("opco_relay_unknown_outcomes", &opco).set(lane.unresolved as f64);
-        for reason in [WaitReason::Outage, WaitReason::Credentials, WaitReason::Paused] {
-            let labels = [opco[0].clone(), ("reason", view::enum_name("WAIT_REASON_", reason.as_str_name()))];
-            let is_paused = lane.pause.as_ref().is_some_and(|pause| pause.reason() == reason);
-            gauge!("opco_relay_lane_paused", &labels).set(u8::from(is_paused));
+/// Each starts at 0, since Prometheus sees no increase in a series that first appears at 1.
+fn declare_counters(api: &Api) {
+    describe_histogram!("opco_relay_call_seconds", "How long calls that carry paperwork took, by outcome.");
+    describe_counter!("opco_relay_jobs_ended_total", "Jobs that ended, by state and failure code.");
+    let failures = FailureCode::ALL.map(|code| (State::Failed, code.name()));
+    for opco in api.relay.opcos.keys() {
+        for (state, code) in [(State::Completed, ""), (State::Cancelled, "")].into_iter().chain(failures) {
+            counter!("opco_relay_jobs_ended_total", "opco" => opco.clone(), "state" => state.name(), "code" => code)
+                .increment(0);
         }
+    }
+    for (name, help) in [
+        ("opco_relay_overload_refusals_total", "Requests refused because too many were under way."),
+        ("opco_relay_sweeps_total", "Passes that put waiting jobs from PostgreSQL back in their lanes."),
+    ] {
+        describe_counter!(name, help);
+        counter!(name).increment(0);
+    }
+}
+
+/// Into a recorder of their own, so that a gauge that cannot be read is absent and not stale.
+async fn read_gauges(api: &Api) -> String {
+    let (postgres, redis) = api.relay.health().await;
+    let mut lanes = Vec::new();
+    if postgres
+        && redis
+        && let Ok(listed) = api.list_lanes(tonic::Request::new(ListLanesRequest {})).await
+    {
+        lanes = listed.into_inner().lanes;
+    }
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, || {
+        describe_gauge!("opco_relay_store_up", "1 when the store answers this replica.");
+        gauge!("opco_relay_store_up", "store" => "postgres").set(u8::from(postgres));
+        gauge!("opco_relay_store_up", "store" => "redis").set(u8::from(redis));
+        lanes.iter().for_each(|lane| set_lane_gauges(api, lane));
+    });
+    recorder.handle().render()
+}
+
+fn set_lane_gauges(api: &Api, lane: &Lane) {
+    let opco = ("opco", lane.opco_id.clone());
+    for (name, value, help) in [
+        (
+            "opco_relay_lane_waiting_jobs",
+            lane.waiting as f64,
+            "Jobs that have not ended and have no call out.",
+        ),
+        (
+            "opco_relay_lane_oldest_waiting_seconds",
+            longest_wait_seconds(api, lane),
+            "How long the oldest job that is due has waited.",
+        ),
+        ("opco_relay_lane_calls_in_flight", lane.in_flight as f64, "Jobs that have a call out."),
+        ("opco_relay_lane_rate", lane.current_rate, "Calls a second allowed now; lower after a 429."),
+        (
+            "opco_relay_unknown_outcomes",
+            lane.unresolved as f64,
+            "Jobs that wait for a person to resolve them.",
+        ),
+    ] {
+        describe_gauge!(name, help);
+        gauge!(name, std::slice::from_ref(&opco)).set(value);
+    }
+    describe_gauge!("opco_relay_lane_paused", "1 while the lane is paused for this reason.");
+    for reason in [WaitReason::Outage, WaitReason::Credentials, WaitReason::Paused] {
+        let labels = [opco.clone(), ("reason", view::enum_name("WAIT_REASON_", reason.as_str_name()))];
+        let is_paused = lane.pause.as_ref().is_some_and(|pause| pause.reason() == reason);
+        gauge!("opco_relay_lane_paused", &labels).set(u8::from(is_paused));
     }
 }

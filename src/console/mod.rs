@@ -1,19 +1,14 @@
 //! What the admin listener shows an operator: metrics and the console.
 
+mod data;
 mod metrics;
+mod pages;
 
-use std::sync::Arc;
+pub use self::{data::data_routes, metrics::Metrics, pages::page_routes};
+use crate::{grpc::Api, proto, view};
 
-use axum::Router;
-
-pub use self::metrics::Metrics;
-use crate::grpc::Api;
-
-/// Static files, which need no token.
-pub fn page_routes() -> Router {
-    Router::new()
-}
-
-pub fn data_routes(_: Arc<Api>) -> Router {
-    Router::new()
+/// 0 when nothing waits. By the database's clock, which wrote the other end.
+fn longest_wait_seconds(api: &Api, lane: &proto::Lane) -> f64 {
+    let oldest = lane.oldest_create_time.and_then(view::time_from);
+    oldest.map_or(0.0, |time| (api.relay.store.now() - time).as_seconds_f64().max(0.0))
 }

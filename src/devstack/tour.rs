@@ -58,7 +58,7 @@ Submit over gRPC and watch the steps:
 List the jobs with a stock gRPC client:
   grpcurl -plaintext -H 'x-api-key: {API_KEY}' {grpc} opcorelay.v1.JobService/ListJobs
 
-Console      http://{admin}/
+Console      http://{admin}/#token={admin_token}
 Admin token  {admin_token}
 Simulator    {opcos_url}
 Logs         {dir}/*.log

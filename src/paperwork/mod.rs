@@ -17,7 +17,7 @@ mod numbers;
 mod parts;
 mod report;
 mod route;
-mod schema;
+pub(crate) mod schema;
 #[cfg(test)]
 mod tests;
 

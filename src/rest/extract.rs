@@ -107,10 +107,15 @@ pub fn choice<E: TryFrom<i32>>(
     proto_name: fn(&E) -> &'static str,
 ) -> Result<i32, Refusal> {
     let Some(given) = given.filter(|given| !given.is_empty()) else { return Ok(0) };
-    let named = |number| Some((number, view::enum_name(prefix, proto_name(&E::try_from(number).ok()?))));
-    let (values, given) = (Vec::from_iter((1..=16).filter_map(named)), view::enum_name(prefix, given.trim()));
+    let (values, given) = (choices(prefix, proto_name), view::enum_name(prefix, given.trim()));
     values.iter().find(|(_, name)| *name == given).map(|&(number, _)| number).ok_or_else(|| {
         let names = Vec::from_iter(values.iter().map(|(_, name)| name.as_str()));
         Refusal::invalid(path, format!("must be one of {}", names.join(", ")))
     })
+}
+
+/// Each value of a protobuf enum but the unspecified one: its number, and its name in JSON.
+pub fn choices<E: TryFrom<i32>>(prefix: &str, proto_name: fn(&E) -> &'static str) -> Vec<(i32, String)> {
+    let named = |number| Some((number, view::enum_name(prefix, proto_name(&E::try_from(number).ok()?))));
+    (1..=16).filter_map(named).collect()
 }

@@ -15,6 +15,7 @@ pub struct Health {
     status: &'static str,
     /// Which of `postgres` and `redis` do not answer.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
     down: Vec<&'static str>,
 }
 

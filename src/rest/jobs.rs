@@ -84,7 +84,9 @@ pub async fn resolve(
 #[into_params(parameter_in = Query)]
 pub struct Filter {
     /// 50 by default, and 500 at most.
+    #[param(minimum = 0)]
     page_size: Option<i32>,
+    /// The `nextPageToken` of the page before.
     page_token: Option<String>,
     #[serde(alias = "state")]
     status: Option<String>,
@@ -128,6 +130,7 @@ fn time(path: &str, text: Option<String>) -> Result<Option<prost_types::Timestam
 pub struct JobPage {
     jobs: Vec<JobView>,
     /// Null on the last page.
+    #[schema(required)]
     next_page_token: Option<String>,
 }
 

@@ -20,6 +20,11 @@ use axum::{
 pub use error::refusal_response;
 pub use health::health_routes;
 pub use openapi::doc_routes;
+pub(crate) use {
+    error::Refused,
+    extract::{Body, Path, Query, Service},
+    jobs::{Filter, Resolve},
+};
 
 use crate::{
     grpc::Api,
@@ -29,6 +34,10 @@ use crate::{
 
 /// The size of a request is checked before it gets here.
 pub fn routes(api: Arc<Api>) -> Router {
+    table().with_state(api)
+}
+
+fn table() -> Router<Arc<Api>> {
     let mut router = Router::new();
     let plain = Kind::ALL.map(|kind| (format!("{}s", kind.name()), Some(kind)));
     for (route, kind) in plain.into_iter().chain([("dossiers/complet".to_owned(), None)]) {
@@ -52,5 +61,4 @@ pub fn routes(api: Arc<Api>) -> Router {
         .method_not_allowed_fallback(async || {
             refusal_response(Refusal::new(Code::MethodNotAllowed, "This route does not take this method."))
         })
-        .with_state(api)
 }

@@ -36,6 +36,7 @@ pub struct Options {
     /// `high` (the default), `normal` or `low`.
     priority: Option<String>,
     /// A failed or cancelled job whose completed steps this one takes over.
+    #[param(format = Uuid)]
     resumes: Option<String>,
     /// Checks the request, lists warnings and queues nothing.
     #[param(value_type = Option<bool>)]

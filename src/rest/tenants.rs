@@ -13,6 +13,7 @@ use crate::proto::{ReplaceApiKeyRequest, tenant_service_server::TenantService};
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewKey {
+    #[schema(pattern = "^[ -~]+$", max_length = 4096, example = "the-new-key")]
     new_api_key: String,
 }
 

@@ -16,10 +16,7 @@ pub struct JobView {
     #[schema(format = Uuid)]
     job_id: String,
     opco_id: String,
-    /// `post-dossier`, `post-facture`, `post-convention`, `post-certificat`, `post-document`,
-    /// `composite`, `sync-discovery` or `sync-batch`.
     r#type: String,
-    /// `pending`, `processing`, `completed`, `failed` or `cancelled`.
     status: String,
     priority: String,
     /// Starts at 1 and grows with each change.
@@ -30,16 +27,19 @@ pub struct JobView {
     /// The OPCO's reply, once the job is completed. For a composite, the dossier's.
     #[schema(value_type = Value)]
     result: Option<Box<RawValue>>,
+    #[schema(required)]
     error: Option<ErrorView>,
     /// Set while the job waits for something other than its turn.
+    #[schema(required)]
     wait: Option<WaitView>,
     /// The job whose completed steps this one took over.
+    #[schema(required, format = Uuid)]
     resumes: Option<String>,
-    #[schema(format = DateTime)]
+    #[schema(value_type = String, format = DateTime)]
     created_at: Option<String>,
-    #[schema(format = DateTime)]
+    #[schema(value_type = String, format = DateTime)]
     updated_at: Option<String>,
-    #[schema(format = DateTime)]
+    #[schema(required, format = DateTime)]
     finished_at: Option<String>,
 }
 
@@ -55,7 +55,6 @@ struct ProgressView {
 #[schema(as = Step)]
 struct StepView {
     name: String,
-    /// As a job's, or `waiting`.
     status: String,
     attempts: u32,
     #[schema(value_type = Value)]
@@ -66,8 +65,7 @@ struct StepView {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Wait)]
-struct WaitView {
-    /// `retry`, `lookup`, `deca-number`, `outage`, `credentials` or `paused`.
+pub struct WaitView {
     reason: String,
     message: String,
 }
@@ -88,6 +86,15 @@ pub struct DetailView {
     message: String,
 }
 
+/// What one revision did to one step.
+#[derive(Serialize)]
+pub struct ChangeView {
+    revision: u32,
+    time: Option<String>,
+    step: Option<StepView>,
+    wait: Option<WaitView>,
+}
+
 impl From<proto::Job> for JobView {
     fn from(job: proto::Job) -> Self {
         let (job_type, state, priority) = (job.r#type(), job.state(), job.priority());
@@ -103,10 +110,7 @@ impl From<proto::Job> for JobView {
             progress: ProgressView { completed, total, steps: steps.into_iter().map(Into::into).collect() },
             result: RawValue::from_string(job.result_json).ok(),
             error: job.error.map(Into::into),
-            wait: job.wait.map(|wait| WaitView {
-                reason: enum_name("WAIT_REASON_", wait.reason().as_str_name()),
-                message: wait.message,
-            }),
+            wait: job.wait.map(Into::into),
             resumes: Some(job.resumes).filter(|id| !id.is_empty()),
             created_at: time_text(job.create_time),
             updated_at: time_text(job.update_time),
@@ -124,6 +128,18 @@ impl From<proto::Step> for StepView {
             result: RawValue::from_string(step.result_json).ok(),
             recovered: step.recovered,
         }
+    }
+}
+
+impl From<proto::Wait> for WaitView {
+    fn from(wait: proto::Wait) -> Self {
+        Self { reason: enum_name("WAIT_REASON_", wait.reason().as_str_name()), message: wait.message }
+    }
+}
+
+impl From<proto::Change> for ChangeView {
+    fn from(proto::Change { revision, time, step, wait }: proto::Change) -> Self {
+        Self { revision, time: time_text(time), step: step.map(Into::into), wait: wait.map(Into::into) }
     }
 }
 

@@ -8,6 +8,7 @@ mod dialects;
 mod faults;
 mod intake;
 mod limits;
+mod observability;
 mod opco_status;
 mod operations;
 mod paperwork;

@@ -1,5 +1,0 @@
-//! `GET /doc`.
-
-pub fn doc_routes() -> axum::Router {
-    axum::Router::new()
-}

@@ -1,0 +1,152 @@
+//! Request bodies, from the tables that intake checks them against, with `samples/` as examples.
+
+use serde_json::{Map, Value, json};
+
+use super::operation::reference;
+use crate::{
+    job::Kind,
+    paperwork::schema::{Field, Need, Shape, Supply, fields_of},
+};
+
+const WITH_FILE: [Kind; 4] = [Kind::Convention, Kind::Facture, Kind::Certificat, Kind::Document];
+
+/// No `kind` stands for the composite.
+pub fn schema_name(kind: Option<Kind>) -> String {
+    kind.map_or_else(|| "Composite".to_owned(), |kind| format!("{kind:?}"))
+}
+
+pub fn schemas() -> Value {
+    let mut schemas = json!({});
+    let mut parts = json!({ "dossier": reference("Dossier") });
+    for kind in Kind::ALL {
+        schemas[schema_name(Some(kind))] = body(kind, Supply::Nothing);
+    }
+    for kind in WITH_FILE {
+        let name = format!("{kind:?}InComposite");
+        schemas[&name] = body(kind, Supply::Numbers);
+        match kind {
+            Kind::Document => parts["documents"] = json!({ "type": "array", "items": reference(&name) }),
+            _ => parts[kind.name()] = reference(&name),
+        }
+    }
+    schemas["Composite"] = json!({
+        "type": "object",
+        "description": "Later parts may leave out the numbers that the OPCO has yet to give.",
+        "required": ["dossier"],
+        "properties": parts,
+        "additionalProperties": false,
+    });
+    schemas
+}
+
+/// The two forms that a route takes.
+pub fn content(kind: Option<Kind>) -> Value {
+    let name = schema_name(kind);
+    let file = json!({ "type": "string", "format": "binary", "description": "A PDF, JPEG or PNG." });
+    let mut parts = json!({ "data": reference(&name) });
+    for part in WITH_FILE.into_iter().filter(|&part| kind.is_none_or(|kind| kind == part)) {
+        let is_list = kind.is_none() && part == Kind::Document;
+        parts[part.name()] = if is_list { json!({ "type": "array", "items": file }) } else { file.clone() };
+    }
+    json!({
+        "application/json": {
+            "schema": reference(&name),
+            "examples": { "sample": { "$ref": format!("#/components/examples/{name}") } },
+        },
+        "multipart/form-data": {
+            "schema": { "type": "object", "required": ["data"], "properties": parts, "additionalProperties": false },
+            "encoding": { "data": { "contentType": "application/json" } },
+        },
+    })
+}
+
+fn body(kind: Kind, supply: Supply) -> Value {
+    let mut body = section(fields_of(kind), supply);
+    body["description"] = "Only a fault in a required field, a date, an amount or a file is refused. \
+        The rest, unknown fields included, goes to the OPCO to judge."
+        .into();
+    if WITH_FILE.contains(&kind) {
+        body["properties"]["_files"] = json!({
+            "type": "object",
+            "description": "The file as base64, unless it is a multipart part. A convention and a facture need one.",
+            "properties": { kind.name(): { "type": "string", "format": "byte" } },
+            "additionalProperties": false,
+        });
+    }
+    body
+}
+
+fn section(fields: &[Field], supply: Supply) -> Value {
+    let (mut properties, mut required) = (Map::new(), Vec::new());
+    for field in fields {
+        let mut schema = shape(&field.shape, supply);
+        if field.need == Need::Required && field.supplied_by.is_none_or(|needed| needed > supply) {
+            required.push(field.name);
+        } else if field.need == Need::Nullable {
+            // `nullable` counts only beside a type.
+            let typed = if schema.get("oneOf").is_some() { &mut schema["oneOf"][0] } else { &mut schema };
+            typed["nullable"] = true.into();
+        }
+        properties.insert(field.name.to_owned(), schema);
+    }
+    let mut section = json!({ "type": "object", "properties": properties });
+    if !required.is_empty() {
+        section["required"] = required.into();
+    }
+    section
+}
+
+fn shape(shape: &Shape, supply: Supply) -> Value {
+    let described = |name, text: &str| json!({ "type": name, "description": text });
+    match shape {
+        Shape::Text(usize::MAX) | Shape::Id(_) => json!({ "type": "string" }),
+        Shape::Text(limit) => described("string", &format!("The OPCO takes {limit} characters at most.")),
+        Shape::Reference => json!({ "oneOf": [{ "type": "string" }, { "type": "number" }] }),
+        Shape::Flag => json!({ "type": "boolean" }),
+        Shape::Number => json!({ "type": "number" }),
+        Shape::Whole(_) => json!({ "type": "integer" }),
+        Shape::Date => described("string", "2026-09-01, 01/09/2026, or a date and a time."),
+        Shape::Choice(choice) if choice.closed => json!({ "type": "string", "enum": choice.names }),
+        Shape::Choice(choice) => described("string", &format!("The OPCO knows {}.", choice.names.join(", "))),
+        Shape::Section(fields) => section(fields, supply),
+        Shape::List(fields) => json!({ "type": "array", "items": section(fields, supply) }),
+    }
+}
+
+pub fn examples() -> Value {
+    let (mut examples, mut composite) = (json!({}), json!({}));
+    for kind in Kind::ALL {
+        let mut sample: Value = serde_json::from_str(sample(kind)).expect("the samples are JSON");
+        examples[schema_name(Some(kind))] = json!({ "value": sample });
+        if kind != Kind::Document {
+            leave_out_numbers(&mut sample, fields_of(kind));
+            composite[kind.name()] = sample;
+        }
+    }
+    examples["Composite"] = json!({ "value": composite });
+    examples
+}
+
+/// The samples cite an invented dossier, where a composite's parts should cite its own.
+fn leave_out_numbers(body: &mut Value, fields: &[Field]) {
+    let Some(members) = body.as_object_mut() else { return };
+    for field in fields {
+        if field.supplied_by == Some(Supply::Numbers) {
+            members.remove(field.name);
+        } else if let (Shape::List(fields), Some(Value::Array(items))) =
+            (&field.shape, members.get_mut(field.name))
+        {
+            items.iter_mut().for_each(|item| leave_out_numbers(item, fields));
+        }
+    }
+}
+
+fn sample(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Dossier => include_str!("../../../samples/dossier.json"),
+        Kind::Convention => include_str!("../../../samples/convention.json"),
+        Kind::Facture => include_str!("../../../samples/facture.json"),
+        Kind::Certificat => include_str!("../../../samples/certificat.json"),
+        Kind::Document => include_str!("../../../samples/document.json"),
+    }
+}

@@ -1,0 +1,117 @@
+//! Every REST route. A test compares this list with the router.
+
+use serde_json::json;
+
+use super::{one_of, operation::Operation, paperwork};
+use crate::{
+    job::{FailureCode, Kind},
+    proto::{JobState, JobType, Priority},
+    refusal::Code::{
+        BacklogFull, Conflict, IdempotencyKeyReused, NotFound, NotSupported, OpcoError, OpcoForbidden,
+        UnknownOpco,
+    },
+    rest::{health::Health, jobs, opcos, submit, tenants},
+    view::JobView,
+};
+
+pub fn all() -> impl Iterator<Item = Operation> {
+    let groups = [("Paperwork", paperwork()), ("Jobs", jobs()), ("OPCO", opco()), ("Service", service())];
+    groups
+        .into_iter()
+        .flat_map(|(tag, operations)| operations.into_iter().map(|operation| operation.tag(tag)))
+}
+
+fn paperwork() -> Vec<Operation> {
+    let mut operations = Vec::new();
+    for kind in Kind::ALL.map(Some).into_iter().chain([None]) {
+        let (route, what) = match kind {
+            Some(kind) => (format!("{}s", kind.name()), kind.name()),
+            None => ("dossiers/complet".to_owned(), "dossier and what goes with it"),
+        };
+        let name = paperwork::schema_name(kind);
+        for (prefix, suffix, how) in [("/{opcoId}", "", ""), ("", "ByQuery", ", with the OPCO in the query")]
+        {
+            let (path, id) = (format!("{prefix}/{route}"), format!("submit{name}{suffix}"));
+            operations.push(
+                queues_a_job(Operation::new("post", &path, &id, &format!("Queue a {what}{how}")))
+                    .query::<submit::Options>()
+                    .values("priority", one_of("PRIORITY_", Priority::as_str_name))
+                    .takes_content(paperwork::content(kind))
+                    .gives::<submit::Validated>(200, "With `validateOnly`: the request has no fault.")
+                    .refuses(&[NotFound, Conflict]),
+            );
+        }
+    }
+    operations
+}
+
+fn queues_a_job(operation: Operation) -> Operation {
+    let meaning = "The same key with the same request names the same job.";
+    operation
+        .header("Idempotency-Key", json!({ "type": "string", "maxLength": 255 }), meaning)
+        .gives::<submit::Accepted>(202, "The job is stored, and will be carried out.")
+        .gives::<submit::Accepted>(200, "The idempotency key was seen before: this is the first job.")
+        .refuses(&[UnknownOpco, IdempotencyKeyReused, BacklogFull, NotSupported])
+}
+
+fn jobs() -> Vec<Operation> {
+    let on_job = |method, action, id, summary| {
+        Operation::new(method, &format!("/{{opcoId}}/jobs/{{jobId}}{action}"), id, summary)
+    };
+    vec![
+        Operation::new("get", "/{opcoId}/jobs", "listJobs", "List the tenant's jobs, newest first")
+            .query::<jobs::Filter>()
+            .values("status", one_of("JOB_STATE_", JobState::as_str_name))
+            .values("type", one_of("JOB_TYPE_", JobType::as_str_name))
+            .values("errorCode", json!(FailureCode::ALL.map(FailureCode::name)))
+            .gives::<jobs::JobPage>(200, "One page.")
+            .refuses(&[UnknownOpco]),
+        on_job("get", "", "getJob", "Read a job").gives::<JobView>(200, "The job as it stands."),
+        on_job("get", "/events", "streamJobStatus", "Follow a job to its end")
+            .query::<jobs::Resume>()
+            .header("Last-Event-ID", json!({ "type": "integer", "minimum": 0 }), "The last revision seen.")
+            .gives_content(
+                200,
+                "Server-sent events. Each holds a `Job` as JSON, with its revision as the id. \
+                 An event named `error` holds an `ErrorReply`, and ends the stream.",
+                json!({ "text/event-stream": {} }),
+            )
+            .gives_nothing(204, "The job has ended, and the caller has seen its last revision."),
+        on_job("post", "/cancel", "cancelJob", "Cancel a job that has no call out or in doubt")
+            .gives::<JobView>(200, "The cancelled job.")
+            .refuses(&[Conflict]),
+        on_job("post", "/resolve", "resolveJob", "Settle a job that failed with OUTCOME_UNKNOWN")
+            .takes::<jobs::Resolve>()
+            .gives::<JobView>(200, "The job, completed or under way again.")
+            .refuses(&[Conflict]),
+    ]
+}
+
+fn opco() -> Vec<Operation> {
+    let questions = [
+        Operation::new("get", "/{opcoId}/status", "getOpcoStatus", "Ask the OPCO how it is")
+            .gives::<opcos::OpcoStatus>(200, "Its answer."),
+        Operation::new("get", "/{opcoId}/cfakeyinfo", "getCfaKeyInfo", "Ask until when a CFA's key is valid")
+            .query::<opcos::KeyQuestion>()
+            .gives::<opcos::KeyInfo>(200, "The OPCO's answer."),
+    ];
+    questions.map(|question| question.refuses(&[UnknownOpco, NotSupported, OpcoForbidden, OpcoError])).into()
+}
+
+fn service() -> Vec<Operation> {
+    vec![
+        Operation::new("post", "/tenant/key", "replaceApiKey", "Move the tenant to a new key")
+            .takes::<tenants::NewKey>()
+            .gives_nothing(204, "The old key is refused from now on.")
+            .refuses(&[Conflict]),
+        Operation::new("get", "/health", "getHealth", "Tell whether both stores answer")
+            .public()
+            .gives::<Health>(200, "They do.")
+            .gives::<Health>(503, "One does not."),
+        Operation::new("get", "/doc", "getDoc", "This document").public().gives_content(
+            200,
+            "OpenAPI 3.0.",
+            json!({ "application/json": { "schema": { "type": "object" } } }),
+        ),
+    ]
+}

@@ -1,0 +1,219 @@
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+
+import { chromium } from "playwright-core";
+
+import { API_KEY, composite, jobInDoubt, posts, sample, simulator, stack, submit } from "./stack.js";
+
+const ORIGIN = `http://${stack.admin}`;
+const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
+after(() => browser.close());
+
+/** Runs `steps` in a new tab, and fails on a script error, a breach of the CSP or an outside request. */
+function inTab(name, steps) {
+  test(name, async () => {
+    const page = await browser.newPage({ viewport: { width: 1200, height: 800 } });
+    page.setDefaultTimeout(60_000);
+    const faults = [];
+    page.on("pageerror", (error) => faults.push(error.message));
+    page.on("console", (line) => line.text().includes("Content Security Policy") && faults.push(line.text()));
+    page.on("request", (request) => request.url().startsWith(`${ORIGIN}/`) || faults.push(request.url()));
+    await steps(page).finally(() => page.close());
+    assert.deepEqual(faults, []);
+  });
+}
+
+async function open(page, place) {
+  await page.goto(`${ORIGIN}/#token=${stack.admin_token}`);
+  await card(page, "Lanes").waitFor();
+  await page.goto(`${ORIGIN}/#/${place}`);
+}
+
+const card = (page, name) => page.getByRole("region", { name, exact: true });
+const button = (page, name) => page.getByRole("button", { name, exact: true });
+const showsStatus = (page, text) => page.locator(".title").getByText(text).waitFor();
+
+async function screenshot(page, name) {
+  if (!process.env.SCREENSHOTS) return;
+  for (const colorScheme of ["dark", "light"]) {
+    await page.emulateMedia({ colorScheme });
+    await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${colorScheme}.png`, fullPage: true });
+  }
+}
+
+inTab("the token is asked for once, and nothing shows without it", async (page) => {
+  for (const route of ["GET lanes", "GET jobs", "POST lanes/akto/pause"]) {
+    const [method, path] = route.split(" ");
+    assert.equal((await fetch(`${ORIGIN}/api/${path}`, { method })).status, 401, route);
+  }
+  await page.goto(ORIGIN);
+  for (const [wrong, why] of [["not-the-token", "is not valid"], ["jeton collé…", "only ASCII"]]) {
+    await page.getByLabel("Admin token").fill(wrong);
+    await button(page, "Sign in").click();
+    await page.getByRole("alert").getByText(why).waitFor();
+  }
+  await screenshot(page, "sign-in");
+
+  await page.getByLabel("Admin token").fill(` ${stack.admin_token} `);
+  await page.keyboard.press("Enter");
+  await card(page, "Lanes").waitFor();
+  await page.reload();
+  await card(page, "Lanes").waitFor();
+
+  await button(page, "Sign out").click();
+  await page.reload();
+  await card(page, "Sign in").waitFor();
+});
+
+inTab("a token in the fragment is sent as it is, and leaves the address", async (page) => {
+  for (const written of ["a+b/c==", "a%2Bb%2Fc%3D%3D"]) {
+    const request = page.waitForRequest("**/api/lanes");
+    await page.goto(`${ORIGIN}/#token=${written}`);
+    assert.equal((await request).headers().authorization, "Bearer a+b/c==");
+    await card(page, "Sign in").waitFor();
+    assert.equal(page.url(), `${ORIGIN}/#/lanes`);
+  }
+});
+
+inTab("a job in doubt comes first, and carries on once it is found to have arrived", async (page) => {
+  const job = await jobInDoubt("opco-ep", true);
+  await (await submit("opco-ep", "dossiers", sample("dossier"))).reaches("completed");
+  await open(page, "jobs");
+  const first = page.getByRole("main").getByRole("link").first();
+  assert.equal(await first.getAttribute("title"), job.id);
+  await first.click();
+
+  page.on("dialog", (dialog) => dialog.accept());
+  await button(page, "It arrived").click();
+  await page.getByRole("alert").getByText("numeroInterneFacture: is required").waitFor();
+  const [{ created }] = await posts("opco-ep", "/v1/factures");
+  await page.getByLabel("numeroInterneFacture").fill(created.numeroInterneFacture);
+  // What was typed outlives a refresh.
+  for (let refresh = 0; refresh < 2; refresh++) await page.waitForResponse(`**/api/jobs/${job.id}`);
+  await button(page, "It arrived").click();
+
+  await showsStatus(page, "Completed");
+  const facture = (await job.reaches("completed")).progress.steps[2];
+  assert.deepEqual(facture.result, { numeroInterneFacture: created.numeroInterneFacture });
+  assert.equal((await posts("opco-ep", "/v1/factures")).length, 1);
+  await card(page, "Steps").getByText("Found at the OPCO").waitFor();
+  assert.equal(await page.getByRole("alert").textContent(), "");
+});
+
+inTab("a job in doubt is sent again only after a confirmation", async (page) => {
+  const job = await jobInDoubt("opco-2i", false);
+  await open(page, `jobs/${job.id}`);
+  let resolves = 0;
+  page.on("request", (request) => (resolves += request.url().endsWith("/resolve")));
+  page.once("dialog", (dialog) => dialog.dismiss());
+  await button(page, "Send it again").click();
+  await page.waitForResponse(`**/api/jobs/${job.id}`);
+  assert.equal(resolves, 0);
+  await screenshot(page, "job");
+
+  page.once("dialog", (dialog) => dialog.accept());
+  await button(page, "Send it again").click();
+  await showsStatus(page, "Completed");
+  await card(page, "History").getByRole("row", { name: "facture Call 2" }).waitFor();
+  assert.deepEqual((await posts("opco-2i", "/v1/factures")).map((call) => call.stored), [false, true]);
+});
+
+inTab("markup in an OPCO's message stays text", async (page) => {
+  const markup = `<img src=x onerror="window.ran=1"><script>window.ran=1</script><b>gras</b> &amp;`;
+  const body = JSON.stringify({ title: markup, errors: { "<i>champ</i>": [markup] } });
+  const rule = { opco: "akto", method: "POST", times: 1, action: { answer: { status: 400, body } } };
+  await simulator("POST", "rules", rule);
+  const job = await submit("akto", "dossiers", sample("dossier"));
+  await job.reaches("failed");
+
+  for (const [place, texts] of [["jobs", [markup]], [`jobs/${job.id}`, [markup, "<i>champ</i>"]]]) {
+    await open(page, place);
+    for (const text of texts) await page.getByText(text).first().waitFor();
+    assert.equal(await page.locator("main :is(img, script, b, i)").count(), 0);
+    assert.equal(await page.evaluate(() => window.ran), undefined);
+  }
+  await assert.rejects(page.evaluate(() => (document.body.innerHTML = "<b>gras</b>")), /TrustedHTML/);
+});
+
+inTab("a job's steps show live, and no paperwork, result or key reaches the browser", async (page) => {
+  const { id: held } = await simulator("POST", "rules", { opco: "atlas", path: "/v1/factures", hold: true });
+  const paperwork = composite();
+  const job = await submit("atlas", "dossiers/complet", paperwork);
+  await open(page, `jobs/${job.id}`);
+  await card(page, "Steps").getByRole("row", { name: "facture Processing" }).waitFor();
+  page.once("dialog", (dialog) => dialog.accept());
+  await button(page, "Cancel job").click();
+  await page.getByRole("alert").getByText("a call to the OPCO is under way").waitFor();
+
+  await simulator("DELETE", `rules/${held}`);
+  await showsStatus(page, "Completed");
+  const { result } = await job.reaches("completed");
+  const { apprenti, employeur } = paperwork.dossier.cerfa;
+  for (const path of ["jobs", `jobs/${job.id}`]) {
+    const headers = { authorization: `Bearer ${stack.admin_token}` };
+    const text = await (await fetch(`${ORIGIN}/api/${path}`, { headers })).text();
+    assert(text.includes(job.id));
+    for (const hidden of [result.numeroInterne, apprenti.nom, apprenti.nir, employeur.siret, API_KEY]) {
+      assert(hidden && !text.includes(hidden), `${path} shows ${hidden}`);
+    }
+  }
+});
+
+inTab("a paused lane holds its jobs, which can be cancelled, until it is resumed", async (page) => {
+  await open(page, "lanes");
+  await button(page, "Pause afdas").click();
+  await button(page, "Resume afdas").waitFor();
+  const dossier = () => submit("afdas", "dossiers", sample("dossier"));
+  const [kept, unwanted] = [await dossier(), await dossier()];
+  const lane = page.getByRole("row", { name: "afdas" });
+  await lane.getByRole("cell", { name: "2", exact: true }).waitFor();
+
+  await lane.getByRole("link", { name: "afdas" }).click();
+  await card(page, "All jobs").getByTitle(unwanted.id).click();
+  await showsStatus(page, "Paused");
+  page.once("dialog", (dialog) => dialog.accept());
+  await button(page, "Cancel job").click();
+  await showsStatus(page, "Cancelled");
+
+  await page.getByRole("link", { name: "Lanes" }).click();
+  await button(page, "Resume afdas").click();
+  await kept.reaches("completed");
+  assert.equal((await posts("afdas", "/v1/dossiers")).length, 1);
+  await lane.getByText("Running").waitFor();
+  await lane.locator("rect").first().waitFor();
+  await screenshot(page, "lanes");
+});
+
+inTab("jobs can be filtered, paged and opened by id", async (page) => {
+  const jobs = [];
+  for (let count = 0; count < 27; count++) jobs.push(await submit("ocapiat", "documents", sample("document")));
+  await jobInDoubt("constructys", false);
+  await open(page, "jobs");
+  const rows = card(page, "All jobs").locator("tbody tr");
+  await rows.first().waitFor();
+  await screenshot(page, "jobs");
+
+  await page.getByRole("combobox", { name: "OPCO" }).selectOption("ocapiat");
+  await page.getByText("No job needs a person.").waitFor();
+  assert.equal(await rows.count(), 25);
+  await page.getByRole("link", { name: "Older" }).click();
+  await rows.getByTitle(jobs[0].id).waitFor();
+  assert.equal(await rows.count(), 2);
+  await page.getByRole("combobox", { name: "Status" }).selectOption("failed");
+  await page.getByText("No job matches.").waitFor();
+
+  await page.getByLabel("Job id").fill(` ${jobs[1].id} `);
+  await button(page, "Open").click();
+  await page.getByRole("heading", { name: jobs[1].id }).waitFor();
+  await open(page, "jobs/no-such-job");
+  await page.getByRole("alert").getByText("There is no such job.").waitFor();
+});
+
+inTab("the console says when it has lost the service, and recovers", async (page) => {
+  await open(page, "lanes");
+  await page.context().setOffline(true);
+  const notice = page.getByRole("alert").getByText("may be out of date");
+  await notice.waitFor();
+  await page.context().setOffline(false);
+  await notice.waitFor({ state: "detached" });
+});

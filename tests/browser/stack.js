@@ -1,0 +1,52 @@
+// The service and the simulator that ./run has started, as a CFA and an OPCO would use them.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+
+export const stack = JSON.parse(readFileSync(process.env.RELAY_MANIFEST));
+export const API_KEY = "key-of-the-browser-tests";
+
+async function send(method, url, body) {
+  const reply = await fetch(url, { method, headers: { "x-api-key": API_KEY }, body: JSON.stringify(body) });
+  const text = await reply.text();
+  assert(reply.ok, text);
+  return JSON.parse(text || "null");
+}
+
+export const simulator = (method, path, body) => send(method, `${stack.simulator_url}/_sim/${path}`, body);
+
+/** Without the numbers that a composite fills in, if `inComposite`. */
+export function sample(name, inComposite = false) {
+  const left = inComposite ? ["numeroInterneDossier", "numeroDossier", "numeroDeca"] : [];
+  const text = readFileSync(new URL(`../../samples/${name}.json`, import.meta.url));
+  return JSON.parse(text, (key, value) => (left.includes(key) ? undefined : value));
+}
+
+export function composite() {
+  const parts = ["dossier", "convention", "facture", "certificat"];
+  return Object.fromEntries(parts.map((name) => [name, sample(name, true)]));
+}
+
+/** Gives the job's id, and a way to wait for one of its statuses. */
+export async function submit(opco, route, body) {
+  const { jobId, statusUrl } = await send("POST", `http://${stack.http}/${opco}/${route}`, body);
+  async function reaches(status) {
+    for (const deadline = Date.now() + 60_000; ; await sleep(25)) {
+      const job = await send("GET", `http://${stack.http}${statusUrl}`);
+      if (job.status === status) return job;
+      assert(Date.now() < deadline, `not ${status}: ${JSON.stringify(job)}`);
+    }
+  }
+  return { id: jobId, reaches };
+}
+
+/** A composite whose facture met a cut connection, at an OPCO that cannot look one up. */
+export async function jobInDoubt(opco, storeFirst) {
+  await simulator("POST", "rules", { opco, path: "/v1/factures", times: 1, storeFirst, action: "drop" });
+  const job = await submit(opco, "dossiers/complet", composite());
+  assert.equal((await job.reaches("failed")).error.code, "OUTCOME_UNKNOWN");
+  return job;
+}
+
+export const posts = (opco, path) => simulator("GET", `calls?${new URLSearchParams({ opco, path, method: "POST" })}`);

@@ -1,0 +1,136 @@
+"""Runs Schemathesis, and steers its requests to a real OPCO and real jobs, so that they get past a 404."""
+
+import collections
+import itertools
+import json
+import os
+import sys
+import threading
+import time
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import requests
+import schemathesis
+from schemathesis.cli import schemathesis as command
+
+STACK = json.loads(Path(os.environ["RELAY_MANIFEST"]).read_text())
+SERVICE = f"http://{STACK['http']}"
+KEY = {"X-API-KEY": "key-of-the-contract-test"}
+# It takes every kind of paperwork and answers every read, so no 501 is due.
+OPCO = "akto"
+# The service takes more than /doc describes, and refuses paperwork for more than its shape. So the
+# checks on which requests should pass are left out.
+OPTIONS = """
+    --checks not_a_server_error,status_code_conformance,content_type_conformance
+    --checks response_headers_conformance,response_schema_conformance
+    --phases examples,fuzzing --seed 1 --max-examples 50 --generation-database none
+    --generation-with-security-parameters false --max-redirects 0 --suppress-health-check all --warnings off
+"""
+DOC = requests.get(f"{SERVICE}/doc").json()
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(204)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+receiver = ThreadingHTTPServer(("127.0.0.1", 0), Receiver)
+threading.Thread(target=receiver.serve_forever, daemon=True).start()
+
+
+def example(name):
+    return DOC["components"]["examples"][name]["value"]
+
+
+def seed(opco, route, name, until, **rule):
+    """Submits one of /doc's own examples, which meets `rule` at the OPCO."""
+    if rule:
+        rule = {"opco": opco, "method": "POST", "times": 1, **rule}
+        requests.post(f"{STACK['simulator_url']}/_sim/rules", json=rule).raise_for_status()
+    accepted = requests.post(f"{SERVICE}/{opco}/{route}", json=example(name), headers=KEY)
+    assert accepted.status_code == 202, accepted.text
+    deadline = time.monotonic() + 60
+    while True:
+        job = requests.get(SERVICE + accepted.json()["statusUrl"], headers=KEY).json()
+        if until in (job["status"], job["wait"] and job["wait"]["reason"]):
+            return {"opcoId": opco, "jobId": job["jobId"]}
+        assert time.monotonic() < deadline, job
+        time.sleep(0.02)
+
+
+completed = seed(OPCO, "dossiers/complet", "Composite", "completed")
+rejected = seed(OPCO, "dossiers", "Dossier", "failed", action={"answer": {"status": 400}})
+in_doubt = seed("opco-ep", "factures", "Facture", "failed", action="drop")
+waiting = seed(
+    OPCO,
+    "documents",
+    "Document",
+    "retry",
+    action={"answer": {"status": 503}},
+    headers={"Retry-After": "3600"},
+)
+# `{}` leaves the generated id. A stream on the waiting job would never end.
+JOBS = collections.defaultdict(lambda: itertools.cycle([completed, waiting, rejected, in_doubt, {}]))
+JOBS["GET /{opcoId}/jobs/{jobId}/events"] = itertools.cycle([completed, rejected, {}])
+JOBS["POST /{opcoId}/jobs/{jobId}/resolve"] = itertools.cycle([in_doubt, in_doubt, in_doubt, completed, {}])
+OPCOS = collections.defaultdict(lambda: itertools.cycle([OPCO] * 9 + ["no-such-opco"]))
+statuses = collections.defaultdict(collections.Counter)
+
+
+@schemathesis.hook
+def before_call(_context, case, _kwargs):
+    label, path = case.operation.label, case.operation.path
+    if "{opcoId}" in path:
+        case.path_parameters["opcoId"] = next(OPCOS[label])
+    elif case.operation.definition.raw["operationId"].endswith("ByQuery"):
+        case.query = {**(case.query or {}), "opcoId": next(OPCOS[label])}
+    if "{jobId}" in path:
+        case.path_parameters.update(next(JOBS[label]))
+    case.headers.update(spare_key() if path == "/tenant/key" else KEY)
+    if path.startswith("/webhooks"):
+        case.body = aimed_at_the_receiver(case.body)
+
+
+def spare_key():
+    """A tenant with one job, since a key that has been replaced is refused from then on."""
+    key = {"X-API-KEY": str(uuid.uuid4())}
+    requests.post(f"{SERVICE}/{OPCO}/documents", json=example("Document"), headers=key).raise_for_status()
+    return key
+
+
+def aimed_at_the_receiver(body):
+    """The service must never resolve or call a generated host, in whatever shape of body it stands."""
+    if isinstance(body, dict):
+        return {**body, "url": f"http://127.0.0.1:{receiver.server_port}/"} if "url" in body else body
+    return type(body)() if isinstance(body, list | str | bytes) else body
+
+
+@schemathesis.hook
+def after_call(_context, case, response):
+    statuses[case.operation.label][response.status_code] += 1
+
+
+def main():
+    schemathesis.openapi.from_dict(DOC).validate()
+    try:
+        command(["run", f"{SERVICE}/doc", *OPTIONS.split(), *sys.argv[1:]])
+    except SystemExit as ended:
+        if ended.code:
+            raise
+
+    for label, seen in sorted(statuses.items()):
+        print(f"{label:50}", *(f"{status}:{count}" for status, count in sorted(seen.items())))
+    labels = [f"{method.upper()} {path}" for path, methods in DOC["paths"].items() for method in methods]
+    # Schemathesis leaves out the route that it got the document from.
+    refused = [label for label in labels if label != "GET /doc" and min(statuses[label], default=400) >= 300]
+    assert not refused, f"no success was seen, and so none was checked: {refused}"
+
+
+main()

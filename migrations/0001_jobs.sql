@@ -30,8 +30,8 @@ CREATE TABLE api_keys (
 
 CREATE TABLE paused_lanes (opco text PRIMARY KEY);
 
--- No indexed column changes in a job that succeeds, and pages are left half empty, so its
--- updates stay in their page and touch no index.
+-- No indexed column changes in a job that succeeds, and a new row leaves room for the result that
+-- will double its size, so its updates stay in their page and touch no index.
 CREATE TABLE jobs (
     id uuid PRIMARY KEY,
     tenant uuid NOT NULL,
@@ -56,7 +56,7 @@ CREATE TABLE jobs (
     marks bigint[],
     ledger bytea NOT NULL,
     outcome bytea -- sealed
-) WITH (fillfactor = 50);
+) WITH (fillfactor = 30);
 ALTER TABLE jobs ALTER outcome SET STORAGE EXTERNAL;
 
 CREATE INDEX jobs_by_tenant ON jobs (tenant, created_at);

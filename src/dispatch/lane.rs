@@ -26,6 +26,8 @@ use crate::{
 
 /// Lua unpacks 8,000 values at most, and a job takes up to two.
 const MAX_PER_EXCHANGE: usize = 1_000;
+/// When no job waits, a freed slot can ride with the next add, which halves the exchanges.
+const RELEASE_DELAY: Duration = Duration::from_millis(10);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
@@ -69,6 +71,7 @@ pub struct Lane {
     unspent: AtomicU32,
     standing: Mutex<Standing>,
     wake: Notify,
+    released: Notify,
 }
 
 /// The right to make one call now: a share of the lane's concurrency, and a rate permit.
@@ -101,7 +104,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.lane.unspent.fetch_add(u32::from(!self.is_spent), Ordering::Relaxed);
         self.lane.in_flight.fetch_sub(1, Ordering::Relaxed);
-        self.lane.wake.notify_one();
+        self.lane.released.notify_one();
     }
 }
 
@@ -142,6 +145,7 @@ impl Lane {
             unspent: AtomicU32::new(0),
             standing: Mutex::default(),
             wake: Notify::new(),
+            released: Notify::new(),
         })
     }
 
@@ -170,12 +174,13 @@ impl Lane {
         self.post(|outbox| outbox.tickets.push_back((ticket, when, None)));
     }
 
+    /// Travels with the next exchange, in order.
     pub fn signal(&self, signal: Signal) {
-        self.post(|outbox| {
-            if signal != Signal::Answered || outbox.signals.last() != Some(&signal) {
-                outbox.signals.push(signal);
-            }
-        });
+        let signals = &mut self.outbox.lock().signals;
+        if signal != Signal::Answered || signals.last() != Some(&signal) {
+            signals.push(signal);
+        }
+        self.released.notify_one();
     }
 
     /// Signals, and says whether the lane is down after that.
@@ -243,6 +248,7 @@ impl Lane {
                 tickets: &tickets,
             };
 
+            let mut slots_are_wanted = side_turns_wanted > 0;
             let standing = match self.exchange(&exchange, &mut connection).await {
                 Ok(granted) => {
                     if std::mem::take(&mut is_down) {
@@ -252,6 +258,7 @@ impl Lane {
                         self.shared.hints.send_to_peers(topic);
                     }
                     wait = wait.min(granted.wait);
+                    slots_are_wanted |= granted.has_more;
                     Ok(self.hand_out(granted, taker))
                 }
                 Err(error) => {
@@ -269,10 +276,17 @@ impl Lane {
                 receipt.send(standing.clone()).ok();
             }
 
+            let released = async {
+                self.released.notified().await;
+                if !slots_are_wanted {
+                    tokio::time::sleep(RELEASE_DELAY).await;
+                }
+            };
             tokio::select! {
                 biased;
                 () = self.wake.notified() => {}
                 () = hinted.changed() => {}
+                () = released => {}
                 () = tokio::time::sleep(wait) => {}
             }
         }

@@ -1,15 +1,11 @@
 //! The checks that a request passes before any service sees it.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
-use axum::{
-    Router,
-    extract::{Request, State},
-    middleware::{self, Next},
-    response::Response,
-};
+use axum::{Router, body::Body, extract::Request, response::Response, routing::Route};
 use http::{HeaderMap, header};
 use tokio_util::task::TaskTracker;
+use tower::{ServiceExt, layer::layer_fn, service_fn};
 
 use super::Admission;
 use crate::{
@@ -56,13 +52,17 @@ pub struct Door {
 
 impl Door {
     pub fn guard(self, routes: Router) -> Router {
-        routes.route_layer(middleware::from_fn_with_state(Arc::new(self), pass))
+        let door = Arc::new(self);
+        routes.route_layer(layer_fn(move |route: Route| {
+            let door = door.clone();
+            service_fn(move |request| pass(door.clone(), request, route.clone()))
+        }))
     }
 }
 
 /// A request runs to its end in a task of its own. So a caller who hangs up neither stops it
 /// between two writes, nor frees its place while its bytes are still in memory.
-async fn pass(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
+async fn pass(door: Arc<Door>, request: Request, route: Route) -> Result<Response, Infallible> {
     let content_type = request.headers().get(header::CONTENT_TYPE);
     let is_grpc = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
     let answering = door.tasks.clone().spawn(async move {
@@ -70,8 +70,9 @@ async fn pass(State(door): State<Arc<Door>>, request: Request, next: Next) -> Re
         // The token comes first, so that a stranger's upload costs no memory.
         door.tokens.check(&head.headers)?;
         let (body, _place) = door.admission.admit(body, is_grpc).await?;
-        Ok(next.run(Request::from_parts(head, body.into())).await)
+        let Ok(response) = route.oneshot(Request::from_parts(head, Body::from(body))).await;
+        Ok(response)
     });
     let refuse = if is_grpc { grpc::refusal_response } else { rest::refusal_response };
-    answering.await.unwrap_or_else(|_| Err(Refusal::internal())).unwrap_or_else(refuse)
+    Ok(answering.await.unwrap_or_else(|_| Err(Refusal::internal())).unwrap_or_else(refuse))
 }

@@ -83,7 +83,7 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
     };
 
     if result.is_ok() {
-        drain(&relay, &connections, config.shutdown_grace).await;
+        drain(&relay, &connections, config.shutdown_grace()).await;
     }
     loops.shutdown().await;
     // Calls that are still out must not be completed once other replicas may take them over.

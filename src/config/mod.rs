@@ -39,8 +39,8 @@ pub struct Config {
     /// The operator's word that only trusted programs can reach the listeners.
     #[serde(default)]
     trusted_network: bool,
-    #[serde(default = "default_grace", with = "humantime_serde")]
-    pub shutdown_grace: Duration,
+    #[serde(default, with = "humantime_serde")]
+    shutdown_grace: Option<Duration>,
     #[serde(default)]
     pub jobs: Policy,
     #[serde(default)]
@@ -85,11 +85,6 @@ fn loopback<const PORT: u16>() -> SocketAddr {
     ([127, 0, 0, 1], PORT).into()
 }
 
-/// An OPCO call's default timeout, and time to record its end.
-fn default_grace() -> Duration {
-    Duration::from_secs(35)
-}
-
 impl Config {
     /// The environment overrides the file.
     pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
@@ -118,7 +113,7 @@ impl Config {
             ("jobs.deca_poll", deca_poll, Duration::from_millis(10)),
             ("jobs.deca_patience", deca_patience, Duration::ZERO),
             ("jobs.outage_patience", outage_patience, Duration::ZERO),
-            ("shutdown_grace", self.shutdown_grace, Duration::ZERO),
+            ("shutdown_grace", self.shutdown_grace(), Duration::ZERO),
         ] {
             let [value_text, least_text] = [value, least].map(humantime::format_duration);
             ensure!(
@@ -177,6 +172,12 @@ impl Config {
 
     fn is_private(&self, address: SocketAddr) -> bool {
         self.trusted_network || address.ip().to_canonical().is_loopback()
+    }
+
+    /// By default, time for the slowest call to end and be recorded.
+    pub fn shutdown_grace(&self) -> Duration {
+        let slowest = self.opcos.values().map(|opco| opco.timeout).max().unwrap_or_default();
+        self.shutdown_grace.unwrap_or(slowest.saturating_add(Duration::from_secs(5)))
     }
 
     pub fn caller_tokens(&self) -> Tokens {

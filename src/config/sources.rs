@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
-use config::{File, FileFormat, Value};
+use config::{File, FileFormat, Map, Source, Value, ValueKind};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::Config;
@@ -43,6 +43,7 @@ pub fn read(file: Option<&Path>) -> anyhow::Result<Config> {
         });
         anyhow!("{}: {}", file.unwrap_or(Path::new("")).display(), Vec::from_iter(lines).join(": "))
     })?;
+    refuse_fractions(&from_file.collect()?, "")?;
     let opco_ids = Vec::from_iter(from_file.get_table("opcos").unwrap_or_default().into_keys());
 
     for (name, text) in std::env::vars_os() {
@@ -60,7 +61,28 @@ pub fn read(file: Option<&Path>) -> anyhow::Result<Config> {
             .set_override(key, value)
             .with_context(|| format!("{} names no setting", name.display()))?;
     }
-    builder.build()?.try_deserialize().context("the configuration is not valid")
+    let config = builder.build()?.try_deserialize();
+    config.map_err(|error| anyhow!("the configuration is not valid: {}", explain(&error.to_string())))
+}
+
+/// The library quotes the text that it refuses, which may be a secret in the wrong place.
+fn explain(error: &str) -> String {
+    let error = match (error.find("string \""), error.rfind("\", expected")) {
+        (Some(start), Some(end)) if start < end => format!("{}text{}", &error[..start], &error[end + 1..]),
+        _ => error.to_owned(),
+    };
+    error.replace("expected a duration", "expected a duration with its unit, like \"15s\"")
+}
+
+/// The library would round a fraction, or respell it: `version = 1.10` would be sent as 1.1.
+fn refuse_fractions(table: &Map<String, Value>, path: &str) -> anyhow::Result<()> {
+    table.iter().try_for_each(|(key, value)| match &value.kind {
+        ValueKind::Table(table) => refuse_fractions(table, &format!("{path}{key}.")),
+        ValueKind::Float(_) if key != "rate_per_second" => {
+            bail!("{path}{key}: write a whole number, or text in quotes")
+        }
+        _ => Ok(()),
+    })
 }
 
 /// None for a variable that is not ours. A misspelt one is refused: it may have been meant to turn on TLS.

@@ -38,7 +38,9 @@ impl Read {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TokenAuth {
+    #[serde(alias = "Form")]
     Form,
+    #[serde(alias = "Basic")]
     Basic,
 }
 

@@ -99,6 +99,14 @@ impl Settings {
             self.base_url.query().is_none() && self.base_url.fragment().is_none(),
             "opcos.{id}.base_url: must hold no `?` or `#`, since paths are added to it"
         );
+        ensure!(
+            !["/v1", "/v2"].iter().any(|version| self
+                .base_url
+                .path()
+                .trim_end_matches('/')
+                .ends_with(version)),
+            "opcos.{id}.base_url: must stop before /v1 or /v2, which each call adds"
+        );
         ensure!(!self.client_id.trim().is_empty(), "opcos.{id}.client_id: must not be empty");
         ensure!(
             !self.client_secret.expose().trim().is_empty(),

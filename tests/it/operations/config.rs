@@ -170,7 +170,7 @@ fn the_example_loads_and_shows_the_true_defaults() {
         let (opco, paperwork) = (&opcos[OPCO], limits.paperwork());
         (
             [grpc_listen, http_listen, admin_listen],
-            [shutdown_grace, jobs.lease, jobs.settle, jobs.retention, opco.timeout],
+            [shutdown_grace(), jobs.lease, jobs.settle, jobs.retention, opco.timeout],
             [jobs.deca_poll, jobs.deca_patience, jobs.outage_patience],
             [jobs.attempts, jobs.max_waiting, opco.concurrency],
             [limits.request_bytes, limits.request_budget_bytes],

@@ -83,8 +83,8 @@ async fn unknown_keys_and_bad_values_are_named() {
         (("opcos.opco-ep.secret", json!(SECRET)), "secret … client_secret"),
         (("database_url", json!(null)), "missing … database_url"),
         (("opcos.opco-ep.token_url", json!(null)), "missing … token_url … opco-ep"),
-        (("database_url", json!(format!("host=127.0.0.1 password={SECRET}"))), "database_url"),
-        (("redis_url", json!(format!("{SECRET}@127.0.0.1:6379"))), "redis_url"),
+        (("database_url", json!(format!("password={SECRET}"))), "database_url"),
+        (("redis_url", json!(SECRET)), "redis_url"),
         (("http_listen", json!(8080)), "http_listen … 127.0.0.1:8080"),
         (("jobs.lease", json!(15)), "jobs.lease"),
         (("jobs.lease", json!("1ms")), "jobs.lease … 500ms"),
@@ -95,15 +95,49 @@ async fn unknown_keys_and_bad_values_are_named() {
         (("opcos.opco-ep.concurrency", json!(0)), "opcos.opco-ep.concurrency"),
         (("caller_tokens", json!(["short"])), "caller_tokens … 16"),
         (("caller_tokens", json!([ADMIN_TOKEN])), "admin_token … caller_tokens"),
+        (("opcos.opco-ep.concurrency", json!(0.6)), "concurrency"),
+        (("opcos.opco-ep.version", json!(1.10)), "version"),
         (("tls.cert_file", json!("cert.pem")), "missing … key_file"),
     ];
     expect_refusals(cases, |setup, (key, value)| setup.set(key, value)).await;
 }
 
 #[tokio::test]
+async fn a_base_url_that_ends_in_the_apis_version_is_refused() {
+    let app = Setup::new().replicas(0).start().await;
+    let url = format!("{}/v1/", app.sim.base_url(OPCO));
+    let output = refusal(&app, "check", |setup| setup.set("opcos.opco-ep.base_url", url)).await;
+    expect_words(&output, &["base_url", "/v1"]);
+}
+
+#[tokio::test]
 async fn a_line_that_is_not_toml_is_located_and_not_quoted() {
     let cases = [(format!("caller_tokens = [\"{SECRET}]"), ".toml … line")];
     expect_refusals(cases, |setup, line| setup.toml(&line)).await;
+}
+
+#[tokio::test]
+async fn a_secret_in_the_wrong_place_is_not_quoted() {
+    let cases = [("redis_sentinel", "redis_sentinel"), ("opcos.akto", "opcos.akto")];
+    expect_refusals(cases, |setup, key| setup.set(key, SECRET)).await;
+}
+
+#[tokio::test]
+async fn a_misspelt_variable_is_not_passed_over() {
+    let cases = [
+        ("OPCO_RELAY_JOBS__LEESE", "leese"),
+        ("OPCO_RELAY_JOBS_LEASE", "OPCO_RELAY_JOBS_LEASE"),
+        ("OPCO_RELAY_TLS_CERT_FILE", "OPCO_RELAY_TLS_CERT_FILE"),
+    ];
+    expect_refusals(cases, |setup, name| setup.env(name, SECRET)).await;
+}
+
+#[tokio::test]
+async fn a_misspelt_parameter_of_the_database_url_is_not_passed_over() {
+    let app = Setup::new().replicas(0).start().await;
+    let url = format!("{}?ssl_mode={SECRET}", app.database_url());
+    let output = refusal(&app, "check", |setup| setup.set("database_url", url)).await;
+    assert!(output.contains("ssl_mode") && !output.contains(SECRET), "{output}");
 }
 
 /// The checks that failed, and all that was said.
@@ -165,12 +199,12 @@ fn whole_example() -> String {
 fn the_example_loads_and_shows_the_true_defaults() {
     let folder = folder();
     let [plain, whole] = [EXAMPLE, &whole_example()].map(|text| {
-        let Config { grpc_listen, http_listen, admin_listen, shutdown_grace, jobs, limits, opcos, .. } =
-            load(text, folder.path()).unwrap();
+        let config = load(text, folder.path()).unwrap();
+        let Config { grpc_listen, http_listen, admin_listen, jobs, limits, opcos, .. } = &config;
         let (opco, paperwork) = (&opcos[OPCO], limits.paperwork());
         (
-            [grpc_listen, http_listen, admin_listen],
-            [shutdown_grace(), jobs.lease, jobs.settle, jobs.retention, opco.timeout],
+            [*grpc_listen, *http_listen, *admin_listen],
+            [config.shutdown_grace(), jobs.lease, jobs.settle, jobs.retention, opco.timeout],
             [jobs.deca_poll, jobs.deca_patience, jobs.outage_patience],
             [jobs.attempts, jobs.max_waiting, opco.concurrency],
             [limits.request_bytes, limits.request_budget_bytes],

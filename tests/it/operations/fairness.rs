@@ -82,3 +82,14 @@ async fn a_slow_opco_takes_no_slot_from_another() {
     app.sim.release_all();
     expect_all_completed(&app, 100).await;
 }
+
+#[tokio::test]
+async fn large_files_at_a_slow_opco_do_not_hold_up_those_of_another() {
+    let (app, cfa) = with_a_hanging_opco().await;
+    let large = large_document(22 << 20);
+    for _ in 0..3 {
+        cfa.at("akto").submit_grpc(&large).await;
+    }
+    app.wait_for_writes(2).await;
+    cfa.completed(&cfa.submit_grpc(&large).await).await;
+}

@@ -84,6 +84,15 @@ async fn a_key_is_rotated_while_jobs_flow_and_the_old_one_can_then_go() {
 }
 
 #[tokio::test]
+async fn rekey_refuses_and_changes_nothing_while_a_replica_lacks_the_new_key() {
+    let mut app = App::start().await;
+    app.cfa().deliver(&document()).await;
+    let output = refusal(&app, "rekey", ring(&[&keygen(), ENCRYPTION_KEY])).await;
+    expect_words(&output, &["1 running replica", "Restart"]);
+    app.add_replica().await;
+}
+
+#[tokio::test]
 async fn a_sealed_value_moved_to_another_row_does_not_open() {
     let mut app = Setup::new().role("api").start().await;
     let (victim, thief) = (app.cfa(), app.cfa());

@@ -49,6 +49,10 @@ fn document() -> Sample {
     Sample::of(Kind::Document)
 }
 
+fn large_document(bytes: usize) -> Sample {
+    document().with_file(&[b"%PDF-1.7\n".to_vec(), vec![b' '; bytes]].concat())
+}
+
 async fn submit_many(cfa: &Cfa, kind: Kind, count: usize) -> Vec<String> {
     let submit = async |_| cfa.submit_grpc(&Sample::of(kind)).await;
     stream::iter(0..count).map(submit).buffered(64).collect().await

@@ -58,3 +58,21 @@ async fn stalled_uploads_fill_their_own_limit_and_small_requests_pass() {
     assert_eq!(&in_time("a refusal", uploads.next()).await.unwrap(), b"HTTP/1.1 503");
     app.cfa().deliver(&Sample::dossier()).await;
 }
+
+#[tokio::test]
+async fn callers_who_hang_up_cannot_overrun_the_budget_of_bytes() {
+    let setup = Setup::new().role("api").set("limits.request_budget_bytes", 4 << 20);
+    let app = setup.start().await;
+    let (cfa, stall) = (app.cfa(), stall_inserts(&app).await);
+    let request = cfa.grpc_request(&large_document(1 << 20));
+    for _ in 0..12 {
+        let mut client = cfa.grpc();
+        let impatient = tokio::time::timeout(Duration::from_millis(400), client.submit_job(request.clone()));
+        assert!(impatient.await.is_err());
+    }
+    drop(stall);
+    // Jobs are stored in order, so those that were still in memory come before this one.
+    cfa.submit(&document()).await;
+    let kept = app.count("jobs").await - 1;
+    assert!(kept <= 4, "{kept} MiB of abandoned requests were in memory at once");
+}

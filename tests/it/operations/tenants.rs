@@ -103,6 +103,20 @@ async fn a_new_key_keeps_the_jobs_and_the_idempotency_keys_and_sends_what_waits(
 }
 
 #[tokio::test]
+async fn a_composite_under_way_goes_on_with_the_new_key() {
+    let app = App::start().await;
+    let old = app.cfa();
+    let held = app.sim.add_rule(Rule::writes().hold());
+    // Documents read nothing back. To the simulator, a new key is another CFA.
+    old.submit(&Sample::composite(&[Kind::Document; 3])).await;
+    app.wait_for_writes(1).await;
+    replace_key(&old, "new-key").await.expect(204);
+    app.sim.release(held);
+    expect_all_completed(&app, 1).await;
+    assert_eq!(Vec::from_iter(app.sim.writes()[1..].iter().map(|call| &call.api_key)), ["new-key"; 3]);
+}
+
+#[tokio::test]
 async fn a_key_cannot_take_over_another_tenant_or_come_back() {
     let app = App::start().await;
     let (cfa, other) = (app.cfa(), app.cfa());

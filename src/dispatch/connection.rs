@@ -1,8 +1,14 @@
 //! Connections to one Redis, or to whichever server Sentinel says is the master.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use deadpool_redis::{
     Runtime,
     redis::{self, ConnectionAddr, FromRedisValue, IntoConnectionInfo, aio::MultiplexedConnection},
@@ -12,7 +18,7 @@ use serde::Deserialize;
 
 use crate::secret::Secret;
 
-/// For connecting, and for each reply. A caller waits this long at most to hear that Redis is down.
+/// For connecting, through each Sentinel if any, and for each reply.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
 const POOLED_CONNECTIONS: usize = 4;
 
@@ -50,7 +56,29 @@ impl From<deadpool_redis::PoolError> for RedisError {
 #[derive(Clone)]
 pub enum Redis {
     Direct(deadpool_redis::Pool),
-    Sentinel(sentinel::Pool),
+    Sentinel(Arc<Sentinels>),
+}
+
+/// A pool for each Sentinel. One pool for all would wait for a silent first Sentinel before every
+/// connection, and under a lock.
+pub struct Sentinels {
+    pools: Vec<sentinel::Pool>,
+    last_to_answer: AtomicUsize,
+}
+
+impl Sentinels {
+    async fn get(&self) -> Result<sentinel::Connection, sentinel::PoolError> {
+        let (first, count) = (self.last_to_answer.load(Ordering::Relaxed), self.pools.len());
+        let mut connection = Err(sentinel::PoolError::Closed);
+        for index in (first..count).chain(0..first) {
+            connection = self.pools[index].get().await;
+            if connection.is_ok() {
+                self.last_to_answer.store(index, Ordering::Relaxed);
+                break;
+            }
+        }
+        connection
+    }
 }
 
 impl Redis {
@@ -71,11 +99,15 @@ impl Redis {
                 .then_some(sentinel::TlsMode::Secure),
             redis_connection_info: Some(server.redis_settings().clone().into()),
         };
-        let urls = urls.iter().map(|url| url.expose().trim()).collect();
-        let manager =
-            sentinel::Manager::new(urls, master.clone(), Some(node), sentinel::SentinelServerType::Master)
+        ensure!(!urls.is_empty(), "redis_sentinel.urls: must name at least one Sentinel");
+        let pool_of = |url: &Secret| {
+            let (url, role) = (vec![url.expose().trim()], sentinel::SentinelServerType::Master);
+            let manager = sentinel::Manager::new(url, master.clone(), Some(node.clone()), role)
                 .context("redis_sentinel.urls must be Redis URLs")?;
-        Ok(Self::Sentinel(sentinel::Pool::builder(manager).config(pool).runtime(Runtime::Tokio1).build()?))
+            Ok(sentinel::Pool::builder(manager).config(pool).runtime(Runtime::Tokio1).build()?)
+        };
+        let pools = urls.iter().map(pool_of).collect::<anyhow::Result<_>>()?;
+        Ok(Self::Sentinel(Sentinels { pools, last_to_answer: AtomicUsize::new(0) }.into()))
     }
 
     pub async fn ping(&self) -> Result<(), RedisError> {
@@ -86,7 +118,7 @@ impl Redis {
     pub(super) async fn hold(&self) -> Result<MultiplexedConnection, RedisError> {
         let mut connection = match self {
             Self::Direct(pool) => deadpool_redis::Connection::take(pool.get().await?),
-            Self::Sentinel(pool) => sentinel::Connection::take(pool.get().await?),
+            Self::Sentinel(sentinels) => sentinel::Connection::take(sentinels.get().await?),
         };
         connection.set_response_timeout(TIMEOUT);
         Ok(connection)
@@ -95,13 +127,15 @@ impl Redis {
     pub(super) async fn query<T: FromRedisValue>(&self, commands: &redis::Pipeline) -> Result<T, RedisError> {
         let reply = match self {
             Self::Direct(pool) => ask(&mut *pool.get().await?, commands).await,
-            Self::Sentinel(pool) => ask(&mut *pool.get().await?, commands).await,
+            Self::Sentinel(sentinels) => ask(&mut *sentinels.get().await?, commands).await,
         };
         if reply.is_err() {
             // A demoted master still answers the pool's PING, so only fresh connections will do.
             match self {
                 Self::Direct(pool) => drop(pool.retain(|_, _| false)),
-                Self::Sentinel(pool) => drop(pool.retain(|_, _| false)),
+                Self::Sentinel(sentinels) => {
+                    sentinels.pools.iter().for_each(|pool| drop(pool.retain(|_, _| false)))
+                }
             }
         }
         reply

@@ -53,6 +53,8 @@ pub enum When {
 pub enum Signal {
     /// It works, whatever it thought of the paperwork.
     Answered,
+    /// An operator's word, which reopens the lane but proves nothing.
+    Resumed,
     /// A 5xx, a timeout or no connection, for this job.
     Failed(Uuid),
     /// A fresh token was refused, for this tenant.
@@ -66,6 +68,7 @@ impl Signal {
     fn encode(self) -> Vec<u8> {
         let (letter, id) = match self {
             Self::Answered => (b'A', None),
+            Self::Resumed => (b'U', None),
             Self::Failed(job) => (b'F', Some(job)),
             Self::TokenRefused(tenant) => (b'R', Some(tenant)),
             Self::Down(Hold::Outage) => (b'O', None),

@@ -10,6 +10,7 @@
 --   state       the token bucket, the slow-down after a 429, and the outage
 --   suspects    jobs in the present run of failed calls
 --   refused     tenants whose calls were refused with a fresh token
+--   cleared     set when a pause for credentials ended with a call that the OPCO took
 --   calls:<minute>
 
 local lane, me = KEYS[1], ARGV[1]
@@ -51,6 +52,9 @@ end
 local function fail(as)
   streak = streak + 1
   down = as or down
+  if as == CREDENTIALS then
+    call('DEL', lane .. 'cleared')
+  end
   probe_at = now + min(LONGEST_PROBE_GAP, 250 * streak)
 end
 
@@ -65,6 +69,11 @@ local at = 10
 for i = at, at + ARGV[9] - 1 do
   local signal, id = string.sub(ARGV[i], 1, 1), string.sub(ARGV[i], 2)
   if signal == 'A' and streak > 0 then
+    if down == CREDENTIALS then
+      call('SET', lane .. 'cleared', 1)
+    end
+    recover()
+  elseif signal == 'U' then
     recover()
   elseif signal == 'F' then
     fail((down ~= UP or (count_distinct('suspects', id) >= 3 and streak >= 4)) and OUTAGE)

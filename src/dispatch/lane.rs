@@ -189,6 +189,12 @@ impl Lane {
         self.flush().await.ok()?.hold
     }
 
+    /// Whether the OPCO has taken our token since the lane was last paused for credentials.
+    pub async fn has_cleared_the_token(&self) -> bool {
+        let exists = self.shared.redis.query(redis::pipe().exists(format!("{}cleared", self.prefix))).await;
+        matches!(exists, Ok((true,)))
+    }
+
     /// Waits for one more exchange.
     pub async fn flush(&self) -> Result<Standing, RedisError> {
         let (receipt, standing) = oneshot::channel();

@@ -52,7 +52,7 @@ impl AdminService for Api {
         request: Request<proto::ResumeLaneRequest>,
     ) -> Reply<proto::ResumeLaneResponse> {
         self.set_paused(&request.get_ref().opco_id, false).await?;
-        self.relay.opco(&request.get_ref().opco_id)?.1.report(Signal::Answered).await;
+        self.relay.opco(&request.get_ref().opco_id)?.1.report(Signal::Resumed).await;
         Ok(Response::new(proto::ResumeLaneResponse {}))
     }
 

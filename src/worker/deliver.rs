@@ -11,8 +11,9 @@ use super::{Halt, Turn, Unsealed};
 use crate::{
     dispatch::{Signal, Slot, When},
     job::{Arrival, Call, Failure, Hold, Job, Setback, Stage},
-    opco::{Bearer, Gate, Reply, Turns},
+    opco::{Bearer, Caller, Gate, Reply, Turns},
     relay::ticket,
+    secret::Secret,
     store::{Evidence, Work},
 };
 
@@ -40,11 +41,16 @@ impl Turn<'_> {
             return Ok(());
         }
 
+        if self.is_costly_probe(job) && !Box::pin(self.probe_by_reading(job, &payload.api_key)).await {
+            self.lane.put_back(ticket(job), When::Parked);
+            return Err(Halt::Dropped);
+        }
+
         let stopping = &self.relay.stopping;
         let term = stopping.run_until_cancelled(self.relay.lease.term()).await.ok_or(Halt::Dropped)?;
-        let is_probe = self.slot.as_ref().is_some_and(|slot| slot.is_probe);
-        // The lane came back through somebody's success, so the token cannot be what is wrong.
-        let token_is_cleared = job.stage() == Stage::HeldByCredentials && !is_probe;
+        // If the lane came back through somebody's success, the token cannot be what is wrong.
+        let token_is_cleared =
+            job.stage() == Stage::HeldByCredentials && Box::pin(self.lane.has_cleared_the_token()).await;
         job.begin_call(self.relay.store.now(), term.id);
         self.save(job, None).await?;
 
@@ -62,6 +68,28 @@ impl Turn<'_> {
             Reply::Accepted { json, number } => self.record_success(job, json, number).await,
             failed => Box::pin(self.record_failure(job, failed, token_is_cleared)).await,
         }
+    }
+
+    /// Whether this probe would need a person if the outage took its reply.
+    fn is_costly_probe(&self, job: &Job) -> bool {
+        self.slot.as_ref().is_some_and(|slot| slot.is_probe)
+            && self.lane.hold() == Some(Hold::Outage)
+            && job.call().must_not_repeat()
+            && !self.recourse(job).look_up
+            && self.relay.store.now() < job.created_at + self.relay.policy.outage_patience
+    }
+
+    /// Asks the OPCO's status first, and says whether the call may follow.
+    async fn probe_by_reading(&mut self, job: &Job, api_key: &Secret) -> bool {
+        let Some(turns) = self.slot.take().map(Slot::into_turns) else { return false };
+        let status = self.opco.status(&Caller { tenant: job.tenant, api_key, turns: &turns }).await;
+        if status.is_ok_and(|status| status.status == "unhealthy") {
+            self.lane.signal(Signal::Failed(job.id));
+            return false;
+        }
+        drop(turns);
+        self.slot = self.lane.next().await;
+        self.slot.is_some()
     }
 
     async fn call(&self, bearer: &Bearer, payload: &Unsealed<'_>, call: Call, gate: &Gate) -> Reply {

@@ -29,11 +29,11 @@ local clock = call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
 
 -- One packed value, since every exchange reads and writes it all.
-local LAYOUT = 'dddddddd'
-local tokens, refilled_at, share, slowed_at, turn, streak, down, probe_at = 1, now, 1, 0, 0, 0, UP, 0
+local LAYOUT = 'ddddddddd'
+local tokens, refilled_at, share, slowed_at, turn, streak, down, probe_at, owed = 1, now, 1, 0, 0, 0, UP, 0, 0
 local packed = call('GET', lane .. 'state')
 if packed then
-  tokens, refilled_at, share, slowed_at, turn, streak, down, probe_at = struct.unpack(LAYOUT, packed)
+  tokens, refilled_at, share, slowed_at, turn, streak, down, probe_at, owed = struct.unpack(LAYOUT, packed)
 end
 
 local elapsed = max(0, now - refilled_at)
@@ -164,10 +164,12 @@ for i = 1, #reports, 2 do
   end
 end
 
--- Side turns serve work that has already started, so they come first, on any replica.
+-- Side turns serve work that has already started, so they come first, on any replica. But each one that
+-- passes a waiting job owes the jobs a turn, or one tenant's long listing would stop the lane.
 local room = max(0, min(limit - busy, floor(tokens)))
-local side = min(side_wanted, room)
-room = min(jobs_wanted, room - side - promised)
+local repaid = (down == UP or (busy == 0 and now >= probe_at)) and min(owed, jobs_wanted, room) or 0
+local side = min(side_wanted, room - repaid)
+room = min(jobs_wanted, max(repaid, room - side - promised))
 if down ~= UP then
   room = (busy + side == 0 and now >= probe_at) and min(room, 1) or 0
 end
@@ -212,6 +214,7 @@ end
 local taken = side + #ids
 local has_more = not is_drained and call('EXISTS', turns, parked) > 0
 tokens = tokens - taken
+owed = has_more and max(0, min(limit, owed + side - #ids)) or 0
 if has_more and down ~= UP and probe_at > now then
   wait = min(wait, probe_at - now)
 end
@@ -229,6 +232,6 @@ local minute = floor(now / 60000)
 if taken ~= unspent and call('INCRBY', lane .. 'calls:' .. minute, taken - unspent) == taken - unspent then
   call('EXPIRE', lane .. 'calls:' .. minute, 3720)
 end
-call('SET', lane .. 'state', struct.pack(LAYOUT, tokens, now, share, slowed_at, turn, streak, down, probe_at))
+call('SET', lane .. 'state', struct.pack(LAYOUT, tokens, now, share, slowed_at, turn, streak, down, probe_at, owed))
 
 return { side, table.concat(ids), math.ceil(max(0, wait)), down, has_more and 1 or 0, floor(share * 1000), minute }

@@ -210,3 +210,19 @@ async fn one_failed_read_of_a_shared_listing_is_no_outage() {
     all_completed(&cfa, &ids).await;
     assert!(!app.logs().contains("the lane is paused"));
 }
+
+#[tokio::test]
+async fn a_long_listing_holds_up_no_other_tenant() {
+    const PAGES: usize = 200;
+    let app = quick().set_opcos("rate_per_second", 10).replicas(2).start().await;
+    let cfa = app.cfa().at(FULL_OPCO);
+    app.sim.configure(FULL_OPCO, |opco| opco.page_size = 1);
+    app.sim.seed_dossiers(FULL_OPCO, &cfa.key, PAGES);
+    app.sim.add_rule(stored_without_reply().times(1));
+    cfa.submit(&Sample::dossier()).await;
+    app.wait_for_calls(2, |call| call.method == "GET").await;
+
+    let other = app.cfa().at(FULL_OPCO);
+    all_completed(&other, &submit_dossiers(&other, 10).await).await;
+    assert!(reads(&app).len() < PAGES / 2, "ten dossiers waited for {} reads", reads(&app).len());
+}

@@ -24,8 +24,10 @@ pub enum Case {
     Slow,
     /// 400 conventions of 1 MB
     Files,
-    /// As flat, over gRPC
+    /// As flat, over one gRPC channel
     Grpc,
+    /// As flat, with a gRPC channel for each caller
+    GrpcUnshared,
     /// 5,000 composites of four steps
     Composites,
     /// As flat, with a webhook for each job
@@ -70,7 +72,8 @@ impl Case {
                 let load = Load { connections: 16, ..other(Paperwork::convention(1_000_000)?, 400) };
                 (load, Lane { concurrency: 32, ..lane })
             }
-            Self::Grpc => (Load { grpc: true, ..flat }, lane),
+            Self::Grpc => (Load { grpc_channels: 1, ..flat }, lane),
+            Self::GrpcUnshared => (Load { grpc_channels: flat.connections, ..flat }, lane),
             Self::Composites => (other(Paperwork::composite(args.dossier.as_deref())?, 5_000), lane),
             Self::Webhooks => (Load { hooked: true, ..flat }, lane),
             Self::OneTenant => (Load { tenants: 1, ..flat }, lane),

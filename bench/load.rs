@@ -26,7 +26,8 @@ pub struct Load {
     pub jobs: usize,
     pub connections: usize,
     pub tenants: usize,
-    pub grpc: bool,
+    /// The gRPC channels that the callers share. Without any, each has a REST connection.
+    pub grpc_channels: usize,
     /// Each job also has to reach its webhook.
     pub hooked: bool,
     /// Without it, each connection submits again as soon as it has its answer.
@@ -54,7 +55,7 @@ impl Load {
             jobs: args.scaled(JOBS),
             connections: 64,
             tenants: 20,
-            grpc: false,
+            grpc_channels: 0,
             hooked: false,
             jobs_per_second: None,
             duration: None,
@@ -78,11 +79,14 @@ impl Load {
             Pass { start: Instant::now(), first: jobs.len(), arrived, hooks, refusals }
         };
         let mut callers = JoinSet::new();
+        let channels = (0..self.grpc_channels).map(|_| Grpc::connect(rig.setup.listeners.grpc));
+        let mut channels = futures_util::future::try_join_all(channels).await?.into_iter().cycle();
         for _ in 0..self.connections {
-            let link = if self.grpc {
-                Link::Grpc(Grpc::connect(rig.setup.listeners.grpc).await?)
-            } else {
-                Link::Rest(Rest::new(rig.setup.listeners.http), rig.path(self.opco, self.paperwork.route))
+            let link = match channels.next() {
+                Some(channel) => Link::Grpc(channel),
+                None => {
+                    Link::Rest(Rest::new(rig.setup.listeners.http), rig.path(self.opco, self.paperwork.route))
+                }
             };
             callers.spawn(Caller { load: self.clone(), pass, link, ledger: rig.stub.ledger.clone() }.run());
         }

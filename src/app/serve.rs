@@ -26,6 +26,7 @@ use crate::{
     secret::KeyRing,
     serving::{self, Admission, Door},
     store::Store,
+    webhook::{self, Courier},
     worker::Worker,
 };
 
@@ -51,7 +52,7 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
         .ok();
     let metrics = console::Metrics::install()?;
-    let relay = open(&config, ring).await?;
+    let relay = open(&config, ring, role).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     // None of these loops ends by itself.
@@ -69,6 +70,7 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
                 let worker = (role != Role::Api).then(|| Worker::new(relay.clone()));
                 loops.spawn(lane.clone().run(worker));
             }
+            loops.spawn(relay.courier.clone().run());
             loops.spawn(maintenance::keep_lanes_whole(relay.clone()));
             loops.spawn(maintenance::delete_expired_jobs(relay.clone()));
             loops.spawn(api.poll_watched_jobs());
@@ -92,7 +94,7 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
     result
 }
 
-async fn open(config: &Config, ring: KeyRing) -> anyhow::Result<Arc<Relay>> {
+async fn open(config: &Config, ring: KeyRing, role: Role) -> anyhow::Result<Arc<Relay>> {
     let opcos = super::opcos(config)?;
     let redis = Redis::new(&config.redis_url, config.redis_sentinel.as_ref())?;
     let store = Arc::new(Store::open(&config.database_url, ring).await?);
@@ -101,14 +103,27 @@ async fn open(config: &Config, ring: KeyRing) -> anyhow::Result<Arc<Relay>> {
         let (concurrency, rate_per_second) = (opco.concurrency, opco.rate_per_second);
         (id.as_str(), LaneLimits { concurrency, rate_per_second, lease: config.jobs.lease })
     });
+    let dispatch = Dispatch::new(redis, store.deployment(), lanes);
+    let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
+    let webhooks = webhook::Settings {
+        sends: role != Role::Api,
+        allow_private_targets: config.webhooks.allow_private_targets,
+    };
     Ok(Arc::new(Relay {
-        dispatch: Dispatch::new(redis, store.deployment(), lanes),
+        courier: Courier::new(
+            store.clone(),
+            dispatch.hints().clone(),
+            webhooks,
+            stopping.clone(),
+            tasks.clone(),
+        ),
+        dispatch,
         store,
         opcos,
         policy: config.jobs,
         lease: Lease::default(),
-        stopping: CancellationToken::new(),
-        tasks: TaskTracker::new(),
+        stopping,
+        tasks,
     }))
 }
 

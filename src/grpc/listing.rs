@@ -82,7 +82,7 @@ pub fn cursor(token: &str) -> Result<Option<Cursor>, Refusal> {
     (!token.is_empty()).then(|| read().ok_or_else(unknown)).transpose()
 }
 
-fn known<E: TryFrom<i32>>(path: &str, number: i32) -> Result<Option<E>, Refusal> {
+pub fn known<E: TryFrom<i32>>(path: &str, number: i32) -> Result<Option<E>, Refusal> {
     (number != 0)
         .then(|| number.try_into().map_err(|_| Refusal::invalid(path, "is not a known value")))
         .transpose()

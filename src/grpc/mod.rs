@@ -10,6 +10,7 @@ mod status;
 mod submit;
 mod tenants;
 mod watch;
+mod webhooks;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ use crate::{
     proto::{
         self, admin_service_server::AdminServiceServer, job_service_server::JobServiceServer,
         opco_service_server::OpcoServiceServer, tenant_service_server::TenantServiceServer,
+        webhook_service_server::WebhookServiceServer,
     },
     refusal::{Code, Refusal},
     relay::{Relay, Tenant},
@@ -52,6 +54,7 @@ impl Api {
         Routes::new(JobServiceServer::from_arc(self.clone()).max_decoding_message_size(usize::MAX))
             .add_service(OpcoServiceServer::from_arc(self.clone()))
             .add_service(TenantServiceServer::from_arc(self.clone()))
+            .add_service(WebhookServiceServer::from_arc(self.clone()))
             .into_axum_router()
     }
 

@@ -5,7 +5,10 @@ use std::{collections::HashMap, error::Error, sync::Arc};
 use tonic::Status;
 use tonic_types::{ErrorDetails, StatusExt};
 
-use crate::refusal::{Code, Refusal};
+use crate::{
+    refusal::{Code, Refusal},
+    store::StoreError,
+};
 
 /// Details travel as base64 in a trailer, and stock clients refuse more than 8 KiB of those.
 const MAX_DETAIL_BYTES: usize = 4_000;
@@ -42,6 +45,12 @@ impl From<Refusal> for Status {
         let mut status = Self::with_error_details(code, message, details);
         status.set_source(Arc::new(refusal));
         status
+    }
+}
+
+impl From<StoreError> for Status {
+    fn from(error: StoreError) -> Self {
+        Refusal::from(error).into()
     }
 }
 

@@ -84,6 +84,7 @@ impl Intake {
             created_at: now,
             resumes,
             fence: rand::random(),
+            stored_revision: 1,
             holder: None,
             due_at: None,
             ledger: Ledger::new(plans),

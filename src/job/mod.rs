@@ -1,5 +1,6 @@
 //! What a job is and how it may change. Nothing here touches the outside world.
 
+mod event;
 mod failure;
 mod identity;
 mod kind;
@@ -13,6 +14,7 @@ mod tests;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+pub use event::{Answer, Event};
 pub use failure::{Detail, Failure, FailureCode};
 pub use identity::{TenantHash, random_id};
 pub use kind::{Call, JobType, Kind, Priority};
@@ -37,6 +39,8 @@ pub struct Job {
     /// Replaced by every write, and every write names the one it read. So of two writers that
     /// read the same job, only the first succeeds.
     pub fence: i64,
+    /// The revision that goes with `fence`. Any later one is a move that is not written yet.
+    pub stored_revision: u32,
     /// The replica that has a call out.
     pub holder: Option<Uuid>,
     /// Nothing is done for the job before this.
@@ -65,6 +69,13 @@ impl Job {
 
     pub fn failure(&self) -> Option<&Failure> {
         self.outcome.failure_at(self.ledger.revision())
+    }
+
+    /// Whether a step was completed since the job was stored.
+    pub fn has_progressed(&self) -> bool {
+        let mut unwritten =
+            self.ledger.changes.iter().filter(|change| change.revision > self.stored_revision);
+        unwritten.any(|change| change.stage() == Stage::Completed)
     }
 
     /// Whether it waits for a person to say if its last call arrived.

@@ -23,6 +23,7 @@ fn job(steps: &[(Kind, Option<Call>, u8)]) -> Job {
         created_at: NOW,
         resumes: None,
         fence: 0,
+        stored_revision: 1,
         holder: None,
         due_at: None,
         ledger: Ledger::new(steps.iter().map(plan).collect()),

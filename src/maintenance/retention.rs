@@ -1,4 +1,4 @@
-//! Deletes jobs that ended long ago, in batches small enough to hold nothing up.
+//! Deletes jobs and webhook deliveries that ended long ago, in batches small enough to hold nothing up.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,8 +23,13 @@ pub async fn delete_expired_jobs(relay: Arc<Relay>) {
 }
 
 async fn delete_all(relay: &Relay) -> Result<(), StoreError> {
-    while relay.store.delete_expired(relay.policy.retention, ROWS_PER_BATCH).await? == ROWS_PER_BATCH as u64 {
+    let (store, retention) = (&relay.store, relay.policy.retention);
+    loop {
+        let jobs = store.delete_expired(retention, ROWS_PER_BATCH).await?;
+        let deliveries = store.delete_expired_deliveries(retention, ROWS_PER_BATCH).await?;
+        if jobs.max(deliveries) < ROWS_PER_BATCH as u64 {
+            return Ok(());
+        }
         sleep(PAUSE_BETWEEN_BATCHES).await;
     }
-    Ok(())
 }

@@ -15,6 +15,7 @@ use crate::{
     refusal::{Code, Refusal},
     secret::Secret,
     store::{Store, StoreError, Written},
+    webhook::Courier,
 };
 
 pub struct Relay {
@@ -23,6 +24,7 @@ pub struct Relay {
     pub opcos: BTreeMap<String, Arc<Opco>>,
     pub policy: Policy,
     pub lease: Lease,
+    pub courier: Arc<Courier>,
     /// Cancelled when shutdown begins: nothing new starts.
     pub stopping: CancellationToken,
     /// Work that shutdown waits for.
@@ -66,10 +68,13 @@ impl Relay {
         })
     }
 
-    /// Writes the moves made on `job`, and tells its watchers. See [`Store::write`].
+    /// Writes the moves made on `job`, and tells its watchers and hooks. See [`Store::write`].
     pub async fn write(&self, job: &mut Job, fence: i64, mark: Option<i64>) -> Result<Written, StoreError> {
-        let written = self.store.write(job, fence, mark).await?;
+        let mut mail = self.courier.mail(job.tenant);
+        mail.add_moves(job);
+        let written = self.store.write(job, fence, mark, &mut mail.deliveries).await?;
         if written == Written::Applied {
+            mail.send();
             self.dispatch.hints().send(Topic(job.id));
             note_end(job);
         }

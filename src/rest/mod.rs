@@ -10,12 +10,13 @@ mod opcos;
 mod openapi;
 mod submit;
 mod tenants;
+mod webhooks;
 
 use std::sync::Arc;
 
 use axum::{
     Router,
-    routing::{get, post},
+    routing::{delete, get, post},
 };
 pub use error::refusal_response;
 pub use health::health_routes;
@@ -55,6 +56,11 @@ fn table() -> Router<Arc<Api>> {
         .route("/{opcoId}/status", get(opcos::status))
         .route("/{opcoId}/cfakeyinfo", get(opcos::cfa_key_info))
         .route("/tenant/key", post(tenants::replace_key))
+        .route("/webhooks", post(webhooks::create).get(webhooks::list))
+        .route("/webhooks/{webhookId}", delete(webhooks::delete))
+        .route("/webhooks/{webhookId}/test", post(webhooks::test))
+        .route("/webhooks/{webhookId}/deliveries", get(webhooks::deliveries))
+        .route("/webhooks/{webhookId}/deliveries/{deliveryId}/redeliver", post(webhooks::redeliver))
         .fallback(async || {
             refusal_response(Refusal::new(Code::NotFound, "There is no such route. See /doc."))
         })

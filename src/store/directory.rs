@@ -11,7 +11,7 @@ use std::{
 use sqlx::{PgConnection, PgTransaction};
 use uuid::Uuid;
 
-use super::{Result, Store, sealed::API_KEY};
+use super::{Result, Store, hooks::Hooks, sealed::API_KEY};
 use crate::{job::TenantHash, secret::Secret};
 
 #[derive(Default)]
@@ -20,6 +20,7 @@ pub struct Directory {
     /// By the hash of a key: its tenant's hash, and whether the key is retired.
     api_keys: HashMap<[u8; 32], ([u8; 32], bool)>,
     paused_lanes: HashSet<String>,
+    pub hooks: Hooks,
 }
 
 impl Directory {
@@ -64,11 +65,13 @@ impl Store {
                 .fetch_all(&mut *connection)
                 .await?;
         let paused: Vec<String> =
-            sqlx::query_scalar("SELECT opco FROM paused_lanes").fetch_all(connection).await?;
+            sqlx::query_scalar("SELECT opco FROM paused_lanes").fetch_all(&mut *connection).await?;
+        let hooks = self.load_hooks(connection).await?;
         *self.directory.write() = Arc::new(Directory {
             version,
             api_keys: api_keys.into_iter().map(|(hash, tenant, retired)| (hash, (tenant, retired))).collect(),
             paused_lanes: paused.into_iter().collect(),
+            hooks,
         });
         // It may hold a key that has just been replaced.
         self.handover.clear();
@@ -118,8 +121,11 @@ impl Store {
             if old_is_retired {
                 return Ok(KeyChange::OldKeyRetired);
             }
-            let owns =
-                sqlx::query_scalar("SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)").bind(new.tenant());
+            let owns = sqlx::query_scalar(
+                "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
+                     OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)",
+            )
+            .bind(new.tenant());
             if new_entry.is_some() || owns.fetch_one(&mut *change).await? {
                 return Ok(KeyChange::NewKeyInUse);
             }

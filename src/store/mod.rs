@@ -3,9 +3,12 @@
 
 mod batcher;
 mod clock;
+mod deliveries;
+mod delivery_log;
 mod directory;
 mod evidence;
 mod handover;
+mod hooks;
 mod insert;
 mod keys;
 mod link;
@@ -19,8 +22,11 @@ mod write;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+pub use deliveries::Delivery;
+pub use delivery_log::{DeliveryState, LoggedDelivery};
 pub use directory::{Directory, KeyChange};
 pub use evidence::Evidence;
+pub use hooks::{Hook, Target};
 pub use insert::{Inserted, NewJob};
 pub use keys::Rekeyed;
 pub use list::{Cursor, Filter};
@@ -98,6 +104,7 @@ pub struct Store {
     writes: Batcher<write::WriteJobs>,
     loads: Batcher<read::ReadJobs>,
     reads: Batcher<read::ReadJobs>,
+    finishes: Batcher<deliveries::FinishDeliveries>,
 }
 
 impl Store {
@@ -132,6 +139,7 @@ impl Store {
             writes: Batcher::start(write::WriteJobs, link()),
             loads: Batcher::start(read::ReadJobs::WITH_PAYLOADS, link()),
             reads: Batcher::start(read::ReadJobs::BARE, link()),
+            finishes: Batcher::start(deliveries::FinishDeliveries, link()),
             options,
         })
     }

@@ -183,6 +183,7 @@ impl Store {
     /// The job, and why its outcome is missing if it is.
     pub(super) fn decode(&self, row: JobRow) -> Result<(Job, Option<OpenError>)> {
         let ledger = Ledger::decode(&row.ledger[..]).ok().filter(|ledger| !ledger.plans.is_empty());
+        let ledger = ledger.ok_or(OpenError::Damaged)?;
         let outcome =
             row.outcome.map(|sealed| self.ring.open_message::<Outcome>(OUTCOME.at(row.id, 0), sealed));
         let unreadable = outcome.as_ref().and_then(|outcome| outcome.as_ref().err().copied());
@@ -197,7 +198,8 @@ impl Store {
             fence: row.fence,
             holder: row.holder,
             due_at: row.due_at,
-            ledger: ledger.ok_or(OpenError::Damaged)?,
+            stored_revision: ledger.revision(),
+            ledger,
             outcome: outcome.and_then(Result::ok).unwrap_or_default(),
         };
         Ok((job, unreadable))

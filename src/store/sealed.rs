@@ -28,8 +28,10 @@ pub const OUTCOME: Column = Column { field: "jobs.outcome", row: "id", part: "0"
 pub const API_KEY: Column = Column { field: "payloads.api_key", row: "job_id", part: "step" };
 pub const PARCEL: Column = Column { field: "payloads.parcel", row: "job_id", part: "step" };
 pub const EVIDENCE: Column = Column { field: "evidence.result", row: "job_id", part: "step" };
+pub const HOOK_TARGET: Column = Column { field: "webhooks.target", row: "id", part: "0" };
+pub const DELIVERY_BODY: Column = Column { field: "deliveries.body", row: "id", part: "0" };
 
-pub const ALL: &[Column] = &[FINGERPRINT_KEY, OUTCOME, API_KEY, PARCEL, EVIDENCE];
+pub const ALL: &[Column] = &[FINGERPRINT_KEY, OUTCOME, API_KEY, PARCEL, EVIDENCE, HOOK_TARGET, DELIVERY_BODY];
 
 impl Store {
     pub(super) fn seal_outcome(&self, job: &Job) -> Option<Vec<u8>> {

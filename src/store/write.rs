@@ -4,7 +4,11 @@ use prost::Message;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{Result, Store, batcher::Statement};
+use super::{
+    Result, Store,
+    batcher::Statement,
+    deliveries::{self, Delivery, DeliveryRow},
+};
 use crate::job::{Job, State, Time};
 
 /// Stands in `error_code` for a cancelled job, so that one small index finds all that went wrong.
@@ -33,6 +37,7 @@ pub struct Write {
     ledger: Vec<u8>,
     outcome: Option<Vec<u8>>,
     purge: bool,
+    deliveries: Vec<DeliveryRow>,
 }
 
 pub struct WriteJobs;
@@ -42,7 +47,8 @@ impl Statement for WriteJobs {
     type Reply = bool;
 
     fn bytes(write: &Write) -> usize {
-        write.ledger.len() + write.outcome.as_ref().map_or(0, Vec::len)
+        let events = write.deliveries.iter().map(|delivery| delivery.body.len());
+        events.sum::<usize>() + write.ledger.len() + write.outcome.as_ref().map_or(0, Vec::len)
     }
 
     async fn run(&self, connection: &mut PgConnection, rows: &[Write]) -> sqlx::Result<Vec<bool>> {
@@ -50,9 +56,13 @@ impl Statement for WriteJobs {
         let mut sorted: Vec<&Write> = rows.iter().collect();
         sorted.sort_by_key(|write| write.id);
         let writes = || sorted.iter();
-        let written: Vec<i64> = sqlx::query_scalar(
-            "SELECT write_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
-        )
+        let has_events = writes().any(|write| !write.deliveries.is_empty());
+        let mut query = sqlx::query_scalar(if has_events {
+            "SELECT queue_deliveries(write_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14),
+                                     $15, $16, $17, $18, $19, $20)"
+        } else {
+            "SELECT write_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"
+        })
         .bind(Vec::from_iter(writes().map(|write| write.id)))
         .bind(Vec::from_iter(writes().map(|write| write.read_fence)))
         .bind(Vec::from_iter(writes().map(|write| write.fence)))
@@ -66,9 +76,12 @@ impl Statement for WriteJobs {
         .bind(Vec::from_iter(writes().map(|write| write.mark)))
         .bind(Vec::from_iter(writes().map(|write| &write.ledger[..])))
         .bind(Vec::from_iter(writes().map(|write| write.outcome.as_deref())))
-        .bind(Vec::from_iter(writes().map(|write| write.purge)))
-        .fetch_one(connection)
-        .await?;
+        .bind(Vec::from_iter(writes().map(|write| write.purge)));
+        if has_events {
+            let caused = rows.iter().flat_map(|write| write.deliveries.iter().map(|row| (write.fence, row)));
+            query = deliveries::bind(query, caused);
+        }
+        let written: Vec<i64> = query.fetch_one(connection).await?;
         Ok(rows.iter().map(|write| written.contains(&write.fence)).collect())
     }
 }
@@ -78,9 +91,29 @@ impl Store {
     ///
     /// `fence` is the job's next fence, drawn at random. After an error the write may or may not
     /// have happened: repeating it with the same `fence` tells which.
-    pub async fn write(&self, job: &mut Job, fence: i64, mark: Option<i64>) -> Result<Written> {
+    ///
+    /// `deliveries` are queued with the write. They are cleared if an earlier try may have queued its own.
+    pub async fn write(
+        &self,
+        job: &mut Job,
+        fence: i64,
+        mark: Option<i64>,
+        deliveries: &mut Vec<Delivery>,
+    ) -> Result<Written> {
+        let write = Write { deliveries: self.seal_deliveries(deliveries), ..self.write_of(job, fence, mark) };
+        if !self.writes.run(write).await.1? {
+            deliveries.clear();
+            if self.fence(job.id).await? != Some(fence) {
+                return Ok(Written::Fenced);
+            }
+        }
+        (job.fence, job.stored_revision) = (fence, job.ledger.revision());
+        Ok(Written::Applied)
+    }
+
+    pub(super) fn write_of(&self, job: &Job, fence: i64, mark: Option<i64>) -> Write {
         let state = job.state();
-        let write = Write {
+        Write {
             id: job.id,
             read_fence: job.fence,
             fence,
@@ -98,11 +131,7 @@ impl Store {
             ledger: job.ledger.encode_to_vec(),
             outcome: self.seal_outcome(job),
             purge: job.is_done_with_payload(),
-        };
-        if self.writes.run(write).await.1? || self.fence(job.id).await? == Some(fence) {
-            job.fence = fence;
-            return Ok(Written::Applied);
+            deliveries: Vec::new(),
         }
-        Ok(Written::Fenced)
     }
 }

@@ -155,7 +155,7 @@ impl From<proto::Detail> for DetailView {
     }
 }
 
-fn time_text(timestamp: Option<Timestamp>) -> Option<String> {
+pub fn time_text(timestamp: Option<Timestamp>) -> Option<String> {
     Some(time_from(timestamp?)?.to_rfc3339_opts(SecondsFormat::Millis, true))
 }
 

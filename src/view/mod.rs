@@ -3,5 +3,5 @@
 mod json;
 mod message;
 
-pub use json::{ChangeView, DetailView, ErrorView, JobView, WaitView, enum_name};
+pub use json::{ChangeView, DetailView, ErrorView, JobView, WaitView, enum_name, time_text};
 pub use message::{change_message, job_message, time_from, timestamp, wait};

@@ -5,6 +5,7 @@ pub mod support;
 mod cli;
 mod delivery;
 mod dialects;
+mod events;
 mod faults;
 mod intake;
 mod limits;

@@ -5,17 +5,23 @@ use serde_json::json;
 use super::{one_of, operation::Operation, paperwork};
 use crate::{
     job::{FailureCode, Kind},
-    proto::{JobState, JobType, Priority},
+    proto::{DeliveryState, JobState, JobType, Priority},
     refusal::Code::{
         BacklogFull, Conflict, IdempotencyKeyReused, NotFound, NotSupported, OpcoError, OpcoForbidden,
         UnknownOpco,
     },
-    rest::{health::Health, jobs, opcos, submit, tenants},
+    rest::{health::Health, jobs, opcos, submit, tenants, webhooks},
     view::JobView,
 };
 
 pub fn all() -> impl Iterator<Item = Operation> {
-    let groups = [("Paperwork", paperwork()), ("Jobs", jobs()), ("OPCO", opco()), ("Service", service())];
+    let groups = [
+        ("Paperwork", paperwork()),
+        ("Jobs", jobs()),
+        ("Webhooks", hooks()),
+        ("OPCO", opco()),
+        ("Service", service()),
+    ];
     groups
         .into_iter()
         .flat_map(|(tag, operations)| operations.into_iter().map(|operation| operation.tag(tag)))
@@ -84,6 +90,30 @@ fn jobs() -> Vec<Operation> {
             .takes::<jobs::Resolve>()
             .gives::<JobView>(200, "The job, completed or under way again.")
             .refuses(&[Conflict]),
+    ]
+}
+
+fn hooks() -> Vec<Operation> {
+    let on_hook = |method, action, id, summary| {
+        Operation::new(method, &format!("/webhooks/{{webhookId}}{action}"), id, summary)
+    };
+    vec![
+        Operation::new("post", "/webhooks", "createWebhook", "Register a webhook")
+            .takes::<webhooks::NewWebhook>()
+            .gives::<webhooks::Webhook>(201, "The hook, with its secret, which is never shown again.")
+            .refuses(&[Conflict]),
+        Operation::new("get", "/webhooks", "listWebhooks", "List the tenant's webhooks")
+            .gives::<webhooks::WebhookList>(200, "Oldest first."),
+        on_hook("delete", "", "deleteWebhook", "Delete a webhook and its deliveries")
+            .gives_nothing(204, "No try begins from now on."),
+        on_hook("post", "/test", "testWebhook", "Send a `webhook.test` event")
+            .gives::<webhooks::Delivery>(202, "The queued delivery."),
+        on_hook("get", "/deliveries", "listDeliveries", "List a webhook's deliveries, newest first")
+            .query::<webhooks::DeliveryFilter>()
+            .values("status", one_of("DELIVERY_STATE_", DeliveryState::as_str_name))
+            .gives::<webhooks::DeliveryPage>(200, "One page."),
+        on_hook("post", "/deliveries/{deliveryId}/redeliver", "redeliver", "Send a delivery again")
+            .gives::<webhooks::Delivery>(202, "The delivery, with all its tries before it."),
     ]
 }
 

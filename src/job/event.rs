@@ -1,0 +1,103 @@
+//! What a webhook can be told, and how a try to tell it ends. The numbers are stored: never reuse one.
+
+use std::time::Duration;
+
+/// The gaps between tries, in seconds: Opcovia's three, then enough to last a day.
+const RETRY_GAPS: [u64; 12] = [1, 5, 15, 60, 300, 900, 1_800, 3_600, 7_200, 14_400, 28_800, 32_400];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+pub enum Event {
+    /// Sent on request to one hook, whatever it subscribes to.
+    Test = 0,
+    DossierEtatChanged = 1,
+    DossierUpdated = 2,
+    FactureEtatChanged = 3,
+    JobCompleted = 4,
+    JobFailed = 5,
+    JobProgress = 6,
+    SyncStarted = 7,
+    SyncBatch = 8,
+    SyncCompleted = 9,
+}
+
+impl Event {
+    pub const SUBSCRIBABLE: [Self; 9] = [
+        Self::DossierEtatChanged,
+        Self::DossierUpdated,
+        Self::FactureEtatChanged,
+        Self::JobCompleted,
+        Self::JobFailed,
+        Self::JobProgress,
+        Self::SyncStarted,
+        Self::SyncBatch,
+        Self::SyncCompleted,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Test => "webhook.test",
+            Self::DossierEtatChanged => "dossier.etat_changed",
+            Self::DossierUpdated => "dossier.updated",
+            Self::FactureEtatChanged => "facture.etat_changed",
+            Self::JobCompleted => "job.completed",
+            Self::JobFailed => "job.failed",
+            Self::JobProgress => "job.progress",
+            Self::SyncStarted => "sync.started",
+            Self::SyncBatch => "sync.batch",
+            Self::SyncCompleted => "sync.completed",
+        }
+    }
+}
+
+/// The receiver's HTTP status or, below 100, why there was none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Answer(pub i16);
+
+impl Answer {
+    pub const TIMEOUT: Self = Self(1);
+    pub const NO_CONNECTION: Self = Self(2);
+    pub const CUT: Self = Self(3);
+    pub const PRIVATE_ADDRESS: Self = Self(4);
+    pub const UNREADABLE: Self = Self(5);
+
+    pub fn status(self) -> Option<u32> {
+        (self.0 >= 100).then_some(self.0 as u32)
+    }
+
+    pub fn is_success(self) -> bool {
+        (200..300).contains(&self.0)
+    }
+
+    /// The wait before the next try, if there is to be one, when this answers try number `tries`.
+    pub fn retry_gap(self, tries: usize) -> Option<Duration> {
+        let gap = RETRY_GAPS.get(tries - 1).filter(|_| !self.is_success() && self != Self::UNREADABLE);
+        gap.copied().map(Duration::from_secs)
+    }
+
+    pub fn fault(self) -> Option<String> {
+        Some(match self {
+            _ if self.is_success() => return None,
+            Self::TIMEOUT => "The receiver did not answer in time.".to_owned(),
+            Self::NO_CONNECTION => "No connection: check the name, the port and the certificate.".to_owned(),
+            Self::CUT => "The connection ended without an HTTP reply.".to_owned(),
+            Self::PRIVATE_ADDRESS => "The URL leads to a private address, which is refused.".to_owned(),
+            Self::UNREADABLE => "The stored event was altered or moved.".to_owned(),
+            Self(status @ 300..400) => format!("The receiver answered {status}. Redirects are not followed."),
+            Self(status) => format!("The receiver answered {status}."),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tries_start_as_opcovias_and_slow_down_over_a_day() {
+        let gaps = Vec::from_iter((1..).map_while(|tries| Answer(500).retry_gap(tries)));
+        assert_eq!(gaps[..3], [1, 5, 15].map(Duration::from_secs));
+        assert!(gaps.is_sorted_by(|a, b| a < b));
+        assert!((24..26).contains(&(gaps.iter().sum::<Duration>().as_secs() / 3_600)));
+        assert_eq!(Answer(204).retry_gap(1), None);
+    }
+}

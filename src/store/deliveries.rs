@@ -1,0 +1,158 @@
+//! The queue of webhook deliveries: adding to it, leasing from it, and recording a try.
+
+use bytes::Bytes;
+use sqlx::{PgConnection, PgExecutor, Postgres, postgres::PgArguments, query::QueryScalar};
+use uuid::Uuid;
+
+use super::{Result, Store, batcher::Statement, delivery_log::delivery_id, sealed::DELIVERY_BODY};
+use crate::{
+    job::{Answer, Event, Time},
+    secret::OpenError,
+};
+
+/// One event for one hook.
+pub struct Delivery {
+    pub id: Uuid,
+    pub hook: Uuid,
+    pub event: Event,
+    pub body: Bytes,
+    pub tries: usize,
+    /// For one that this replica is to send, the end of its lease.
+    pub due_at: Time,
+}
+
+impl Delivery {
+    pub fn new(hook: Uuid, event: Event, body: Bytes, now: Time, due_at: Time) -> Self {
+        Self { id: delivery_id(hook, now, rand::random()), hook, event, body, tries: 0, due_at }
+    }
+}
+
+#[derive(sqlx::FromRow)]
+pub(super) struct DeliveryRow {
+    id: Uuid,
+    hook: Uuid,
+    due_at: Time,
+    event: i16,
+    tries: i16,
+    pub(super) body: Vec<u8>,
+}
+
+type Fences<'q> = QueryScalar<'q, Postgres, Vec<i64>, PgArguments>;
+
+/// Binds all but the first argument of `queue_deliveries`. Each row comes with the fence of its cause.
+pub(super) fn bind<'q>(query: Fences<'q>, rows: impl Iterator<Item = (i64, &'q DeliveryRow)>) -> Fences<'q> {
+    let (causes, rows): (Vec<_>, Vec<_>) = rows.unzip();
+    query
+        .bind(causes)
+        .bind(Vec::from_iter(rows.iter().map(|row| row.id)))
+        .bind(Vec::from_iter(rows.iter().map(|row| row.hook)))
+        .bind(Vec::from_iter(rows.iter().map(|row| row.due_at)))
+        .bind(Vec::from_iter(rows.iter().map(|row| row.event)))
+        .bind(Vec::from_iter(rows.iter().map(|row| &row.body[..])))
+}
+
+pub struct Finish {
+    id: Uuid,
+    lease: Time,
+    due_at: Option<Time>,
+    answer: Option<Answer>,
+}
+
+pub struct FinishDeliveries;
+
+impl Statement for FinishDeliveries {
+    type Row = Finish;
+    type Reply = ();
+
+    fn bytes(_: &Finish) -> usize {
+        0
+    }
+
+    async fn run(&self, connection: &mut PgConnection, rows: &[Finish]) -> sqlx::Result<Vec<()>> {
+        sqlx::query("SELECT finish_deliveries($1, $2, $3, $4)")
+            .bind(Vec::from_iter(rows.iter().map(|row| row.id)))
+            .bind(Vec::from_iter(rows.iter().map(|row| row.lease)))
+            .bind(Vec::from_iter(rows.iter().map(|row| row.due_at)))
+            .bind(Vec::from_iter(rows.iter().map(|row| row.answer.map(|answer| answer.0))))
+            .execute(connection)
+            .await?;
+        Ok(vec![(); rows.len()])
+    }
+}
+
+impl Store {
+    pub(super) fn seal_deliveries(&self, deliveries: &[Delivery]) -> Vec<DeliveryRow> {
+        let seal = |&Delivery { id, hook, event, ref body, due_at, .. }| {
+            let body = self.ring.seal(DELIVERY_BODY.at(id, 0), body);
+            DeliveryRow { id, hook, due_at, event: event as i16, tries: 0, body }
+        };
+        deliveries.iter().map(seal).collect()
+    }
+
+    /// For events that no job's write causes.
+    pub async fn queue_deliveries(&self, deliveries: &[Delivery]) -> Result<()> {
+        self.queue_deliveries_in(&self.pool, deliveries).await
+    }
+
+    pub(super) async fn queue_deliveries_in(
+        &self,
+        executor: impl PgExecutor<'_>,
+        deliveries: &[Delivery],
+    ) -> Result<()> {
+        if !deliveries.is_empty() {
+            let rows = self.seal_deliveries(deliveries);
+            let queue = sqlx::query_scalar("SELECT queue_deliveries('{0}', $1, $2, $3, $4, $5, $6)");
+            bind(queue, rows.iter().map(|row| (0, row))).fetch_one(executor).await?;
+        }
+        Ok(())
+    }
+
+    /// Each hook that has a pending delivery, and when its first is due.
+    pub async fn hooks_due(&self) -> Result<Vec<(Uuid, Time)>> {
+        Ok(sqlx::query_as("SELECT * FROM hooks_due()").fetch_all(&self.pool).await?)
+    }
+
+    /// Leases what is due, for hooks paired with their room. Says of each why it has no body, if so.
+    pub async fn claim_deliveries(
+        &self,
+        rooms: &[(Uuid, usize)],
+        place_bytes: usize,
+        until: Time,
+    ) -> Result<Vec<(Delivery, Option<OpenError>)>> {
+        let rows: Vec<DeliveryRow> =
+            sqlx::query_as("SELECT * FROM claim_deliveries($1, $2, $3, $4, $5) ORDER BY id")
+                .bind(Vec::from_iter(rooms.iter().map(|&(hook, _)| hook)))
+                .bind(Vec::from_iter(rooms.iter().map(|&(_, room)| room as i32)))
+                .bind(place_bytes as i32)
+                .bind(self.now())
+                .bind(until)
+                .fetch_all(&self.pool)
+                .await?;
+        let open = |DeliveryRow { id, hook, due_at, event, tries, body }| {
+            let body = self.ring.open(DELIVERY_BODY.at(id, 0), body);
+            let (event, unreadable) = (i32::from(event).try_into().unwrap_or_default(), body.clone().err());
+            let body = body.unwrap_or_default();
+            (Delivery { id, hook, event, body, tries: tries as usize, due_at }, unreadable)
+        };
+        Ok(rows.into_iter().map(open).collect())
+    }
+
+    /// Ends a lease, unless another sender has taken over. No `answer` means that no try was made,
+    /// and no `due_at` that none will follow.
+    pub async fn finish_delivery(
+        &self,
+        id: Uuid,
+        lease: Time,
+        answer: Option<Answer>,
+        due_at: Option<Time>,
+    ) -> Result<()> {
+        self.finishes.run(Finish { id, lease, due_at, answer }).await.1
+    }
+
+    /// Deliveries that are still to be tried.
+    pub async fn webhook_backlog(&self) -> Result<i64> {
+        let pending = "SELECT count(*) FROM deliveries WHERE due_at IS NOT NULL
+                       AND hook IN (SELECT id FROM webhooks WHERE deleted_at IS NULL)";
+        Ok(sqlx::query_scalar(pending).fetch_one(&self.pool).await?)
+    }
+}

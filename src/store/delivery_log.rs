@@ -1,0 +1,150 @@
+//! Deliveries as their tenant sees them, until retention deletes them.
+
+use std::time::Duration;
+
+use chrono::DateTime;
+use uuid::Uuid;
+
+use super::{Result, Store, sealed::DELIVERY_BODY};
+use crate::job::{Answer, Event, Time};
+
+const RANDOM_BITS: u32 = 40;
+const TIME_MASK: u128 = (1 << 56) - 1;
+const HOOK_MASK: u128 = !0 << 96;
+/// A stock gRPC client reads 4 MiB.
+const MAX_PAGE_BYTES: i64 = 3 << 20;
+
+/// 32 bits of the hook's id, 56 of microseconds and 40 at random. So a hook's deliveries are one
+/// range of ids, in order of time.
+pub(super) fn delivery_id(hook: Uuid, at: Time, random: u64) -> Uuid {
+    let time = (at.timestamp_micros().max(0) as u128 & TIME_MASK) << RANDOM_BITS;
+    Uuid::from_u128(hook.as_u128() & HOOK_MASK | time | u128::from(random >> (64 - RANDOM_BITS)))
+}
+
+fn first_id(hook: Uuid) -> Uuid {
+    Uuid::from_u128(hook.as_u128() & HOOK_MASK)
+}
+
+fn last_id(hook: Uuid) -> Uuid {
+    Uuid::from_u128(hook.as_u128() | !HOOK_MASK)
+}
+
+/// The API's enum has the same numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum DeliveryState {
+    Pending = 1,
+    Delivered = 2,
+    Failed = 3,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct LoggedDelivery {
+    pub id: Uuid,
+    pub hook: Uuid,
+    pub due_at: Option<Time>,
+    pub tried_at: Option<Time>,
+    event: i16,
+    pub tries: i16,
+    answer: Option<i16>,
+    /// None if the page has no room for it, and empty if it does not open.
+    pub body: Option<Vec<u8>>,
+}
+
+impl LoggedDelivery {
+    pub fn created_at(&self) -> Time {
+        let micros = self.id.as_u128() >> RANDOM_BITS & TIME_MASK;
+        DateTime::from_timestamp_micros(micros as i64).unwrap_or_default()
+    }
+
+    pub fn event(&self) -> Event {
+        i32::from(self.event).try_into().unwrap_or_default()
+    }
+
+    pub fn answer(&self) -> Option<Answer> {
+        self.answer.map(Answer)
+    }
+
+    pub fn state(&self) -> DeliveryState {
+        match self.due_at {
+            Some(_) => DeliveryState::Pending,
+            None if self.answer().is_some_and(Answer::is_success) => DeliveryState::Delivered,
+            None => DeliveryState::Failed,
+        }
+    }
+}
+
+impl Store {
+    /// Newest first, from `newest` on.
+    pub async fn deliveries(
+        &self,
+        hook: Uuid,
+        state: Option<DeliveryState>,
+        newest: Option<Uuid>,
+        limit: usize,
+    ) -> Result<Vec<LoggedDelivery>> {
+        let page = sqlx::query_as(
+            "SELECT id, hook, due_at, tried_at, event, tries, answer,
+                    CASE WHEN sum(octet_length(body)) OVER (ORDER BY id DESC) <= $6 THEN body END AS body
+             FROM (SELECT * FROM deliveries WHERE id BETWEEN $1 AND $2 AND hook = $3
+                   AND ($4::integer IS NULL
+                        OR $4 = CASE WHEN due_at IS NOT NULL THEN 1 WHEN answer / 100 = 2 THEN 2 ELSE 3 END)
+                   ORDER BY id DESC LIMIT $5) page
+             ORDER BY id DESC",
+        );
+        let mut page: Vec<LoggedDelivery> = page
+            .bind(first_id(hook))
+            .bind(newest.unwrap_or(Uuid::max()).min(last_id(hook)))
+            .bind(hook)
+            .bind(state.map(i32::from))
+            .bind(limit as i64)
+            .bind(MAX_PAGE_BYTES)
+            .fetch_all(&self.pool)
+            .await?;
+        for LoggedDelivery { id, body, .. } in &mut page {
+            let open = |sealed| self.ring.open(DELIVERY_BODY.at(*id, 0), sealed).unwrap_or_default().into();
+            *body = body.take().map(open);
+        }
+        Ok(page)
+    }
+
+    /// Makes a delivery due now, with all its tries before it.
+    pub async fn redeliver(&self, hook: Uuid, id: Uuid) -> Result<()> {
+        sqlx::query("UPDATE deliveries SET due_at = $3, tries = 0 WHERE id = $1 AND hook = $2")
+            .bind(id)
+            .bind(hook)
+            .bind(self.now())
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    /// Deletes up to `limit` deliveries that are over and older than `retention`, or whose hook was
+    /// deleted, and says how many.
+    pub async fn delete_expired_deliveries(&self, retention: Duration, limit: i64) -> Result<u64> {
+        let hooks: Vec<(Uuid, bool)> =
+            sqlx::query_as("SELECT id, deleted_at IS NOT NULL FROM webhooks").fetch_all(&self.pool).await?;
+        let cutoff = self.now() - retention;
+        let last = |&(hook, is_gone): &_| if is_gone { last_id(hook) } else { delivery_id(hook, cutoff, 0) };
+        let delete = sqlx::query(
+            "DELETE FROM deliveries WHERE id = ANY (ARRAY(
+                 SELECT old.id FROM unnest($1::uuid[], $2::uuid[], $3::uuid[], $4::boolean[]) h (id, low, high, is_gone),
+                 LATERAL (SELECT id FROM deliveries
+                          WHERE id BETWEEN h.low AND h.high AND hook = h.id AND (due_at IS NULL OR h.is_gone)
+                          ORDER BY id LIMIT $5 FOR UPDATE SKIP LOCKED) old
+                 LIMIT $5))",
+        )
+        .bind(Vec::from_iter(hooks.iter().map(|hook| hook.0)))
+        .bind(Vec::from_iter(hooks.iter().map(|hook| first_id(hook.0))))
+        .bind(Vec::from_iter(hooks.iter().map(last)))
+        .bind(Vec::from_iter(hooks.iter().map(|hook| hook.1)))
+        .bind(limit);
+        let deleted = delete.execute(&self.pool).await?.rows_affected();
+        if deleted == 0 {
+            // By then, no write that began before the hook was deleted can still add a delivery.
+            sqlx::query("DELETE FROM webhooks WHERE deleted_at < now() - interval '1 hour'")
+                .execute(&self.pool)
+                .await?;
+        }
+        Ok(deleted)
+    }
+}

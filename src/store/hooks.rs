@@ -1,0 +1,119 @@
+//! Tenants' webhooks. They are part of the directory, so a job's write asks nothing about them.
+
+use std::{collections::HashMap, sync::Arc};
+
+use sqlx::PgConnection;
+use url::Url;
+use uuid::Uuid;
+
+use super::{Result, Store, sealed::HOOK_TARGET};
+use crate::{
+    job::{Event, Time},
+    secret::Secret,
+};
+
+pub struct Hook {
+    pub id: Uuid,
+    pub tenant: Uuid,
+    pub events: Vec<Event>,
+    pub created_at: Time,
+    /// None if it does not open here. Its events are queued all the same, for another replica.
+    pub target: Option<Target>,
+}
+
+pub struct Target {
+    pub url: Url,
+    pub secret: Secret,
+}
+
+#[derive(Default)]
+pub struct Hooks {
+    by_id: HashMap<Uuid, Arc<Hook>>,
+    by_tenant: HashMap<Uuid, Arc<Vec<Arc<Hook>>>>,
+}
+
+impl Hooks {
+    pub fn get(&self, id: Uuid) -> Option<&Arc<Hook>> {
+        self.by_id.get(&id)
+    }
+
+    /// Oldest first; None for a tenant that has none.
+    pub fn of(&self, tenant: Uuid) -> Option<&Arc<Vec<Arc<Hook>>>> {
+        self.by_tenant.get(&tenant)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+}
+
+#[derive(sqlx::FromRow)]
+struct HookRow {
+    id: Uuid,
+    tenant: Uuid,
+    created_at: Time,
+    events: Vec<i16>,
+    target: Vec<u8>,
+}
+
+impl Store {
+    pub(super) async fn load_hooks(&self, connection: &mut PgConnection) -> sqlx::Result<Hooks> {
+        let rows: Vec<HookRow> =
+            sqlx::query_as("SELECT * FROM webhooks WHERE deleted_at IS NULL ORDER BY created_at, id")
+                .fetch_all(connection)
+                .await?;
+        let mut hooks = Hooks::default();
+        for HookRow { id, tenant, created_at, events, target } in rows {
+            let target = self.open_target(id, target);
+            if target.is_none() {
+                tracing::warn!(webhook_id = %id, "the webhook does not open here, so this replica sends it nothing");
+            }
+            let events = events.into_iter().filter_map(|event| i32::from(event).try_into().ok()).collect();
+            let hook = Arc::new(Hook { id, tenant, events, created_at, target });
+            Arc::make_mut(hooks.by_tenant.entry(tenant).or_default()).push(hook.clone());
+            hooks.by_id.insert(id, hook);
+        }
+        Ok(hooks)
+    }
+
+    fn open_target(&self, id: Uuid, sealed: Vec<u8>) -> Option<Target> {
+        let plain = self.ring.open(HOOK_TARGET.at(id, 0), sealed).ok()?;
+        let (url, secret) = serde_json::from_slice(&plain).ok()?;
+        Some(Target { url, secret })
+    }
+
+    /// Gives the directory's new version, or None if the tenant has `most` hooks already.
+    pub async fn create_hook(&self, hook: &Hook, most: usize) -> Result<Option<i64>> {
+        let target = hook.target.as_ref().map(|Target { url, secret }| {
+            let plain = serde_json::json!([url, secret.expose()]).to_string();
+            self.ring.seal(HOOK_TARGET.at(hook.id, 0), plain.as_bytes())
+        });
+        let (mut change, version) = self.change_directory().await?;
+        let created = sqlx::query(
+            "INSERT INTO webhooks (id, tenant, created_at, events, target) SELECT $1, $2, $3, $4, $5
+             WHERE (SELECT count(*) FROM webhooks WHERE tenant = $2 AND deleted_at IS NULL) < $6",
+        )
+        .bind(hook.id)
+        .bind(hook.tenant)
+        .bind(hook.created_at)
+        .bind(Vec::from_iter(hook.events.iter().map(|&event| event as i16)))
+        .bind(target)
+        .bind(most as i64);
+        if created.execute(&mut *change).await?.rows_affected() == 0 {
+            return Ok(None);
+        }
+        change.commit().await?;
+        Ok(Some(version))
+    }
+
+    /// Gives the directory's new version.
+    pub async fn delete_hook(&self, id: Uuid) -> Result<i64> {
+        let (mut change, version) = self.change_directory().await?;
+        sqlx::query("UPDATE webhooks SET deleted_at = now(), target = NULL WHERE id = $1")
+            .bind(id)
+            .execute(&mut *change)
+            .await?;
+        change.commit().await?;
+        Ok(version)
+    }
+}

@@ -71,7 +71,7 @@ impl Rest {
     }
 }
 
-#[derive(Clone, Clone)]
+#[derive(Clone)]
 pub struct Grpc(pub JobServiceClient<Channel>);
 
 impl Grpc {

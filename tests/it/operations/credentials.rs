@@ -20,23 +20,47 @@ async fn with_no_token_to_be_had_the_lane_pauses_and_no_job_fails() {
     }
 }
 
-#[tokio::test]
-async fn fresh_tokens_refused_for_several_tenants_pause_the_lane_and_fail_no_job() {
+/// Three tenants with four dossiers each, at an OPCO that takes no token.
+async fn with_every_token_refused() -> App {
     let app = Setup::new().replicas(2).start().await;
-    let rule = app.sim.add_rule(Rule::writes().fail(401));
+    app.sim.add_rule(Rule::writes().fail(401));
     pause(&app.replicas[0]).await;
     for _ in 0..3 {
-        submit_many(&app.cfa(), Kind::Dossier, 8).await;
+        submit_many(&app.cfa(), Kind::Dossier, 4).await;
     }
     resume(&app.replicas[0]).await;
-    let is_paused = async || pause_reason(&app.replicas[1]).await == Some(WaitReason::Credentials);
-    until("the lane to pause", is_paused).await;
-    // The calls that were under way, each made twice, and then a probe.
-    app.wait_for_writes(2 * 16 + 2).await;
+    expect_probes(&app).await;
+    app
+}
 
-    app.sim.release(rule);
-    expect_all_completed(&app, 24).await;
-    assert_eq!(app.sim.dossiers(OPCO).len(), 24);
+/// Waits until the lane is paused, has no call out, and has then been tried again.
+async fn expect_probes(app: &App) {
+    let is_held = async || {
+        let lane = lane(&app.replicas[1]).await;
+        assert_eq!(lane.waiting + lane.in_flight, 12, "jobs have ended");
+        lane.in_flight == 0 && lane.pause.is_some_and(|pause| pause.reason() == WaitReason::Credentials)
+    };
+    until("the lane to pause", is_held).await;
+    app.wait_for_writes(app.sim.writes().len() + 2).await;
+}
+
+#[tokio::test]
+async fn fresh_tokens_refused_for_several_tenants_pause_the_lane_and_fail_no_job() {
+    let app = with_every_token_refused().await;
+    app.sim.release_all();
+    expect_all_completed(&app, 12).await;
+    assert_eq!(app.sim.dossiers(OPCO).len(), 12);
+}
+
+#[tokio::test]
+async fn jobs_held_for_the_token_survive_an_early_resume_and_a_redis_flush() {
+    let app = with_every_token_refused().await;
+    resume(&app.replicas[0]).await;
+    expect_probes(&app).await;
+    app.redis_command::<()>(&["FLUSHALL"]).await;
+    expect_probes(&app).await;
+    app.sim.release_all();
+    expect_all_completed(&app, 12).await;
 }
 
 #[tokio::test]

@@ -83,13 +83,16 @@ async fn a_slow_opco_takes_no_slot_from_another() {
     expect_all_completed(&app, 100).await;
 }
 
-#[tokio::test]
+/// On several threads, so that the simulator's reading of one file does not stall the next upload.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn large_files_at_a_slow_opco_do_not_hold_up_those_of_another() {
     let (app, cfa) = with_a_hanging_opco().await;
-    let large = large_document(22 << 20);
+    let submit =
+        async |cfa: Cfa, mib: usize| cfa.grpc().submit_job(large_request(&cfa, mib << 20)).await.unwrap();
     for _ in 0..3 {
-        cfa.at("akto").submit_grpc(&large).await;
+        submit(cfa.at("akto"), 22).await;
     }
     app.wait_for_writes(2).await;
-    cfa.completed(&cfa.submit_grpc(&large).await).await;
+    // Too large to be kept in memory from its intake.
+    cfa.completed(&submit(cfa.clone(), 9).await.into_inner().job_id).await;
 }

@@ -12,6 +12,7 @@ mod overload;
 mod rates;
 mod replicas;
 mod restore;
+mod sentinel;
 mod stores;
 mod tenants;
 
@@ -49,8 +50,11 @@ fn document() -> Sample {
     Sample::of(Kind::Document)
 }
 
-fn large_document(bytes: usize) -> Sample {
-    document().with_file(&[b"%PDF-1.7\n".to_vec(), vec![b' '; bytes]].concat())
+fn large_request(cfa: &Cfa, bytes: usize) -> proto::SubmitJobRequest {
+    let content = [b"%PDF-1.7\n".to_vec(), vec![b' '; bytes]].concat().into();
+    let paperwork = proto::Paperwork { file: Some(proto::File { content }), ..document().paperwork() };
+    let work = Some(proto::submit_job_request::Work::Document(paperwork));
+    proto::SubmitJobRequest { work, ..cfa.grpc_request(&document()) }
 }
 
 async fn submit_many(cfa: &Cfa, kind: Kind, count: usize) -> Vec<String> {

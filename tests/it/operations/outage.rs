@@ -87,3 +87,28 @@ async fn an_outage_outlives_a_redis_flush_and_fails_no_job() {
     app.sim.configure(OPCO, |opco| opco.outage = false);
     expect_all_completed(&app, 30).await;
 }
+
+/// A gateway answers every call with 502, which leaves its outcome unknown, until 2 probes have met it.
+async fn sit_out_a_bad_gateway(kind: Kind) -> App {
+    let app = Setup::new().set_opcos("concurrency", 1).set("jobs.settle", "200ms").start().await;
+    let gateway = app.sim.add_rule(Rule::any().fail(502));
+    submit_many(&app.cfa(), kind, 20).await;
+    app.wait_for_calls(5 + 2, |call| call.status() == Some(502)).await;
+    assert_eq!(pause_reason(&app.replicas[0]).await, Some(WaitReason::Outage));
+    app.sim.release(gateway);
+    app
+}
+
+#[tokio::test]
+async fn dossiers_that_meet_a_bad_gateway_are_looked_up_and_arrive_once() {
+    let app = sit_out_a_bad_gateway(Kind::Dossier).await;
+    expect_all_completed(&app, 20).await;
+    assert_eq!(app.sim.dossiers(OPCO).len(), 20);
+}
+
+#[tokio::test]
+async fn factures_that_cannot_be_looked_up_are_not_spent_as_probes() {
+    let app = sit_out_a_bad_gateway(Kind::Facture).await;
+    until("every job to end", async || app.count("jobs WHERE finished_at IS NULL").await == 0).await;
+    assert_eq!(app.count("jobs WHERE error_code IS NOT NULL").await, 5, "only those that showed the outage");
+}

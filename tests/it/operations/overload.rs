@@ -64,7 +64,7 @@ async fn callers_who_hang_up_cannot_overrun_the_budget_of_bytes() {
     let setup = Setup::new().role("api").set("limits.request_budget_bytes", 4 << 20);
     let app = setup.start().await;
     let (cfa, stall) = (app.cfa(), stall_inserts(&app).await);
-    let request = cfa.grpc_request(&large_document(1 << 20));
+    let request = large_request(&cfa, 1 << 20);
     for _ in 0..12 {
         let mut client = cfa.grpc();
         let impatient = tokio::time::timeout(Duration::from_millis(400), client.submit_job(request.clone()));

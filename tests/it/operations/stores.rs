@@ -1,6 +1,5 @@
-//! The stores as production has them: behind TLS, a pooler or Sentinel.
+//! The stores as production has them: behind TLS or a pooler.
 
-use deadpool_redis::redis;
 use opco_relay::devstack::{Postgres, Process, Redis, free_port};
 
 use super::certificates::Authority;
@@ -114,81 +113,4 @@ async fn jobs_are_submitted_watched_and_recovered_through_pgbouncer() {
         let (status, output) = app.run(&[command], pooled).await;
         assert!(status.success(), "{output}");
     }
-}
-
-/// Returns once it knows the replica, and so can promote it.
-async fn sentinel(app: &App, master: &Redis) -> (Process, String) {
-    let (file, port) = (app.folder().join("sentinel.conf"), free_port().unwrap());
-    let settings = format!(
-        "bind 127.0.0.1\nport {port}\nsentinel monitor relay 127.0.0.1 {} 1\n\
-         sentinel down-after-milliseconds relay 2000\nsentinel failover-timeout relay 5000\n",
-        master.port()
-    );
-    std::fs::write(&file, settings).unwrap();
-    let process = Process::spawn("redis-server", &file.with_extension("log"), Signal::SIGKILL, |run| {
-        run.current_dir(app.folder()).arg(&file).arg("--sentinel")
-    });
-    let mut process = process.unwrap();
-    process.logged(|line| line.contains("+slave")).await.unwrap();
-    (process, format!("redis://127.0.0.1:{port}"))
-}
-
-async fn with_sentinel() -> (App, Redis, Process, String) {
-    let mut app = Setup::new().replicas(0).start().await;
-    app.redis_command::<()>(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]).await;
-    let master = format!("127.0.0.1 {}", app.redis.port());
-    let mut standby =
-        Redis::start_with(&app.folder().join("standby"), &[("replicaof", &master)]).await.unwrap();
-    standby.process().logged(|line| line.contains("Finished with success")).await.unwrap();
-    let (sentinel, url) = sentinel(&app, &app.redis).await;
-    for _ in 0..2 {
-        let watched =
-            |setup: Setup| setup.set("redis_sentinel.master", "relay").set("redis_sentinel.urls", [&url]);
-        app.add_replica_with(watched).await;
-    }
-    (app, standby, sentinel, url)
-}
-
-/// Submits until a job is accepted, as a caller does who is told to try again.
-async fn submit_patiently(cfa: &Cfa) {
-    let accepted = async || {
-        let reply = cfa.posting(&Sample::dossier()).reply().await;
-        assert!([202, 503].contains(&reply.status), "{reply:?}");
-        reply.status == 202
-    };
-    until("a job to be accepted", accepted).await;
-}
-
-#[tokio::test]
-async fn sentinel_replaces_a_dead_master_and_every_job_arrives_once() {
-    let (mut app, _standby, _sentinel, _) = with_sentinel().await;
-    let held = app.sim.add_rule(Rule::writes().hold());
-    submit_many(&app.cfa(), Kind::Dossier, 60).await;
-    app.wait_for_writes(16).await;
-    app.redis.crash().await.unwrap();
-    app.sim.release(held);
-
-    for replica in &app.replicas {
-        submit_patiently(&app.cfa().via(replica)).await;
-    }
-    expect_all_completed(&app, 62).await;
-    assert_eq!(app.sim.writes().len(), 62);
-}
-
-#[tokio::test]
-async fn replicas_leave_a_master_that_sentinel_has_demoted() {
-    let (app, mut standby, mut sentinel, url) = with_sentinel().await;
-    app.cfa().deliver(&Sample::dossier()).await;
-    let mut connection = redis::Client::open(url).unwrap().get_connection().unwrap();
-    let mut failover = redis::cmd("SENTINEL");
-    failover.arg(&["FAILOVER", "relay"]);
-    until("a failover to start", async || failover.exec(&mut connection).is_ok()).await;
-    sentinel.logged(|line| line.contains("+switch-master")).await.unwrap();
-    standby.process().logged(|line| line.contains("Synchronization with replica")).await.unwrap();
-
-    for replica in &app.replicas {
-        submit_patiently(&app.cfa().via(replica)).await;
-    }
-    expect_all_completed(&app, 3).await;
-    assert_eq!(app.sim.writes().len(), 3);
 }

@@ -76,3 +76,10 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "{{ $labels.instance }} turns requests away. Add a replica."
+
+      - alert: OpcoRelayWebhookBacklog
+        expr: max(opco_relay_webhook_backlog) > 1000
+        for: 30m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $value }} webhook deliveries wait. A receiver is down or slow."

@@ -55,6 +55,10 @@ fn declare_counters(api: &Api) {
                 .increment(0);
         }
     }
+    describe_counter!("opco_relay_webhook_tries_total", "Tries to deliver an event, by outcome.");
+    for outcome in ["delivered", "failed", "abandoned"] {
+        counter!("opco_relay_webhook_tries_total", "outcome" => outcome).increment(0);
+    }
     for (name, help) in [
         ("opco_relay_overload_refusals_total", "Requests refused because too many were under way."),
         ("opco_relay_sweeps_total", "Passes that put waiting jobs from PostgreSQL back in their lanes."),
@@ -74,11 +78,19 @@ async fn read_gauges(api: &Api) -> String {
     {
         lanes = listed.into_inner().lanes;
     }
+    let backlog = if postgres { api.relay.store.webhook_backlog().await.ok() } else { None };
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
         describe_gauge!("opco_relay_store_up", "1 when the store answers this replica.");
         gauge!("opco_relay_store_up", "store" => "postgres").set(u8::from(postgres));
         gauge!("opco_relay_store_up", "store" => "redis").set(u8::from(redis));
+        if let Some(backlog) = backlog {
+            describe_gauge!(
+                "opco_relay_webhook_backlog",
+                "Webhook deliveries that have a try still to come."
+            );
+            gauge!("opco_relay_webhook_backlog").set(backlog as f64);
+        }
         lanes.iter().for_each(|lane| set_lane_gauges(api, lane));
     });
     recorder.handle().render()

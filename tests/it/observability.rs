@@ -126,6 +126,24 @@ async fn an_outage_shows_as_a_paused_lane() {
 }
 
 #[tokio::test]
+async fn a_webhook_that_fails_shows_as_a_backlog() {
+    let app = Setup::new().set("webhooks.allow_private_targets", true).start().await;
+    let cfa = app.cfa();
+    reaches(&app, "webhook_backlog", 0.0).await;
+    // The simulator has no such route.
+    let hook = json!({ "url": format!("{}/hook", app.sim.base_url(OPCO)), "events": ["job.completed"] });
+    let hook = cfa.post("/webhooks").json(&hook).reply().await.expect(201);
+    cfa.deliver(&Sample::dossier()).await;
+
+    reaches(&app, "webhook_backlog", 1.0).await;
+    let failed = r#"webhook_tries_total{outcome="failed"}"#;
+    until("a failed try", async || metric(&app, failed).await.unwrap() >= 1.0).await;
+    let path = format!("/webhooks/{}", hook["id"].as_str().unwrap());
+    cfa.request(reqwest::Method::DELETE, &path).reply().await.expect(204);
+    reaches(&app, "webhook_backlog", 0.0).await;
+}
+
+#[tokio::test]
 async fn a_gauge_that_cannot_be_read_is_absent_and_not_stale() {
     let mut app = App::start().await;
     reaches(&app, &of_lane("lane_waiting_jobs"), 0.0).await;

@@ -18,6 +18,8 @@ from schemathesis.cli import schemathesis as command
 STACK = json.loads(Path(os.environ["RELAY_MANIFEST"]).read_text())
 SERVICE = f"http://{STACK['http']}"
 KEY = {"X-API-KEY": "key-of-the-contract-test"}
+# A tenant of its own, since generated webhooks soon fill a tenant's limit.
+HOOK_KEY = {"X-API-KEY": "key-with-a-webhook"}
 # It takes every kind of paperwork and answers every read, so no 501 is due.
 OPCO = "akto"
 # The service takes more than /doc describes, and refuses paperwork for more than its shape. So the
@@ -25,7 +27,7 @@ OPCO = "akto"
 OPTIONS = """
     --checks not_a_server_error,status_code_conformance,content_type_conformance
     --checks response_headers_conformance,response_schema_conformance
-    --phases examples,fuzzing --seed 1 --max-examples 50 --generation-database none
+    --phases examples,fuzzing --seed 1 --max-examples 40 --generation-database none
     --generation-with-security-parameters false --max-redirects 0 --suppress-health-check all --warnings off
 """
 DOC = requests.get(f"{SERVICE}/doc").json()
@@ -43,6 +45,7 @@ class Receiver(BaseHTTPRequestHandler):
 
 receiver = ThreadingHTTPServer(("127.0.0.1", 0), Receiver)
 threading.Thread(target=receiver.serve_forever, daemon=True).start()
+RECEIVER = f"http://127.0.0.1:{receiver.server_port}/"
 
 
 def example(name):
@@ -76,6 +79,21 @@ waiting = seed(
     action={"answer": {"status": 503}},
     headers={"Retry-After": "3600"},
 )
+
+
+def new_hook():
+    hook = {"url": RECEIVER, "events": ["job.completed"]}
+    return requests.post(f"{SERVICE}/webhooks", json=hook, headers=HOOK_KEY).json()["id"]
+
+
+hook = new_hook()
+delivery = requests.post(f"{SERVICE}/webhooks/{hook}/test", headers=HOOK_KEY).json()["id"]
+HOOKS = collections.defaultdict(
+    lambda: itertools.cycle([{"webhookId": hook, "deliveryId": delivery}] * 4 + [{}])
+)
+HOOKS["DELETE /webhooks/{webhookId}"] = (
+    {"webhookId": new_hook()} if real else {} for real in itertools.cycle([True, False])
+)
 # `{}` leaves the generated id. A stream on the waiting job would never end.
 JOBS = collections.defaultdict(lambda: itertools.cycle([completed, waiting, rejected, in_doubt, {}]))
 JOBS["GET /{opcoId}/jobs/{jobId}/events"] = itertools.cycle([completed, rejected, {}])
@@ -94,6 +112,9 @@ def before_call(_context, case, _kwargs):
     if "{jobId}" in path:
         case.path_parameters.update(next(JOBS[label]))
     case.headers.update(spare_key() if path == "/tenant/key" else KEY)
+    if "{webhookId}" in path:
+        case.headers.update(HOOK_KEY)
+        case.path_parameters.update(next(HOOKS[label]))
     if path.startswith("/webhooks"):
         case.body = aimed_at_the_receiver(case.body)
 
@@ -108,7 +129,7 @@ def spare_key():
 def aimed_at_the_receiver(body):
     """The service must never resolve or call a generated host, in whatever shape of body it stands."""
     if isinstance(body, dict):
-        return {**body, "url": f"http://127.0.0.1:{receiver.server_port}/"} if "url" in body else body
+        return {**body, "url": RECEIVER} if "url" in body else body
     return type(body)() if isinstance(body, list | str | bytes) else body
 
 

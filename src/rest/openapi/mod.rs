@@ -15,7 +15,10 @@ use http::header;
 use serde_json::{Value, json};
 
 use super::extract::choices;
-use crate::proto::{JobState, JobType, Priority, Resolution, StepState, WaitReason};
+use crate::{
+    job::Event,
+    proto::{DeliveryState, JobState, JobType, Priority, Resolution, StepState, WaitReason},
+};
 
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| document().to_string());
 
@@ -72,7 +75,11 @@ fn list_enums(schemas: &mut Value) {
         ("Step", "status", one_of("STEP_STATE_", StepState::as_str_name)),
         ("Wait", "reason", one_of("WAIT_REASON_", WaitReason::as_str_name)),
         ("Resolve", "resolution", one_of("RESOLUTION_", Resolution::as_str_name)),
+        ("Delivery", "status", one_of("DELIVERY_STATE_", DeliveryState::as_str_name)),
     ] {
         schemas[schema]["properties"][field]["enum"] = values;
     }
+    let events = &mut schemas["NewWebhook"]["properties"]["events"];
+    events["items"]["enum"] = json!(Event::SUBSCRIBABLE.map(Event::name));
+    events["minItems"] = 1.into();
 }

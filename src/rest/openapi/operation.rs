@@ -160,7 +160,7 @@ fn meaning(code: Code) -> &'static str {
         Code::UnknownOpco => "no such OPCO is configured.",
         Code::MethodNotAllowed => "the route does not take this method.",
         Code::Timeout => "the body came too slowly.",
-        Code::Conflict => "the object's state does not allow this.",
+        Code::Conflict => "the present state does not allow this; the message says why.",
         Code::TooLarge => "the request is past a limit, which the message names.",
         Code::IdempotencyKeyReused => "the key was used for another request.",
         Code::BacklogFull => "the tenant has too many waiting jobs.",

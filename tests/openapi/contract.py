@@ -27,7 +27,7 @@ OPCO = "akto"
 OPTIONS = """
     --checks not_a_server_error,status_code_conformance,content_type_conformance
     --checks response_headers_conformance,response_schema_conformance
-    --phases examples,fuzzing --seed 1 --max-examples 40 --generation-database none
+    --phases examples,coverage,fuzzing --seed 1 --max-examples 25 --generation-database none
     --generation-with-security-parameters false --max-redirects 0 --suppress-health-check all --warnings off
 """
 DOC = requests.get(f"{SERVICE}/doc").json()
@@ -98,6 +98,7 @@ HOOKS["DELETE /webhooks/{webhookId}"] = (
 JOBS = collections.defaultdict(lambda: itertools.cycle([completed, waiting, rejected, in_doubt, {}]))
 JOBS["GET /{opcoId}/jobs/{jobId}/events"] = itertools.cycle([completed, rejected, {}])
 JOBS["POST /{opcoId}/jobs/{jobId}/resolve"] = itertools.cycle([in_doubt, in_doubt, in_doubt, completed, {}])
+RESUMES = itertools.cycle([""] * 7 + [rejected["jobId"], completed["jobId"], None])
 OPCOS = collections.defaultdict(lambda: itertools.cycle([OPCO] * 9 + ["no-such-opco"]))
 statuses = collections.defaultdict(collections.Counter)
 
@@ -109,6 +110,9 @@ def before_call(_context, case, _kwargs):
         case.path_parameters["opcoId"] = next(OPCOS[label])
     elif case.operation.definition.raw["operationId"].endswith("ByQuery"):
         case.query = {**(case.query or {}), "opcoId": next(OPCOS[label])}
+    # An id that names no job is refused before the body is read.
+    if isinstance(case.query, dict) and "resumes" in case.query and (resumes := next(RESUMES)) is not None:
+        case.query["resumes"] = resumes
     if "{jobId}" in path:
         case.path_parameters.update(next(JOBS[label]))
     case.headers.update(spare_key() if path == "/tenant/key" else KEY)
@@ -141,7 +145,16 @@ def after_call(_context, case, response):
 def main():
     schemathesis.openapi.from_dict(DOC).validate()
     try:
-        command(["run", f"{SERVICE}/doc", *OPTIONS.split(), *sys.argv[1:]])
+        command(
+            [
+                "--config-file",
+                str(Path(__file__).with_name("schemathesis.toml")),
+                "run",
+                f"{SERVICE}/doc",
+                *OPTIONS.split(),
+                *sys.argv[1:],
+            ]
+        )
     except SystemExit as ended:
         if ended.code:
             raise

@@ -5,9 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use opco_relay::simulator::Simulator;
+use opco_relay::view::JobView;
 
 use super::OPCOS;
 use super::callers::Receipt;
+use crate::events::receiver::Post;
 use crate::support::proto::{Job, JobState, StepState};
 use crate::support::*;
 
@@ -29,20 +31,22 @@ pub struct Audit {
     created_twice: Vec<String>,
     /// What the job says is not what the OPCO holds, or it failed for no fault that it met.
     misreported: Vec<String>,
+    /// No webhook told of its end, or one told of another end.
+    misannounced: Vec<String>,
 }
 
 /// A certificat that goes as a document has no marker in its JSON, but cites its dossier.
 fn calls_of<'a>(marker: &str, calls: &'a [Arc<Call>]) -> Vec<&'a Call> {
     let marked = || calls.iter().filter(|call| call.body.contains(marker));
-    let dossier = marked().find_map(|call| call.created.get(DOSSIER));
+    let dossiers = Vec::from_iter(marked().filter_map(|call| call.created.get(DOSSIER)));
     let cites = |call: &&Arc<Call>| {
-        call.path == "/v1/documents" && dossier.is_some_and(|ours| call.body.contains(ours))
+        call.path == "/v1/documents" && dossiers.iter().any(|&ours| call.body.contains(ours))
     };
     marked().chain(calls.iter().filter(cites)).map(Arc::as_ref).collect()
 }
 
 impl Audit {
-    pub fn of(receipts: &[Receipt], jobs: &HashMap<String, Job>, sim: &Simulator) -> Self {
+    pub fn of(receipts: &[Receipt], jobs: &HashMap<String, Job>, sim: &Simulator, webhooks: &[Post]) -> Self {
         let mut stored: HashMap<(String, &str), Vec<Arc<Call>>> = HashMap::new();
         for call in sim.calls(|call| call.stored) {
             stored.entry((call.api_key.clone(), call.opco)).or_default().push(call);
@@ -62,7 +66,30 @@ impl Audit {
             }
         }
         assert!(jobs.len() <= receipts.len(), "there are jobs that no receipt names");
+        audit.hear(webhooks, jobs);
         audit
+    }
+
+    /// A delivery may be repeated, but under one id, and it must show the job as it ended.
+    fn hear(&mut self, webhooks: &[Post], jobs: &HashMap<String, Job>) {
+        let mut by_job: HashMap<&str, Vec<&Post>> = HashMap::new();
+        for post in webhooks {
+            by_job.entry(post.body["data"]["jobId"].as_str().unwrap()).or_default().push(post);
+        }
+        for (id, job) in jobs.iter().filter(|(_, job)| job.finish_time.is_some()) {
+            let (posts, shown) =
+                (by_job.remove(id.as_str()).unwrap_or_default(), json!(JobView::from(job.clone())));
+            let event = if job.state() == JobState::Completed { "job.completed" } else { "job.failed" };
+            let is_right = |post: &&Post| {
+                post.body["event"] == event
+                    && post.body["data"] == shown
+                    && post.header("webhook-id") == posts[0].header("webhook-id")
+            };
+            if posts.is_empty() || !posts.iter().all(is_right) {
+                self.misannounced.push(id.clone());
+            }
+        }
+        self.misannounced.extend(by_job.into_keys().map(str::to_owned));
     }
 
     /// Counts a job that has ended. `created` gives the numbers of one kind that its calls were given.
@@ -98,9 +125,12 @@ impl Audit {
     }
 
     pub fn assert_clean(&self) {
-        for (what, jobs) in
-            [("lost", &self.lost), ("created twice", &self.created_twice), ("misreported", &self.misreported)]
-        {
+        for (what, jobs) in [
+            ("lost", &self.lost),
+            ("created twice", &self.created_twice),
+            ("misreported", &self.misreported),
+            ("misannounced", &self.misannounced),
+        ] {
             assert!(jobs.is_empty(), "{} {what}, such as {}", jobs.len(), jobs[0]);
         }
         assert!(self.recovered_steps > 0, "no fault left a call in doubt");
@@ -111,12 +141,13 @@ impl Audit {
 impl fmt::Display for Audit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { accepted, completed, unresolved, given_up, recovered_steps, .. } = self;
-        let [lost, twice, misreported] = [&self.lost, &self.created_twice, &self.misreported].map(Vec::len);
+        let [lost, twice, misreported, misannounced] =
+            [&self.lost, &self.created_twice, &self.misreported, &self.misannounced].map(Vec::len);
         write!(
             f,
-            "{accepted} jobs accepted, {lost} lost, {twice} created twice, {misreported} misreported; \
-             {completed} completed ({recovered_steps} steps recovered), {unresolved} OUTCOME_UNKNOWN, \
-             {given_up} out of attempts"
+            "{accepted} jobs accepted, {lost} lost, {twice} created twice, {misreported} misreported, \
+             {misannounced} misannounced; {completed} completed ({recovered_steps} steps recovered), \
+             {unresolved} OUTCOME_UNKNOWN, {given_up} out of attempts"
         )
     }
 }

@@ -49,6 +49,13 @@ impl Callers {
         Self((0..tenants).map(tenant).collect())
     }
 
+    pub async fn subscribe(&self, url: &str) {
+        let hook = json!({ "url": url, "events": ["job.completed", "job.failed"] });
+        for doors in &self.0 {
+            doors[0].post("/webhooks").json(&hook).reply().await.expect(201);
+        }
+    }
+
     pub fn draw(&self, count: usize, dice: &mut StdRng) -> Vec<Request> {
         let request = |_| Request {
             tenant: dice.random_range(0..self.0.len()),

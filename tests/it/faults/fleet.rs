@@ -28,6 +28,7 @@ impl Fleet {
             .opcos(OPCOS)
             .replicas(0)
             .private_postgres()
+            .set("webhooks.allow_private_targets", true)
             .set("jobs.lease", format!("{LEASE:?}"))
             .set("jobs.settle", format!("{SETTLE:?}"))
             .set_opcos("concurrency", 6)

@@ -19,6 +19,7 @@ use self::audit::Audit;
 use self::callers::Callers;
 use self::fault::Fault;
 use self::fleet::Fleet;
+use crate::events::receiver::Receiver;
 use crate::support::*;
 
 /// Only the first can be asked whether a facture arrived.
@@ -41,6 +42,8 @@ async fn nothing_is_lost_and_nothing_is_created_twice() {
 
     let mut fleet = Fleet::start().await;
     let callers = Callers::new(&fleet, jobs.div_ceil(JOBS_PER_TENANT));
+    let receiver = Receiver::start().await;
+    callers.subscribe(&receiver.url()).await;
     let mut receipts = Vec::new();
     // No round waits for its jobs, so each fault strikes while the last is still being recovered from.
     for (round, fault) in Fault::draw(faults, &mut dice).into_iter().enumerate() {
@@ -48,9 +51,10 @@ async fn nothing_is_lost_and_nothing_is_created_twice() {
         let (accepted, ()) = tokio::join!(callers.submit(requests), fault.strike(&mut fleet, &mut dice));
         receipts.extend(accepted);
     }
-    wait_for_standstill(&fleet.app).await;
+    wait_until_none(&fleet.app, "jobs WHERE finished_at IS NULL").await;
+    wait_until_none(&fleet.app, "deliveries WHERE due_at IS NOT NULL").await;
 
-    let audit = Audit::of(&receipts, &callers.all_jobs().await, &fleet.app.sim);
+    let audit = Audit::of(&receipts, &callers.all_jobs().await, &fleet.app.sim, &receiver.posts());
     println!("seed {seed}, {faults} faults, {} s: {audit}", started.elapsed().as_secs());
     // Otherwise a failure would print the end of every replica's log.
     drop(fleet);
@@ -58,11 +62,12 @@ async fn nothing_is_lost_and_nothing_is_created_twice() {
     assert_eq!(receipts.len(), jobs);
 }
 
-async fn wait_for_standstill(app: &App) {
+/// Gives up at a standstill, and leaves the verdict to the audit.
+async fn wait_until_none(app: &App, rows: &str) {
     let (mut open, mut changed) = (i64::MAX, Instant::now());
     while open > 0 && changed.elapsed() < STANDSTILL {
         tokio::time::sleep(Duration::from_millis(250)).await;
-        let now_open = app.count("jobs WHERE finished_at IS NULL").await;
+        let now_open = app.count(rows).await;
         if now_open < open {
             (open, changed) = (now_open, Instant::now());
         }

@@ -120,6 +120,9 @@ pub struct Trial {
     pub empty_listings: u32,
     #[prost(uint32, tag = "6")]
     pub failed_reads: u32,
+    /// Only a listing begun after this counts. It stays put while a failed listing is taken up again.
+    #[prost(int64, tag = "7")]
+    pub list_after_ms: i64,
 }
 
 /// Stored in the clear: it holds nothing that a caller or an OPCO wrote.

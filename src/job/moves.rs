@@ -103,6 +103,7 @@ impl Job {
 
         if look_up {
             self.outcome.setback = Some(failure);
+            self.ledger.trial.list_after_ms = (now + policy.settle).timestamp_millis();
             self.wait(now, Stage::InDoubt, policy.settle.max(retry_after));
         } else if arrival == Arrival::Unknown && self.call().must_not_repeat() && !recourse.resend {
             self.fail(now, failure);
@@ -122,6 +123,7 @@ impl Job {
         let trial = &mut self.ledger.trial;
         trial.empty_listings += 1;
         if trial.empty_listings < 2 {
+            trial.list_after_ms = (listed_at + policy.settle).timestamp_millis();
             self.due_at = Some(listed_at + policy.settle);
             return;
         }
@@ -208,7 +210,7 @@ impl Job {
     }
 
     /// Marks as completed, in a new job, the steps that `earlier` delivered. The error lists those
-    /// that the new request changes, since the change would never reach the OPCO.
+    /// that the new request leaves out or changes, since the change would never reach the OPCO.
     pub fn take_over(&mut self, earlier: &Self) -> Result<(), Vec<Detail>> {
         let mut changed = Vec::new();
         for (from, delivered) in earlier.ledger.plans.iter().enumerate() {
@@ -220,10 +222,9 @@ impl Job {
                 let at_ms = self.created_at.timestamp_millis();
                 self.ledger.record(Change { revision: 1, at_ms, step: step as u32, calls: 0, ..done });
                 self.outcome.results.insert(step as u32, result.to_owned());
-            } else if delivered.kind() != Kind::Document
-                && self.ledger.plans.iter().any(|plan| plan.kind == delivered.kind)
-            {
-                let message = "already reached the OPCO with other content, so it must be repeated unchanged";
+            } else if delivered.kind() != Kind::Document {
+                // Left out, it would be forgotten, and a third request could send it again.
+                let message = "already reached the OPCO, so it must be repeated, unchanged";
                 changed.push(Detail::new(delivered.kind().name(), message));
             }
         }

@@ -116,5 +116,7 @@ fn a_corrected_request_takes_over_documents_by_content_and_cannot_change_the_dos
     corrected.take_over(&earlier).unwrap();
     assert_eq!((corrected.step(), corrected.state()), (1, State::Pending));
     assert_eq!(corrected.outcome.result(2), Some("\"first\""));
+    let without_dossier = job(&[(Kind::Document, Some(Call::Document), 3)]).take_over(&earlier);
+    assert_eq!(without_dossier.unwrap_err()[0].path, "dossier");
     assert_eq!(request(9, [1, 3]).take_over(&earlier).unwrap_err()[0].path, "dossier");
 }

@@ -24,7 +24,7 @@ pub struct Candidate {
 }
 
 /// Refused or cancelled, in any of the spellings that dossiers and invoices have.
-fn is_void(etat: Option<&str>) -> bool {
+pub fn is_void(etat: Option<&str>) -> bool {
     let etat = likeness::fold(etat.unwrap_or_default());
     ["refus", "annul", "rejet"].iter().any(|stem| etat.starts_with(stem))
 }
@@ -47,12 +47,15 @@ impl SentDossier {
             let cerfa = cerfa(json);
             let resemblance = self.identity.compare(&Identity::of(cerfa));
             let contents = self.cerfa.as_ref().zip(serde_json::from_str::<Value>(cerfa).ok());
-            let same_content = contents.map(|(sent, held)| likeness::agrees(sent, &held));
+            let same_content = contents.as_ref().map(|(sent, held)| likeness::agrees(sent, held));
             let void = is_void(state.numbers.etat.as_deref().or(listed.numbers.etat.as_deref()));
             if resemblance == Resemblance::Different || (void && same_content == Some(false)) {
                 return None;
             }
-            agrees = resemblance == Resemblance::Same && same_content == Some(true);
+            // Ours may be the correction of a refused one, and differ only by what that one lacked.
+            let may_be_its_correction =
+                void && !contents.is_some_and(|(sent, held)| likeness::covers(sent, &held));
+            agrees = resemblance == Resemblance::Same && same_content == Some(true) && !may_be_its_correction;
             numero_externe = state.numbers.numero_externe.as_ref().or(numero_externe);
         }
         let mut json = json!({ "numeroInterne": listed.numero_interne });

@@ -1,6 +1,6 @@
 //! Whether what an OPCO holds is what we sent, however the OPCO spells it.
 
-use chrono::{DateTime, NaiveDate, TimeDelta};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta};
 use serde_json::Value;
 
 /// Fields that the OPCO fills in itself, whatever was sent.
@@ -12,6 +12,12 @@ const LONGEST_UNORDERED: usize = 32;
 /// Whether no field that both sides fill in differs.
 pub fn agrees(sent: &Value, held: &Value) -> bool {
     agrees_at("", sent, held)
+}
+
+/// Whether the OPCO fills in every field that was sent.
+pub fn covers(sent: &Value, held: &Value) -> bool {
+    let Value::Object(sent) = sent else { return is_blank(sent) || !is_blank(held) };
+    sent.iter().all(|(key, sent)| OPCO_OWNED.contains(&key.as_str()) || covers(sent, &held[key]))
 }
 
 fn agrees_at(key: &str, sent: &Value, held: &Value) -> bool {
@@ -135,8 +141,10 @@ impl Day {
         let written = ["%Y-%m-%d", "%d/%m/%Y"]
             .iter()
             .find_map(|format| NaiveDate::parse_from_str(date, format).ok())?;
-        let instant = text.parse::<DateTime<chrono::FixedOffset>>().ok();
-        let in_france = instant.map_or(written, |instant| (instant.naive_utc() + TimeDelta::hours(2)).date());
+        // A time with no zone may be in UTC.
+        let utc = text.parse::<DateTime<chrono::FixedOffset>>().map(|instant| instant.naive_utc());
+        let utc = utc.or_else(|_| text.replacen(' ', "T", 1).parse::<NaiveDateTime>());
+        let in_france = utc.map_or(written, |utc| (utc + TimeDelta::hours(2)).date());
         Some(Self { written, in_france })
     }
 

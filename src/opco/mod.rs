@@ -32,7 +32,7 @@ use url::Url;
 
 pub use self::{
     body::Gate,
-    candidate::Candidate,
+    candidate::{Candidate, is_void},
     health::{KeyInfo, Status},
     lookup::{Doubt, Findings},
     page::{Cursor, Page},

@@ -154,13 +154,15 @@ impl Opco {
         query: &[(&str, &str)],
     ) -> Result<String, ReadError> {
         let (bearer, answer) = self.get(caller, read, query).await?;
-        let answer = answer?;
+        let (answer, mask) = (answer?, self.mask(&bearer, caller.api_key));
         if answer.status.is_success()
             && !Fields::parse(&answer.text).is_some_and(|fields| fields.says_error())
         {
-            return Ok(answer.text);
+            // Not the tenant's own key: one that resembled a name or a SIRET would spoil a look-up.
+            let ours = Mask::new([bearer.expose(), self.settings.client_secret.expose(), ""]);
+            return Ok(ours.json(&answer.text).into_owned());
         }
-        Err(ReadError::from_answer(&answer, &self.mask(&bearer, caller.api_key)))
+        Err(ReadError::from_answer(&answer, &mask))
     }
 
     /// Makes a GET, and once more with a new token after a 401. Gives the token used, to be masked.

@@ -21,7 +21,7 @@ pub enum Reply {
     /// A 2xx with the expected reply. `json` is valid JSON of at most 64 KB, and `number` is the value of
     /// [`Call::number_field`].
     Accepted { json: String, number: Option<String> },
-    /// A 3xx, a 4xx other than 401 and 429, or a 2xx with `status: "error"`.
+    /// A 3xx other than 302 and 303, a 4xx other than 401 and 429, or a 2xx with `status: "error"`.
     Rejected(Failure),
     /// A 401.
     Unauthorized(Failure),
@@ -31,7 +31,7 @@ pub enum Reply {
     Unavailable { failure: Failure, retry_after: Option<Duration> },
     /// A 5xx other than 502, 503 and 504.
     ServerError { failure: Failure, retry_after: Option<Duration> },
-    /// It may have arrived. `opco_down` is false when the OPCO did answer 2xx, with something unusable.
+    /// It may have arrived. `opco_down` is false when the OPCO did answer, with something unusable.
     Unknown { failure: Failure, opco_down: bool },
     /// The gate closed before the request was whole, so the OPCO cannot have it.
     Withheld,
@@ -50,6 +50,8 @@ impl Reply {
             StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => {
                 Self::Unknown { failure, opco_down: true }
             }
+            // These may mean "stored, see there".
+            StatusCode::FOUND | StatusCode::SEE_OTHER => Self::Unknown { failure, opco_down: false },
             status if status.is_client_error() || status.is_redirection() => Self::Rejected(failure),
             _ => Self::ServerError { failure, retry_after },
         }

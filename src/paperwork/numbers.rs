@@ -18,21 +18,23 @@ impl Numbers {
     /// Takes what is not yet known from a step's reply, or from a dossier as the OPCO lists it.
     pub fn learn(&mut self, kind: Kind, reply_json: &str) {
         let Some(reply) = json::parse_plain(reply_json) else { return };
-        let learn = |known: &mut Option<String>, value: &Value<'_>| {
-            if known.is_none() {
-                *known = value.scalar().map(str::to_owned);
-            }
+        // As lenient as the check that took the reply for a success.
+        let reply = if let [only] = reply.items() { only } else { &reply };
+        let learn = |known: &mut Option<String>, source: &Value<'_>, path: &[&str]| {
+            let value = path.iter().try_fold(source, |value, key| value.get_in_any_case(key));
+            let number = value.and_then(Value::scalar).map(str::trim).filter(|number| !number.is_empty());
+            *known = known.take().or(number.map(str::to_owned));
         };
         match kind {
             Kind::Dossier => {
-                for source in [&reply, reply.get("cerfa")] {
-                    learn(&mut self.numero_interne, source.get("numeroInterne"));
-                    learn(&mut self.numero_externe, source.get("numeroExterne"));
-                    learn(&mut self.numero_deca, source.get("contrat").get("noContrat"));
-                    learn(&mut self.numero_deca, source.get("numeroDeca"));
+                for source in [Some(reply), reply.get_in_any_case("cerfa")].into_iter().flatten() {
+                    learn(&mut self.numero_interne, source, &["numeroInterne"]);
+                    learn(&mut self.numero_externe, source, &["numeroExterne"]);
+                    learn(&mut self.numero_deca, source, &["contrat", "noContrat"]);
+                    learn(&mut self.numero_deca, source, &["numeroDeca"]);
                 }
             }
-            Kind::Facture => learn(&mut self.numero_interne_facture, reply.get("numeroInterneFacture")),
+            Kind::Facture => learn(&mut self.numero_interne_facture, reply, &["numeroInterneFacture"]),
             Kind::Convention | Kind::Certificat | Kind::Document => {}
         }
     }
@@ -107,4 +109,17 @@ fn never_given(path: String, source: Kind) -> Lack {
         path,
         format!("is left out, and the OPCO gave no number for the {}", source.name()),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_learnt_from_any_reply_that_counts_as_a_success() {
+        let mut numbers = Numbers::default();
+        numbers.learn(Kind::Dossier, r#"[{"NumeroInterne": " D-1 ", "numeroexterne": 7, "numeroDeca": ""}]"#);
+        assert_eq!(numbers.numero_interne.as_deref(), Some("D-1"));
+        assert_eq!((numbers.numero_externe.as_deref(), numbers.numero_deca), (Some("7"), None));
+    }
 }

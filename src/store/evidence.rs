@@ -15,8 +15,9 @@ impl Store {
     /// The keyed digest of a number that the job's present step created.
     pub fn mark(&self, job: &Job, number: &str) -> i64 {
         let field = job.call().number_field().unwrap_or_default();
-        let digest =
-            self.fingerprinter.of(job.tenant, &[job.opco.as_bytes(), field.as_bytes(), number.as_bytes()]);
+        let digest = self
+            .fingerprinter
+            .of(job.tenant, &[job.opco.as_bytes(), field.as_bytes(), number.to_lowercase().as_bytes()]);
         u128::from_be_bytes(digest) as i64
     }
 

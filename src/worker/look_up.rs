@@ -1,7 +1,7 @@
 //! Finds out whether a dossier or a facture arrived. It only reads, so it needs no claim: the
 //! fence alone decides whose finding counts.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Halt, Turn};
 use crate::{
@@ -24,7 +24,8 @@ impl Turn<'_> {
         };
         let (job, store, policy) = (&mut work.job, &self.relay.store, &self.relay.policy);
         let (asked, asked_at) = (Instant::now(), store.now());
-        let overdue = job.due_at.and_then(|due| (asked_at - due).to_std().ok()).unwrap_or_default();
+        let overdue_ms = asked_at.timestamp_millis() - job.ledger.trial.list_after_ms;
+        let overdue = Duration::from_millis(overdue_ms.max(0) as u64);
         let doubt = Doubt {
             call: job.call(),
             sent_json: &sent_json,

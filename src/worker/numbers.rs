@@ -5,12 +5,9 @@ use serde_json::json;
 use super::{Halt, Turn, Unsealed};
 use crate::{
     job::{Failure, FailureCode, Job, Kind, Parcel},
-    opco::{Caller, DossierNumbers, ReadError},
+    opco::{Caller, DossierNumbers, ReadError, is_void},
     paperwork::{self, Lack, Numbers},
 };
-
-/// A dossier in one of these states will never get a DECA number.
-const DEAD_STATES: [&str; 2] = ["ANNULE", "REFUSE"];
 
 fn known_numbers(job: &Job) -> Numbers {
     let mut numbers = Numbers::default();
@@ -64,7 +61,7 @@ impl Turn<'_> {
                 informed.learn_numbers(now, read);
                 if self.fill_known_numbers(&informed, &mut payload.parcel).is_ok() {
                     *job = informed;
-                } else if let Some(etat) = etat.filter(|etat| DEAD_STATES.contains(&etat.as_str())) {
+                } else if let Some(etat) = etat.filter(|etat| is_void(Some(etat))) {
                     job.fail(
                         now,
                         not_ready(format!("The dossier is {etat}, so it will get no DECA number.")),

@@ -38,6 +38,7 @@ fn a_respelt_dossier_agrees() {
             ("contrat.dateDebutContrat", json!("2026-09-01T00:00:00.000+0000")),
             ("contrat.dateDebutContrat", json!("2026-09-01T00:00:00")),
             ("contrat.dateDebutContrat", json!("2026-08-31T22:00:00+0000")),
+            ("contrat.dateDebutContrat", json!("2026-08-31T22:00:00")),
             ("contrat.typeContratApp", json!("11")),
             ("contrat.salaireEmbauche", json!("929,750")),
             ("contrat.dureeTravailHebdoHeures", json!(35.0)),
@@ -115,6 +116,7 @@ fn another_contract_is_no_candidate() {
 fn a_refused_dossier_is_left_aside_only_when_it_differs() {
     let corrected = [("contrat.salaireEmbauche", json!(1))];
     assert_eq!(dossier("REFUSE", &[]), Some(true));
+    assert_eq!(dossier("REFUSE", &[("apprenti.courriel", json!(null))]), Some(false));
     assert_eq!(dossier("REFUSE", &corrected), None);
     assert_eq!(dossier("ANNULE", &corrected), None);
     assert_eq!(dossier("RUTPURE", &corrected), Some(false));

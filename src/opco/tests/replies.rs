@@ -36,7 +36,7 @@ fn accepted(json: &str, number: Option<&str>) -> Reply {
 #[test]
 fn the_status_decides_what_may_be_done_next() {
     for (status, code) in [
-        (302, FailureCode::OpcoRejected),
+        (301, FailureCode::OpcoRejected),
         (400, FailureCode::OpcoRejected),
         (403, FailureCode::OpcoForbidden),
         (404, FailureCode::OpcoNotFound),
@@ -48,6 +48,7 @@ fn the_status_decides_what_may_be_done_next() {
     assert!(matches!(of(401), Reply::Unauthorized(_)));
     assert!(matches!(of(429), Reply::Throttled { .. }));
     assert!(matches!(of(500), Reply::ServerError { .. }));
+    assert!(matches!(of(303), Reply::Unknown { opco_down: false, .. }));
     assert!(matches!(of(502), Reply::Unknown { opco_down: true, .. }));
     assert!(matches!(of(503), Reply::Unavailable { .. }));
     assert!(matches!(of(504), Reply::Unknown { opco_down: true, .. }));

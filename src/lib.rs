@@ -19,6 +19,7 @@ pub mod store;
 pub mod intake;
 pub mod maintenance;
 pub mod relay;
+pub mod sync;
 pub mod webhook;
 pub mod worker;
 

@@ -98,6 +98,10 @@ impl Refusal {
         Self::new(Code::NotFound, "There is no such job.")
     }
 
+    pub fn cannot_cancel(why: &str) -> Self {
+        Self::new(Code::Conflict, format!("The job cannot be cancelled: {why}."))
+    }
+
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { retry_after: Some(wait), ..self }
     }

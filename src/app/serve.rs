@@ -70,6 +70,7 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
                 let worker = (role != Role::Api).then(|| Worker::new(relay.clone()));
                 loops.spawn(lane.clone().run(worker));
             }
+            loops.spawn(relay.clone().run_polls());
             loops.spawn(relay.courier.clone().run());
             loops.spawn(maintenance::keep_lanes_whole(relay.clone()));
             loops.spawn(maintenance::delete_expired_jobs(relay.clone()));

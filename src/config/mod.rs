@@ -105,6 +105,7 @@ impl Config {
             deca_poll,
             deca_patience,
             outage_patience,
+            min_poll_interval,
         } = self.jobs;
         for (key, value, least) in [
             ("jobs.lease", lease, Duration::from_millis(500)),
@@ -113,6 +114,7 @@ impl Config {
             ("jobs.deca_poll", deca_poll, Duration::from_millis(10)),
             ("jobs.deca_patience", deca_patience, Duration::ZERO),
             ("jobs.outage_patience", outage_patience, Duration::ZERO),
+            ("jobs.min_poll_interval", min_poll_interval, Duration::from_secs(1)),
             ("shutdown_grace", self.shutdown_grace(), Duration::ZERO),
         ] {
             let [value_text, least_text] = [value, least].map(humantime::format_duration);

@@ -8,6 +8,7 @@ mod listing;
 mod opcos;
 mod status;
 mod submit;
+mod syncs;
 mod tenants;
 mod watch;
 mod webhooks;
@@ -25,8 +26,8 @@ use crate::{
     intake::Intake,
     proto::{
         self, admin_service_server::AdminServiceServer, job_service_server::JobServiceServer,
-        opco_service_server::OpcoServiceServer, tenant_service_server::TenantServiceServer,
-        webhook_service_server::WebhookServiceServer,
+        opco_service_server::OpcoServiceServer, sync_service_server::SyncServiceServer,
+        tenant_service_server::TenantServiceServer, webhook_service_server::WebhookServiceServer,
     },
     refusal::{Code, Refusal},
     relay::{Relay, Tenant},
@@ -53,6 +54,7 @@ impl Api {
     pub fn caller_routes(self: &Arc<Self>) -> Router {
         Routes::new(JobServiceServer::from_arc(self.clone()).max_decoding_message_size(usize::MAX))
             .add_service(OpcoServiceServer::from_arc(self.clone()))
+            .add_service(SyncServiceServer::from_arc(self.clone()))
             .add_service(TenantServiceServer::from_arc(self.clone()))
             .add_service(WebhookServiceServer::from_arc(self.clone()))
             .into_axum_router()

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::Intake;
 use crate::{
-    job::Job,
+    job::{Job, JobType},
     refusal::{Code, Refusal},
     store::Written,
 };
@@ -39,11 +39,15 @@ impl Intake {
     }
 
     pub async fn cancel(&self, id: Uuid, scope: &Scope<'_>) -> Result<Job, Refusal> {
-        self.amend(id, scope, |job| {
-            let refused = |why| Refusal::new(Code::Conflict, format!("The job cannot be cancelled: {why}."));
-            job.cancel(self.relay.store.now()).map(|()| None).map_err(refused)
-        })
-        .await
+        match self.find(id, scope).await?.job_type {
+            JobType::SyncDiscovery => self.relay.cancel_sync(id).await,
+            JobType::SyncBatch => Err(Refusal::cannot_cancel("it is part of a sync, which can be")),
+            _ => {
+                let cancel =
+                    |job: &mut Job| job.cancel(self.relay.store.now()).map_err(Refusal::cannot_cancel);
+                self.amend(id, scope, |job| cancel(job).map(|()| None)).await
+            }
+        }
     }
 
     pub async fn resolve(

@@ -2,7 +2,7 @@
 
 use super::{Intake, Scope, Submission};
 use crate::{
-    job::{Call, Detail, Job, JobType, Ledger, Outcome, Plan, State, random_id},
+    job::{Call, Detail, Job, JobType, Ledger, Outcome, Plan, State},
     paperwork::{self, Options, Request},
     refusal::{Code, Refusal},
     relay::Tenant,
@@ -76,7 +76,7 @@ impl Intake {
             parcels.extend(parcel.map(|parcel| (index, parcel)));
         }
         let mut job = Job {
-            id: if idempotency_key.is_empty() { random_id() } else { tenant.hash.job_id(&idempotency_key) },
+            id: tenant.job_id(&idempotency_key),
             tenant: tenant.hash.tenant(),
             opco: opco.id().into(),
             job_type,

@@ -52,7 +52,7 @@ impl Intake {
     }
 }
 
-fn duplicate(id: uuid::Uuid, same_request: bool) -> Result<Receipt, Refusal> {
+pub fn duplicate(id: uuid::Uuid, same_request: bool) -> Result<Receipt, Refusal> {
     if same_request {
         return Ok(Receipt::Duplicate(id));
     }

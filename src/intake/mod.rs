@@ -9,6 +9,7 @@ mod tenant;
 use std::sync::Arc;
 
 pub use amend::{Resolution, Scope};
+pub use enqueue::duplicate;
 use uuid::Uuid;
 
 use self::backlog::Backlog;
@@ -59,10 +60,7 @@ impl Intake {
         tenant: Tenant,
         submission: Submission,
     ) -> Result<Receipt, Refusal> {
-        if submission.idempotency_key.len() > MAX_IDEMPOTENCY_KEY_BYTES {
-            let limit = format!("is longer than the limit of {MAX_IDEMPOTENCY_KEY_BYTES} bytes");
-            return Err(Refusal::invalid("Idempotency-Key", limit));
-        }
+        check_idempotency_key(&submission.idempotency_key)?;
         let earlier = match submission.resumes {
             Some(id) => Some(Box::pin(self.job_to_resume(&tenant, id)).await?),
             None => None,
@@ -79,4 +77,12 @@ impl Intake {
             draft::Draft::Sealed(job) => self.enqueue(job).await,
         }
     }
+}
+
+pub fn check_idempotency_key(key: &str) -> Result<(), Refusal> {
+    if key.len() > MAX_IDEMPOTENCY_KEY_BYTES {
+        let limit = format!("is longer than the limit of {MAX_IDEMPOTENCY_KEY_BYTES} bytes");
+        return Err(Refusal::invalid("Idempotency-Key", limit));
+    }
+    Ok(())
 }

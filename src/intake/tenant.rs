@@ -17,7 +17,9 @@ impl Intake {
             KeyChange::Made { tenant, version } => {
                 // First no replica accepts the old key any more, then no payload holds it.
                 self.relay.publish_directory(version).await?;
-                Ok(self.relay.store.reseal_api_key(tenant, new).await?)
+                self.relay.store.reseal_api_key(tenant, new).await?;
+                self.relay.note_polls_changed();
+                Ok(())
             }
             KeyChange::OldKeyRetired => {
                 Err(Refusal::new(Code::NoApiKey, "This X-API-KEY has already been replaced."))

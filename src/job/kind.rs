@@ -71,6 +71,10 @@ pub enum JobType {
 }
 
 impl JobType {
+    pub fn is_sync(self) -> bool {
+        matches!(self, Self::SyncDiscovery | Self::SyncBatch)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::PostDossier => "post-dossier",

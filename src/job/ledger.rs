@@ -58,6 +58,8 @@ pub enum Stage {
     /// Final, unless the outcome is unknown: a person then resolves it.
     Failed = 8,
     Cancelled = 9,
+    /// A sync is between two reads, or waits for its batches. A worker or its last batch moves it on.
+    Syncing = 10,
 }
 
 /// A step as it was accepted.
@@ -94,6 +96,11 @@ pub struct Change {
     pub calls: u32,
     #[prost(bool, tag = "6")]
     pub recovered: bool,
+    /// A sync's batches so far.
+    #[prost(uint32, tag = "7")]
+    pub batches: u32,
+    #[prost(uint32, tag = "8")]
+    pub batches_completed: u32,
 }
 
 impl Change {
@@ -135,6 +142,9 @@ pub struct Ledger {
     pub changes: Vec<Change>,
     #[prost(message, required, tag = "3")]
     pub trial: Trial,
+    /// For a batch, the id of its sync.
+    #[prost(bytes = "vec", tag = "4")]
+    pub sync: Vec<u8>,
 }
 
 impl Ledger {
@@ -172,7 +182,7 @@ impl Ledger {
         match self.latest(self.step_at(revision), revision).stage() {
             // Between two steps of a composite, the job as a whole is still under way.
             Stage::Queued if self.has_just_completed_a_step(revision) => State::Processing,
-            Stage::Calling => State::Processing,
+            Stage::Calling | Stage::Syncing => State::Processing,
             Stage::Queued
             | Stage::Retrying
             | Stage::InDoubt
@@ -218,6 +228,9 @@ pub struct Outcome {
     /// The dossier's numbers, as JSON text, where they had to be read back.
     #[prost(string, optional, tag = "4")]
     pub numbers_read: Option<String>,
+    /// How far a sync has got, as JSON text.
+    #[prost(string, optional, tag = "5")]
+    pub survey: Option<String>,
 }
 
 impl Outcome {

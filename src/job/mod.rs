@@ -8,6 +8,7 @@ mod ledger;
 mod moves;
 mod parcel;
 mod policy;
+mod sync;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ pub use ledger::{Change, Ledger, Outcome, Plan, Stage, State};
 pub use moves::{Arrival, Hold, Recourse, Setback};
 pub use parcel::{MediaType, Parcel};
 pub use policy::Policy;
+pub use sync::Patience;
 use uuid::Uuid;
 
 pub type Time = DateTime<Utc>;
@@ -71,8 +73,12 @@ impl Job {
         self.outcome.failure_at(self.ledger.revision())
     }
 
-    /// Whether a step was completed since the job was stored.
+    /// Whether a step, or a batch of a sync, was completed since the job was stored.
     pub fn has_progressed(&self) -> bool {
+        if self.job_type == JobType::SyncDiscovery {
+            return self.standing().batches_completed
+                > self.ledger.latest(0, self.stored_revision).batches_completed;
+        }
         let mut unwritten =
             self.ledger.changes.iter().filter(|change| change.revision > self.stored_revision);
         unwritten.any(|change| change.stage() == Stage::Completed)
@@ -109,6 +115,7 @@ impl Job {
                 let earlier = plans[..step].iter().filter(|plan| plan.kind() == Kind::Document);
                 format!("documents[{}]", earlier.count())
             }
+            (JobType::SyncDiscovery | JobType::SyncBatch, _) => "sync".to_owned(),
             (_, kind) => kind.name().to_owned(),
         }
     }

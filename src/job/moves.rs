@@ -193,7 +193,8 @@ impl Job {
             | Stage::InDoubt
             | Stage::AwaitingDeca
             | Stage::HeldByOutage
-            | Stage::HeldByCredentials => {
+            | Stage::HeldByCredentials
+            | Stage::Syncing => {
                 self.enter(now, Stage::Cancelled, |_| ());
                 Ok(())
             }
@@ -258,12 +259,12 @@ impl Job {
         (now - since.unwrap_or(self.created_at)).to_std().unwrap_or_default()
     }
 
-    fn start_trial(&mut self, now: Time) {
+    pub(super) fn start_trial(&mut self, now: Time) {
         self.ledger.trial = Trial { since_ms: Some(now.timestamp_millis()), ..Trial::default() };
         self.outcome.setback = None;
     }
 
-    fn enter(&mut self, now: Time, stage: Stage, adjust: impl FnOnce(&mut Change)) -> Change {
+    pub(super) fn enter(&mut self, now: Time, stage: Stage, adjust: impl FnOnce(&mut Change)) -> Change {
         let revision = self.ledger.revision();
         let mut change = Change {
             revision: revision + 1,

@@ -31,6 +31,9 @@ pub struct Policy {
     /// How long a step sits out an outage before failed calls spend its attempts again.
     #[serde(with = "humantime_serde")]
     pub outage_patience: Duration,
+    /// The shortest interval at which a tenant may have an OPCO synced.
+    #[serde(with = "humantime_serde")]
+    pub min_poll_interval: Duration,
 }
 
 impl Default for Policy {
@@ -44,11 +47,14 @@ impl Default for Policy {
             deca_poll: Duration::from_hours(1),
             deca_patience: 30 * DAY,
             outage_patience: 3 * DAY,
+            min_poll_interval: Duration::from_mins(1),
         }
     }
 }
 
 impl Policy {
+    pub const LONGEST_POLL_INTERVAL: Duration = DAY.saturating_mul(365);
+
     /// 1, 2, 4… seconds, and up to a tenth more, so that jobs that failed together spread out.
     pub fn backoff(failures: u32) -> Duration {
         let doubled = Duration::from_secs(1 << failures.saturating_sub(1).min(16));

@@ -7,10 +7,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 pub use lease::{Lease, Term};
 use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use uuid::Uuid;
 
 use crate::{
     dispatch::{Dispatch, Lane, Ticket, Topic, When},
-    job::{Job, Policy, Stage, State, TenantHash},
+    job::{Job, Policy, Stage, State, TenantHash, random_id},
     opco::Opco,
     refusal::{Code, Refusal},
     secret::Secret,
@@ -36,6 +37,13 @@ pub struct Relay {
 pub struct Tenant {
     pub hash: TenantHash,
     pub api_key: Secret,
+}
+
+impl Tenant {
+    /// An empty idempotency key gives a new id.
+    pub fn job_id(&self, idempotency_key: &str) -> Uuid {
+        if idempotency_key.is_empty() { random_id() } else { self.hash.job_id(idempotency_key) }
+    }
 }
 
 impl Relay {
@@ -75,10 +83,15 @@ impl Relay {
         let written = self.store.write(job, fence, mark, &mut mail.deliveries).await?;
         if written == Written::Applied {
             mail.send();
-            self.dispatch.hints().send(Topic(job.id));
-            note_end(job);
+            self.announce(job);
         }
         Ok(written)
+    }
+
+    /// For once a job's write is committed.
+    pub fn announce(&self, job: &Job) {
+        self.dispatch.hints().send(Topic(job.id));
+        note_end(job);
     }
 
     /// Puts a job that has not ended back in its lane.

@@ -9,6 +9,7 @@ mod multipart;
 mod opcos;
 mod openapi;
 mod submit;
+mod syncs;
 mod tenants;
 mod webhooks;
 
@@ -55,6 +56,8 @@ fn table() -> Router<Arc<Api>> {
         .route("/{opcoId}/jobs/{jobId}/resolve", post(jobs::resolve))
         .route("/{opcoId}/status", get(opcos::status))
         .route("/{opcoId}/cfakeyinfo", get(opcos::cfa_key_info))
+        .route("/{opcoId}/sync", post(syncs::start))
+        .route("/{opcoId}/poll", get(syncs::get_poll).put(syncs::set_poll).delete(syncs::delete_poll))
         .route("/tenant/key", post(tenants::replace_key))
         .route("/webhooks", post(webhooks::create).get(webhooks::list))
         .route("/webhooks/{webhookId}", delete(webhooks::delete))

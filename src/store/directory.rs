@@ -123,7 +123,8 @@ impl Store {
             }
             let owns = sqlx::query_scalar(
                 "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
-                     OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)",
+                     OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)
+                     OR EXISTS (SELECT FROM polls WHERE tenant = $1)",
             )
             .bind(new.tenant());
             if new_entry.is_some() || owns.fetch_one(&mut *change).await? {
@@ -143,8 +144,9 @@ impl Store {
         Ok(KeyChange::Made { tenant: TenantHash(tenant_hash).tenant(), version })
     }
 
-    /// Puts `api_key` in every stored payload of the tenant.
+    /// Puts `api_key` in every poll and stored payload of the tenant.
     pub async fn reseal_api_key(&self, tenant: Uuid, api_key: &Secret) -> Result<()> {
+        self.reseal_polls(tenant, api_key).await?;
         let payloads =
             sqlx::query_as("SELECT job_id, step FROM payloads WHERE tenant = $1 ORDER BY job_id, step");
         let payloads: Vec<(Uuid, i16)> = payloads.bind(tenant).fetch_all(&self.pool).await?;

@@ -13,9 +13,12 @@ mod insert;
 mod keys;
 mod link;
 mod list;
+mod polls;
 mod read;
 mod replica;
 mod sealed;
+mod snapshots;
+mod syncs;
 mod upkeep;
 mod write;
 
@@ -31,12 +34,16 @@ pub use insert::{Inserted, NewJob};
 pub use keys::Rekeyed;
 pub use list::{Cursor, Filter};
 use parking_lot::RwLock;
+pub use polls::NextPoll;
 pub use read::{Payload, Work};
 pub use replica::{Beat, Heartbeat};
+pub use snapshots::{Sighting, Snapshot};
 use sqlx::{
     Connection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
+pub use syncs::{Bookmark, SyncStep};
+use tokio::sync::Semaphore;
 pub use upkeep::{LaneCounts, OpenJob};
 use uuid::Uuid;
 pub use write::Written;
@@ -105,6 +112,7 @@ pub struct Store {
     loads: Batcher<read::ReadJobs>,
     reads: Batcher<read::ReadJobs>,
     finishes: Batcher<deliveries::FinishDeliveries>,
+    sync_steps: Semaphore,
 }
 
 impl Store {
@@ -140,6 +148,7 @@ impl Store {
             loads: Batcher::start(read::ReadJobs::WITH_PAYLOADS, link()),
             reads: Batcher::start(read::ReadJobs::BARE, link()),
             finishes: Batcher::start(deliveries::FinishDeliveries, link()),
+            sync_steps: Semaphore::new(syncs::STEPS_AT_ONCE),
             options,
         })
     }

@@ -30,8 +30,11 @@ pub const PARCEL: Column = Column { field: "payloads.parcel", row: "job_id", par
 pub const EVIDENCE: Column = Column { field: "evidence.result", row: "job_id", part: "step" };
 pub const HOOK_TARGET: Column = Column { field: "webhooks.target", row: "id", part: "0" };
 pub const DELIVERY_BODY: Column = Column { field: "deliveries.body", row: "id", part: "0" };
+pub const SNAPSHOT: Column = Column { field: "snapshots.content", row: "id", part: "0" };
+pub const POLL_KEY: Column = Column { field: "polls.api_key", row: "id", part: "0" };
 
-pub const ALL: &[Column] = &[FINGERPRINT_KEY, OUTCOME, API_KEY, PARCEL, EVIDENCE, HOOK_TARGET, DELIVERY_BODY];
+pub const ALL: &[Column] =
+    &[FINGERPRINT_KEY, OUTCOME, API_KEY, PARCEL, EVIDENCE, HOOK_TARGET, DELIVERY_BODY, SNAPSHOT, POLL_KEY];
 
 impl Store {
     pub(super) fn seal_outcome(&self, job: &Job) -> Option<Vec<u8>> {

@@ -4,7 +4,7 @@ use chrono::DateTime;
 use prost_types::Timestamp;
 
 use crate::{
-    job::{Change, Detail, Failure, Job, Stage, State, Time},
+    job::{Change, Detail, Failure, Job, JobType, Stage, State, Time},
     proto::{self, StepState, WaitReason},
 };
 
@@ -20,6 +20,12 @@ pub fn job_message(job: &Job, revision: u32) -> proto::Job {
     {
         wait.message = format!("{} {}", wait.message, setback.message);
     }
+    let (completed, total) = if job.job_type == JobType::SyncDiscovery {
+        let Change { batches_completed, batches, .. } = ledger.latest(0, revision);
+        (batches_completed, batches)
+    } else {
+        (steps.iter().filter(|step| step.state() == StepState::Completed).count() as u32, steps.len() as u32)
+    };
     proto::Job {
         job_id: job.id.to_string(),
         opco_id: job.opco.to_string(),
@@ -30,11 +36,7 @@ pub fn job_message(job: &Job, revision: u32) -> proto::Job {
         revision,
         attempts: steps.iter().map(|step| step.attempts).sum(),
         result_json: if state == State::Completed { steps[0].result_json.clone() } else { String::new() },
-        progress: Some(proto::Progress {
-            completed: steps.iter().filter(|step| step.state() == StepState::Completed).count() as u32,
-            total: steps.len() as u32,
-            steps,
-        }),
+        progress: Some(proto::Progress { completed, total, steps }),
         error: job.outcome.failure_at(revision).map(Into::into),
         wait,
         resumes: job.resumes.map(|id| id.to_string()).unwrap_or_default(),
@@ -56,7 +58,7 @@ pub fn change_message(job: &Job, change: Change) -> proto::Change {
 fn step_message(job: &Job, change: Change) -> proto::Step {
     let state = match change.stage() {
         Stage::Queued => StepState::Pending,
-        Stage::Calling => StepState::Processing,
+        Stage::Calling | Stage::Syncing => StepState::Processing,
         Stage::Retrying
         | Stage::InDoubt
         | Stage::AwaitingDeca
@@ -83,7 +85,12 @@ fn wait_in(stage: Stage) -> Option<proto::Wait> {
         Stage::AwaitingDeca => WaitReason::DecaNumber,
         Stage::HeldByOutage => WaitReason::Outage,
         Stage::HeldByCredentials => WaitReason::Credentials,
-        Stage::Queued | Stage::Calling | Stage::Completed | Stage::Failed | Stage::Cancelled => return None,
+        Stage::Queued
+        | Stage::Calling
+        | Stage::Syncing
+        | Stage::Completed
+        | Stage::Failed
+        | Stage::Cancelled => return None,
     }))
 }
 

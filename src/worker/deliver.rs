@@ -192,7 +192,7 @@ impl Turn<'_> {
         self.record(job).await
     }
 
-    async fn is_token_at_fault(&mut self, job: &Job) -> bool {
+    pub(super) async fn is_token_at_fault(&mut self, job: &Job) -> bool {
         let mut hold = self.lane.report(Signal::TokenRefused(job.tenant)).await;
         if hold.is_none() {
             self.slot = None;

@@ -6,6 +6,7 @@
 mod deliver;
 mod look_up;
 mod numbers;
+mod sync;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -18,11 +19,12 @@ use uuid::Uuid;
 
 use crate::{
     dispatch::{Lane, Signal, Slot, Taker},
-    job::{Arrival, Failure, FailureCode, Hold, Job, Parcel, Recourse, Setback, Stage},
+    job::{Arrival, Failure, FailureCode, Hold, Job, JobType, Parcel, Patience, Recourse, Setback, Stage},
     opco::{Opco, ReadError, TokenError},
     relay::Relay,
     secret::{OpenError, Secret},
     store::{StoreError, Work, Written},
+    sync::Finding,
 };
 
 /// Bytes of large payloads fetched and not yet sent. Each lane has its own, so that a slow OPCO
@@ -127,6 +129,8 @@ impl<'a> Turn<'a> {
             Box::pin(self.lose_call(&mut work.job)).await
         } else if self.slot.is_none() || job.due_at.is_some_and(|due| due > self.relay.store.now()) {
             Ok(())
+        } else if job.job_type.is_sync() {
+            Box::pin(self.sync(&mut work)).await
         } else if job.stage() == Stage::InDoubt {
             Box::pin(self.look_up(&mut work)).await
         } else {
@@ -213,10 +217,12 @@ impl<'a> Turn<'a> {
                 Ok(())
             }
             OpenError::Damaged => {
-                job.fail(
-                    now,
-                    Failure::new(FailureCode::PayloadUnreadable, "The stored job was altered or moved."),
-                );
+                let failure =
+                    Failure::new(FailureCode::PayloadUnreadable, "The stored job was altered or moved.");
+                if job.job_type == JobType::SyncBatch {
+                    return self.record_finding(job, Finding::Fault(failure, Patience::None)).await;
+                }
+                job.fail(now, failure);
                 self.save(job, None).await
             }
         }

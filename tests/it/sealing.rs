@@ -9,19 +9,19 @@ use tokio::net::TcpStream;
 
 use crate::support::*;
 
-fn holds(place: &[u8], text: impl AsRef<[u8]>) -> bool {
+pub fn holds(place: &[u8], text: impl AsRef<[u8]>) -> bool {
     memchr::memmem::find(place, text.as_ref()).is_some()
 }
 
 /// The text itself, in hex, and in base64 wherever in a longer text it starts.
-fn spellings(secret: &str) -> Vec<String> {
+pub fn spellings(secret: &str) -> Vec<String> {
     let base64 =
         (0..3).map(|skip| STANDARD.encode_to_string(&secret[skip..skip + (secret.len() - skip) / 3 * 3]));
     [secret.to_owned(), hex::encode(secret)].into_iter().chain(base64).collect()
 }
 
 /// Every row of every table, decompressed.
-async fn dump(app: &App) -> Vec<u8> {
+pub async fn dump(app: &App) -> Vec<u8> {
     let mut connection = app.connect().await;
     let tables = sqlx::query_scalar::<_, String>("SELECT relid::regclass::text FROM pg_stat_user_tables");
     let mut rows: Vec<String> = Vec::new();

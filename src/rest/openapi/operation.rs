@@ -96,7 +96,10 @@ impl Operation {
         let mut schema = self.refer_to::<T>();
         let mut description = description.to_owned();
         if let Some(first) = self.entry["responses"].get(status.to_string()) {
-            schema = json!({ "oneOf": [first["content"]["application/json"]["schema"], schema] });
+            let first_schema = &first["content"]["application/json"]["schema"];
+            if *first_schema != schema {
+                schema = json!({ "oneOf": [first_schema, schema] });
+            }
             description = format!("{} {description}", first["description"].as_str().unwrap_or_default());
         }
         self.gives_content(status, &description, json!({ "application/json": { "schema": schema } }))

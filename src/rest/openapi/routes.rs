@@ -10,7 +10,7 @@ use crate::{
         BacklogFull, Conflict, IdempotencyKeyReused, NotFound, NotSupported, OpcoError, OpcoForbidden,
         UnknownOpco,
     },
-    rest::{health::Health, jobs, opcos, submit, tenants, webhooks},
+    rest::{health::Health, jobs, opcos, submit, syncs, tenants, webhooks},
     view::JobView,
 };
 
@@ -19,6 +19,7 @@ pub fn all() -> impl Iterator<Item = Operation> {
         ("Paperwork", paperwork()),
         ("Jobs", jobs()),
         ("Webhooks", hooks()),
+        ("Sync", sync()),
         ("OPCO", opco()),
         ("Service", service()),
     ];
@@ -114,6 +115,21 @@ fn hooks() -> Vec<Operation> {
             .gives::<webhooks::DeliveryPage>(200, "One page."),
         on_hook("post", "/deliveries/{deliveryId}/redeliver", "redeliver", "Send a delivery again")
             .gives::<webhooks::Delivery>(202, "The delivery, with all its tries before it."),
+    ]
+}
+
+fn sync() -> Vec<Operation> {
+    let on_poll =
+        |method, id, summary| Operation::new(method, "/{opcoId}/poll", id, summary).refuses(&[UnknownOpco]);
+    vec![
+        queues_a_job(Operation::new("post", "/{opcoId}/sync", "startSync", "Queue a sync"))
+            .gives::<submit::Accepted>(200, "Or a sync is under way, and this is it."),
+        on_poll("put", "setPoll", "Subscribe to regular syncs, change their interval or resume them")
+            .takes::<syncs::NewPoll>()
+            .gives::<syncs::Poll>(200, "The subscription.")
+            .refuses(&[NotSupported]),
+        on_poll("get", "getPoll", "Read the subscription").gives::<syncs::Poll>(200, "The subscription."),
+        on_poll("delete", "deletePoll", "Unsubscribe").gives_nothing(204, "Its key is no longer kept."),
     ]
 }
 

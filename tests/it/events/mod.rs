@@ -2,7 +2,11 @@
 
 mod deliveries;
 mod hooks;
+mod paging;
+mod polls;
 pub mod receiver;
+mod secrets;
+mod syncs;
 
 use receiver::Receiver;
 
@@ -20,9 +24,15 @@ const ALL_EVENTS: [&str; 9] = [
     "sync.completed",
 ];
 
+const CHANGES: [&str; 3] = ["dossier.etat_changed", "dossier.updated", "facture.etat_changed"];
+/// It pages and filters its states, and lists invoices.
+const V2: &str = "akto";
+const BATCH_READ: &str = "/v1/dossiers/liste";
+const STATES_READ: &str = "/v2/dossiers/etats";
+
 /// Receivers are on loopback.
 fn setup() -> Setup {
-    Setup::new().set("webhooks.allow_private_targets", true)
+    Setup::new().set("webhooks.allow_private_targets", true).set("jobs.min_poll_interval", "1s")
 }
 
 async fn create_hook(cfa: &Cfa, url: &str, events: &[&str]) -> Reply {
@@ -58,4 +68,35 @@ impl Hook {
         until("the deliveries to end", async || self.deliveries(cfa, "status=pending").await.is_empty())
             .await;
     }
+}
+
+async fn start_sync(cfa: &Cfa) -> String {
+    cfa.post("sync").reply().await.accepted()
+}
+
+/// Syncs, and returns the result.
+async fn sync(cfa: &Cfa) -> Value {
+    cfa.completed(&start_sync(cfa).await).await["result"].take()
+}
+
+fn engage(app: &App, cfa: &Cfa, number: &str) {
+    app.sim.change_dossier(cfa.opco, number, json!({"etat": "ENGAGE"})).unwrap();
+}
+
+/// The numbers in the hook's `dossier.etat_changed` events, sorted, once it has them all.
+async fn changed_numbers(hook: &Hook, cfa: &Cfa) -> Vec<String> {
+    hook.settled(cfa).await;
+    let changes = hook.receiver.data_of("dossier.etat_changed");
+    let mut numbers =
+        Vec::from_iter(changes.iter().map(|data| data["numeroInterne"].as_str().unwrap().to_owned()));
+    numbers.sort();
+    numbers
+}
+
+fn reads(app: &App, path: &str) -> usize {
+    app.sim.calls(|call| call.path == path).len()
+}
+
+async fn set_poll(cfa: &Cfa, seconds: i64) -> Reply {
+    cfa.request(reqwest::Method::PUT, "poll").json(&json!({"interval": seconds})).reply().await
 }

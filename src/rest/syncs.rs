@@ -1,0 +1,85 @@
+//! The routes that start a sync and keep a poll.
+
+use axum::{Json, response::Response};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    error::Refused,
+    extract::{Body, Caller, Path, Service},
+    submit::{Accepted, idempotency_key},
+};
+use crate::{
+    proto::{self, sync_service_server::SyncService},
+    view::{enum_name, time_text},
+};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPoll {
+    /// Seconds between syncs, from the operator's minimum (60 by default) to 365 days.
+    interval: i64,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Poll {
+    opco_id: String,
+    /// In seconds.
+    interval: i64,
+    /// `active`, or `suspended` once the OPCO has refused the key.
+    status: String,
+    #[schema(format = DateTime)]
+    next_sync_at: Option<String>,
+    #[schema(format = DateTime)]
+    suspended_at: Option<String>,
+    /// The tenant's latest sync at this OPCO.
+    #[schema(format = Uuid)]
+    last_job_id: Option<String>,
+}
+
+fn shown(poll: Option<proto::Poll>) -> Json<Poll> {
+    let poll = poll.unwrap_or_default();
+    Json(Poll {
+        status: enum_name("POLL_STATE_", poll.state().as_str_name()),
+        opco_id: poll.opco_id,
+        interval: poll.interval.unwrap_or_default().seconds,
+        next_sync_at: time_text(poll.next_sync_time),
+        suspended_at: time_text(poll.suspend_time),
+        last_job_id: Some(poll.last_job_id).filter(|id| !id.is_empty()),
+    })
+}
+
+pub async fn start(api: Service, Path(opco_id): Path<String>, caller: Caller) -> Result<Response, Refused> {
+    let request = proto::StartSyncRequest { opco_id, idempotency_key: idempotency_key(&caller.0)? };
+    let started = api.start_sync(caller.asks(request)).await?.into_inner();
+    Ok(Accepted::response(&started.opco_id, started.job_id, started.duplicate))
+}
+
+pub async fn set_poll(
+    api: Service,
+    Path(opco_id): Path<String>,
+    caller: Caller,
+    Body(body): Body<NewPoll>,
+) -> Result<Json<Poll>, Refused> {
+    let interval = Some(prost_types::Duration { seconds: body.interval, nanos: 0 });
+    Ok(shown(api.set_poll(caller.asks(proto::SetPollRequest { opco_id, interval })).await?.into_inner().poll))
+}
+
+pub async fn get_poll(
+    api: Service,
+    Path(opco_id): Path<String>,
+    caller: Caller,
+) -> Result<Json<Poll>, Refused> {
+    Ok(shown(api.get_poll(caller.asks(proto::GetPollRequest { opco_id })).await?.into_inner().poll))
+}
+
+pub async fn delete_poll(
+    api: Service,
+    Path(opco_id): Path<String>,
+    caller: Caller,
+) -> Result<StatusCode, Refused> {
+    api.delete_poll(caller.asks(proto::DeletePollRequest { opco_id })).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,122 @@
+//! Subscriptions to regular syncs. Each keeps its tenant's key, sealed, until it is deleted.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::{Result, Store, SyncStep, sealed::POLL_KEY};
+use crate::{
+    job::{Job, Time},
+    secret::{OpenError, Secret},
+};
+
+#[derive(sqlx::FromRow)]
+pub struct Poll {
+    pub interval_seconds: i64,
+    pub next_at: Option<Time>,
+    pub suspended_at: Option<Time>,
+    pub last_sync: Option<Uuid>,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct NextPoll {
+    pub id: Uuid,
+    pub tenant: Uuid,
+    pub opco: String,
+    pub next_at: Time,
+    api_key: Vec<u8>,
+}
+
+impl Store {
+    fn poll_id(&self, tenant: Uuid, opco: &str) -> Uuid {
+        Uuid::from_bytes(self.fingerprinter.of(tenant, &[b"poll", opco.as_bytes()]))
+    }
+
+    fn seal_poll_key(&self, id: Uuid, api_key: &Secret) -> Vec<u8> {
+        self.ring.seal(POLL_KEY.at(id, 0), api_key.expose().as_bytes())
+    }
+
+    /// A poll that is new or was suspended is due at once.
+    pub async fn set_poll(
+        &self,
+        tenant: Uuid,
+        opco: &str,
+        interval: Duration,
+        api_key: &Secret,
+    ) -> Result<()> {
+        let id = self.poll_id(tenant, opco);
+        sqlx::query(
+            "INSERT INTO polls VALUES ($1, $2, $3, $4, now(), NULL, $5)
+             ON CONFLICT (id) DO UPDATE SET interval_seconds = $4, api_key = $5, suspended_at = NULL,
+                 next_at = least(coalesce(polls.next_at, now()), now() + $4 * interval '1 second')",
+        )
+        .bind(id)
+        .bind(tenant)
+        .bind(opco)
+        .bind(interval.as_secs() as i64)
+        .bind(self.seal_poll_key(id, api_key))
+        .execute(&self.pool)
+        .await?;
+        Ok(())
+    }
+
+    pub async fn poll(&self, tenant: Uuid, opco: &str) -> Result<Option<Poll>> {
+        let poll = sqlx::query_as(
+            "SELECT interval_seconds, next_at, suspended_at, job_id AS last_sync
+             FROM polls LEFT JOIN syncs USING (tenant, opco) WHERE id = $1",
+        );
+        Ok(poll.bind(self.poll_id(tenant, opco)).fetch_optional(&self.pool).await?)
+    }
+
+    /// Says whether there was one.
+    pub async fn delete_poll(&self, tenant: Uuid, opco: &str) -> Result<bool> {
+        let delete = sqlx::query("DELETE FROM polls WHERE id = $1").bind(self.poll_id(tenant, opco));
+        Ok(delete.execute(&self.pool).await?.rows_affected() > 0)
+    }
+
+    /// Soonest first, due or not.
+    pub async fn next_polls(&self, opcos: &[&str], limit: i64) -> Result<Vec<NextPoll>> {
+        let next = sqlx::query_as(
+            "SELECT * FROM polls WHERE next_at IS NOT NULL AND opco = ANY ($1) ORDER BY next_at LIMIT $2",
+        );
+        Ok(next.bind(opcos).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    pub fn poll_key(&self, poll: &NextPoll) -> Result<Secret, OpenError> {
+        let key = self.ring.open(POLL_KEY.at(poll.id, 0), poll.api_key.clone())?;
+        Ok(str::from_utf8(&key).map_err(|_| OpenError::Damaged)?.into())
+    }
+
+    /// Schedules the round after this one, unless another replica has.
+    pub async fn advance_poll(&self, poll: &NextPoll) -> Result<()> {
+        let advance = sqlx::query(
+            "UPDATE polls SET next_at = now() + interval_seconds * interval '1 second' WHERE id = $1 AND next_at = $2",
+        );
+        advance.bind(poll.id).bind(poll.next_at).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Gives the tenant's polls a new key, and so another chance to those that were suspended.
+    pub(super) async fn reseal_polls(&self, tenant: Uuid, api_key: &Secret) -> Result<()> {
+        let ids = sqlx::query_scalar("SELECT id FROM polls WHERE tenant = $1").bind(tenant);
+        for id in ids.fetch_all(&self.pool).await? {
+            let reseal = sqlx::query(
+                "UPDATE polls SET api_key = $2, next_at = coalesce(next_at, now()), suspended_at = NULL WHERE id = $1",
+            );
+            reseal.bind(id).bind(self.seal_poll_key(id, api_key)).execute(&self.pool).await?;
+        }
+        Ok(())
+    }
+}
+
+impl SyncStep<'_> {
+    pub async fn suspend_poll(&mut self, sync: &Job) -> Result<()> {
+        sqlx::query(
+            "UPDATE polls SET next_at = NULL, suspended_at = now() WHERE id = $1 AND next_at IS NOT NULL",
+        )
+        .bind(self.store.poll_id(sync.tenant, &sync.opco))
+        .execute(&mut *self.transaction)
+        .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! The transaction in which a sync takes one step: jobs, snapshots and events commit together.
+
+use serde::{Deserialize, Serialize};
+use sqlx::PgTransaction;
+use tokio::sync::SemaphorePermit;
+use uuid::Uuid;
+
+use super::{
+    Delivery, NewJob, Result, Store, Written, batcher::Statement, insert::InsertJobs, write::WriteJobs,
+};
+use crate::{
+    job::{Job, Time},
+    secret::OpenError,
+};
+
+/// They wait for each other's locks, and must leave pooled connections to callers.
+pub const STEPS_AT_ONCE: usize = 2;
+
+/// What the earlier syncs of a tenant and an OPCO have established.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, sqlx::FromRow)]
+pub struct Bookmark {
+    pub knows_dossiers: bool,
+    pub knows_factures: bool,
+    pub dossiers_as_of: Option<Time>,
+}
+
+/// Dropping it undoes everything.
+pub struct SyncStep<'a> {
+    pub(super) store: &'a Store,
+    pub(super) transaction: PgTransaction<'static>,
+    _turn: SemaphorePermit<'a>,
+}
+
+impl Store {
+    pub async fn sync_step(&self) -> Result<SyncStep<'_>> {
+        let turn = self.sync_steps.acquire().await.expect("it is never closed");
+        // A frozen replica must not keep a sync locked. And a first sync fills tables that the
+        // statistics take for empty.
+        let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s';
+                     SET LOCAL enable_seqscan = off; SET LOCAL jit = off";
+        Ok(SyncStep { store: self, transaction: self.pool.begin_with(begin).await?, _turn: turn })
+    }
+}
+
+impl SyncStep<'_> {
+    /// Keeps any other sync from starting. Also gives the sync that is under way, if one is.
+    pub async fn lock_bookmark(&mut self, tenant: Uuid, opco: &str) -> Result<(Bookmark, Option<Uuid>)> {
+        let lock = "INSERT INTO syncs (tenant, opco) VALUES ($1, $2)
+                    ON CONFLICT (tenant, opco) DO UPDATE SET job_id = syncs.job_id RETURNING *";
+        let bookmark = sqlx::query_as(lock).bind(tenant).bind(opco).fetch_one(&mut *self.transaction).await?;
+        let running = sqlx::query_scalar(
+            "SELECT j.id FROM syncs s JOIN jobs j ON j.id = s.job_id
+             WHERE s.tenant = $1 AND s.opco = $2 AND j.finished_at IS NULL",
+        );
+        Ok((bookmark, running.bind(tenant).bind(opco).fetch_optional(&mut *self.transaction).await?))
+    }
+
+    pub async fn keep_bookmark(&mut self, sync: &Job, bookmark: Bookmark) -> Result<()> {
+        sqlx::query(
+            "UPDATE syncs SET job_id = $3, knows_dossiers = $4, knows_factures = $5, dossiers_as_of = $6
+             WHERE tenant = $1 AND opco = $2",
+        )
+        .bind(sync.tenant)
+        .bind(&*sync.opco)
+        .bind(sync.id)
+        .bind(bookmark.knows_dossiers)
+        .bind(bookmark.knows_factures)
+        .bind(bookmark.dossiers_as_of)
+        .execute(&mut *self.transaction)
+        .await?;
+        Ok(())
+    }
+
+    /// All of a sync's batches write its job, so they queue for it instead of racing for its fence.
+    /// A damaged outcome is left out.
+    pub async fn lock_job(&mut self, id: Uuid) -> Result<Option<Job>> {
+        let lock = sqlx::query_as("SELECT * FROM jobs WHERE id = $1 FOR NO KEY UPDATE").bind(id);
+        let Some(row) = lock.fetch_optional(&mut *self.transaction).await? else { return Ok(None) };
+        match self.store.decode(row)? {
+            (_, Some(missing @ OpenError::MissingKey(_))) => Err(missing.into()),
+            (job, _) => Ok(Some(job)),
+        }
+    }
+
+    /// Says whether every id was free.
+    pub async fn insert(&mut self, jobs: &[Box<NewJob>]) -> Result<bool> {
+        Ok(jobs.is_empty() || !InsertJobs.run(&mut self.transaction, jobs).await?.contains(&false))
+    }
+
+    pub async fn write(&mut self, job: &Job) -> Result<Written> {
+        let write = self.store.write_of(job, rand::random(), None);
+        let written = WriteJobs.run(&mut self.transaction, &[write]).await?;
+        Ok(if written[0] { Written::Applied } else { Written::Fenced })
+    }
+
+    pub async fn commit(mut self, deliveries: &[Delivery]) -> Result<()> {
+        self.store.queue_deliveries_in(&mut *self.transaction, deliveries).await?;
+        Ok(self.transaction.commit().await?)
+    }
+}

@@ -1,0 +1,16 @@
+//! Syncs: finding out what an OPCO has decided, and raising an event for each change.
+//!
+//! A `sync-discovery` job pages through the dossiers' states and queues a `sync-batch` job for each
+//! 30. Once those have ended, it pages through the invoices. Each turn makes one read (`worker`),
+//! then records what it found in one transaction (`step`), so a crash loses and repeats nothing.
+
+mod compare;
+mod poll;
+mod start;
+mod step;
+mod survey;
+mod walk;
+
+pub use start::check_support;
+pub use step::Finding;
+pub use survey::{Phase, Survey};

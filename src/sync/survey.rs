@@ -1,0 +1,84 @@
+//! How far a sync has got. It is kept sealed in its job, and its size does not depend on the lists'.
+
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
+
+use super::walk::Walk;
+use crate::{
+    job::{Job, Time},
+    opco::DossierState,
+    store::Bookmark,
+};
+
+/// Covers any OPCO's time zone and clock. A dossier that is read twice raises nothing twice.
+const WINDOW_MARGIN: TimeDelta = TimeDelta::days(1);
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Dossiers,
+    /// The last batch to end moves the sync on.
+    Batches,
+    /// These come last, so that an OPCO that fails to list them still has its dossiers followed.
+    Factures,
+    Done,
+}
+
+/// The sync's result.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// No earlier sync saw the whole lists, so what this one sees first raises no event.
+    pub baseline: bool,
+    pub dossiers: u64,
+    pub factures: u64,
+    pub changes: u64,
+    /// Something may have gone unseen, and the next sync looks for it again.
+    pub partial: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Survey {
+    pub phase: Phase,
+    pub walk: Walk,
+    /// Tells a page that another worker has already recorded.
+    pub(super) pages_read: u32,
+    pub(super) bookmark: Bookmark,
+    pub(super) has_factures: bool,
+    /// Too few for a batch so far.
+    pub(super) unbatched: Vec<DossierState>,
+    pub(super) batches_failed: u32,
+    /// The code and message of the first batch that failed.
+    pub(super) first_failure: Option<(i32, String)>,
+    pub(super) tally: Tally,
+}
+
+impl Survey {
+    pub(super) fn new(bookmark: Bookmark, has_dossiers: bool, has_factures: bool) -> Self {
+        let baseline =
+            (has_dossiers && !bookmark.knows_dossiers) || (has_factures && !bookmark.knows_factures);
+        Self {
+            phase: if has_dossiers { Phase::Dossiers } else { Phase::Factures },
+            walk: Walk::new(),
+            pages_read: 0,
+            bookmark,
+            has_factures,
+            unbatched: Vec::new(),
+            batches_failed: 0,
+            first_failure: None,
+            tally: Tally { baseline, ..Tally::default() },
+        }
+    }
+
+    /// None if the sync has ended, or its outcome did not open.
+    pub fn of(sync: &Job) -> Option<Self> {
+        serde_json::from_str(sync.outcome.survey.as_deref()?).ok()
+    }
+
+    pub(super) fn keep_in(&self, sync: &mut Job) {
+        sync.outcome.survey = serde_json::to_string(self).ok().filter(|_| !sync.state().is_final());
+    }
+
+    /// Dossiers that the OPCO has not changed since this need no reading.
+    pub fn modified_since(&self) -> Option<Time> {
+        self.bookmark.dossiers_as_of.map(|as_of| as_of - WINDOW_MARGIN)
+    }
+}

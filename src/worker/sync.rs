@@ -1,0 +1,130 @@
+//! A turn of a sync or of one of its batches: one read, then `sync` records what it found.
+
+use parking_lot::Mutex;
+
+use super::{Halt, Turn};
+use crate::{
+    dispatch::{Lane, Signal, Slot},
+    job::{Failure, FailureCode, Job, JobType, Patience, Stage},
+    opco::{Caller, DossierState, ReadError, Turns},
+    secret::{OpenError, Secret},
+    store::{StoreError, Work, Written},
+    sync::{Finding, Phase, Survey},
+};
+
+const DAMAGED: Halt = Halt::Store(StoreError::Sealed(OpenError::Damaged));
+
+/// Keeps the slot past the read, until it is recorded. So the lane's concurrency also bounds the
+/// replies in memory.
+struct KeptSlot<'a> {
+    lane: &'a Lane,
+    /// With how many calls were asked for. A second one follows a 401.
+    held: Mutex<(Option<Slot>, u32)>,
+}
+
+impl Turns for KeptSlot<'_> {
+    type Turn = ();
+
+    async fn next(&self) -> Option<()> {
+        let (slot, calls) = std::mem::take(&mut *self.held.lock());
+        let mut slot = match slot.filter(|_| calls == 0) {
+            Some(slot) => slot,
+            None => self.lane.next().await?,
+        };
+        slot.spend();
+        *self.held.lock() = (Some(slot), calls + 1);
+        Some(())
+    }
+}
+
+enum Question {
+    Page(Box<Survey>),
+    Dossiers(Vec<DossierState>),
+}
+
+/// `sync` itself puts back in the lane whatever is left to do.
+fn after(written: Written) -> Halt {
+    match written {
+        Written::Applied => Halt::Dropped,
+        Written::Fenced => Halt::Stale,
+    }
+}
+
+impl Turn<'_> {
+    pub(super) async fn sync(&mut self, work: &mut Work) -> Result<(), Halt> {
+        let (api_key, question) = if work.job.job_type == JobType::SyncBatch {
+            let sync = self.relay.store.load(work.job.sync_id()).await?;
+            let Some(mut sync) = sync.filter(|sync| !sync.job.state().is_final()) else {
+                return Err(after(self.relay.abandon(&mut work.job).await?));
+            };
+            let listed = serde_json::from_slice(&self.unseal(work).await?.parcel.json).or(Err(DAMAGED))?;
+            (self.unseal(&mut sync).await?.api_key, Question::Dossiers(listed))
+        } else {
+            let survey = Survey::of(&work.job).ok_or(DAMAGED)?;
+            if survey.phase == Phase::Batches {
+                return Err(Halt::Dropped);
+            }
+            (self.unseal(work).await?.api_key, Question::Page(survey.into()))
+        };
+
+        let job = &mut work.job;
+        let turns = KeptSlot { lane: self.lane, held: Mutex::new((self.slot.take(), 0)) };
+        let caller = Caller { tenant: job.tenant, api_key: &api_key, turns: &turns };
+        let read = self.relay.stopping.run_until_cancelled(self.ask(&caller, question)).await;
+        let Some(read) = read else { return Ok(()) };
+        let finding = match read {
+            Ok(finding) => {
+                self.lane.signal(Signal::Answered);
+                finding
+            }
+            Err(error) => {
+                let met_a_401 = turns.held.lock().1 > 1;
+                drop(turns);
+                self.judge(job, &api_key, error, met_a_401).await
+            }
+        };
+        self.record_finding(job, finding).await
+    }
+
+    pub(super) async fn record_finding(&self, job: &mut Job, finding: Finding) -> Result<(), Halt> {
+        Err(after(self.relay.record_finding(job, finding).await?))
+    }
+
+    async fn ask(&self, caller: &Caller<'_, KeptSlot<'_>>, question: Question) -> Result<Finding, ReadError> {
+        Ok(match question {
+            Question::Page(survey) if survey.phase == Phase::Dossiers => Finding::States(
+                self.opco.dossier_states(caller, survey.modified_since(), &survey.walk.cursor).await?,
+            ),
+            Question::Page(survey) => {
+                Finding::Factures(self.opco.invoice_states(caller, &survey.walk.cursor).await?)
+            }
+            Question::Dossiers(listed) => {
+                let numbers = Vec::from_iter(listed.iter().map(|state| state.numero_interne.clone()));
+                Finding::Dossiers { given: self.opco.dossiers(caller, &numbers).await?, listed }
+            }
+        })
+    }
+
+    async fn judge(&mut self, job: &Job, api_key: &Secret, error: ReadError, met_a_401: bool) -> Finding {
+        let passing = self.report_read(job, &error).await;
+        let failure = match error {
+            ReadError::Refused(failure) | ReadError::Unavailable(failure) | ReadError::Invalid(failure) => {
+                failure
+            }
+            other => Failure::new(FailureCode::OpcoUnavailable, other.to_string()),
+        };
+        let token_is_cleared =
+            job.stage() == Stage::HeldByCredentials && self.lane.has_cleared_the_token().await;
+        let patience = match passing {
+            Some(at_least) => Patience::Passing(at_least),
+            None if failure.code() != FailureCode::OpcoForbidden => Patience::Attempts,
+            // The key was replaced while the read was out, and the next try has the new one.
+            None if self.relay.store.directory().tenant_of(api_key).is_none() => Patience::Attempts,
+            None if met_a_401 && !token_is_cleared && self.is_token_at_fault(job).await => {
+                Patience::Credentials
+            }
+            None => Patience::KeyRefused,
+        };
+        Finding::Fault(failure, patience)
+    }
+}

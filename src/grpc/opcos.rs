@@ -64,7 +64,10 @@ async fn ask<T>(opco: &Opco, question: impl Future<Output = Result<T, ReadError>
                 Refusal { retry_after: *retry_after, ..refusal(Code::Unavailable) }
             }
             ReadError::Token(_) => refusal(Code::OpcoError),
-            ReadError::Refused(failure) | ReadError::Unavailable(failure) | ReadError::Invalid(failure) => {
+            ReadError::Unauthorized(failure)
+            | ReadError::Refused(failure)
+            | ReadError::Unavailable(failure)
+            | ReadError::Invalid(failure) => {
                 let is_forbidden = failure.code() == FailureCode::OpcoForbidden;
                 let code = if is_forbidden { Code::OpcoForbidden } else { Code::OpcoError };
                 Refusal { details: failure.details.clone(), ..refusal(code) }

@@ -44,7 +44,10 @@ pub enum ReadError {
     Unsupported,
     #[error(transparent)]
     Token(#[from] TokenError),
-    /// A 3xx, a 4xx, a 401 with a fresh token, or a 2xx with `status: "error"`.
+    /// A 401 with a fresh token: either the tenant's key or our own credentials are at fault.
+    #[error("{}", .0.message)]
+    Unauthorized(Failure),
+    /// A 3xx, any other 4xx, or a 2xx with `status: "error"`.
     #[error("{}", .0.message)]
     Refused(Failure),
     #[error("The OPCO answered 429.")]
@@ -71,6 +74,7 @@ impl ReadError {
     pub(super) fn from_answer(answer: &Answer, mask: &Mask) -> Self {
         match answer.status {
             StatusCode::TOO_MANY_REQUESTS => Self::Throttled { retry_after: answer.retry_after() },
+            StatusCode::UNAUTHORIZED => Self::Unauthorized(complaint::refusal(answer, mask)),
             status if status.is_server_error() => Self::Unavailable(complaint::refusal(answer, mask)),
             _ => Self::Refused(complaint::refusal(answer, mask)),
         }

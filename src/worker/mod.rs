@@ -247,6 +247,12 @@ impl<'a> Turn<'a> {
                 self.lane.signal(Signal::Throttled);
                 return Some(retry_after.unwrap_or_default());
             }
+            ReadError::Unauthorized(_) => {
+                self.lane
+                    .report(Signal::TokenRefused(job.tenant))
+                    .await
+                    .filter(|&hold| hold == Hold::Credentials)?;
+            }
             ReadError::Unsupported | ReadError::Refused(_) | ReadError::Invalid(_) => return None,
         }
         Some(Duration::ZERO)

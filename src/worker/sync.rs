@@ -78,9 +78,8 @@ impl Turn<'_> {
                 finding
             }
             Err(error) => {
-                let met_a_401 = turns.held.lock().1 > 1;
                 drop(turns);
-                self.judge(job, &api_key, error, met_a_401).await
+                self.judge(job, &api_key, error).await
             }
         };
         self.record_finding(job, finding).await
@@ -105,12 +104,14 @@ impl Turn<'_> {
         })
     }
 
-    async fn judge(&mut self, job: &Job, api_key: &Secret, error: ReadError, met_a_401: bool) -> Finding {
-        let passing = self.report_read(job, &error).await;
+    async fn judge(&mut self, job: &Job, api_key: &Secret, error: ReadError) -> Finding {
+        let met_a_401 = matches!(error, ReadError::Unauthorized(_));
+        let passing = if met_a_401 { None } else { self.report_read(job, &error).await };
         let failure = match error {
-            ReadError::Refused(failure) | ReadError::Unavailable(failure) | ReadError::Invalid(failure) => {
-                failure
-            }
+            ReadError::Unauthorized(failure)
+            | ReadError::Refused(failure)
+            | ReadError::Unavailable(failure)
+            | ReadError::Invalid(failure) => failure,
             other => Failure::new(FailureCode::OpcoUnavailable, other.to_string()),
         };
         let token_is_cleared =

@@ -209,6 +209,15 @@ inTab("jobs can be filtered, paged and opened by id", async (page) => {
   await page.getByRole("alert").getByText("There is no such job.").waitFor();
 });
 
+inTab("a sync shows its batches", async (page) => {
+  await simulator("POST", "opcommerce/dossiers", { apiKey: API_KEY, count: 70 });
+  const sync = await submit("opcommerce", "sync");
+  await open(page, `jobs/${sync.id}`);
+  await showsStatus(page, "Completed");
+  await page.getByRole("definition").getByText("3 / 3").waitFor();
+  await screenshot(page, "sync");
+});
+
 inTab("the console says when it has lost the service, and recovers", async (page) => {
   await open(page, "lanes");
   await page.context().setOffline(true);

@@ -116,6 +116,8 @@ def before_call(_context, case, _kwargs):
     if "{jobId}" in path:
         case.path_parameters.update(next(JOBS[label]))
     case.headers.update(spare_key() if path == "/tenant/key" else KEY)
+    if label in ("GET /{opcoId}/poll", "DELETE /{opcoId}/poll"):
+        requests.put(f"{SERVICE}/{OPCO}/poll", json={"interval": 3600}, headers=KEY).raise_for_status()
     if "{webhookId}" in path:
         case.headers.update(HOOK_KEY)
         case.path_parameters.update(next(HOOKS[label]))

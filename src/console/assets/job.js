@@ -40,6 +40,7 @@ function facts(job) {
     ["OPCO", job.opcoId],
     ["Type", job.type],
     ["Priority", job.priority],
+    ["Batches", job.type === "sync-discovery" && `${job.progress.completed} / ${job.progress.total}`],
     ["Tenant", h("span", { class: "id" }, job.tenantId)],
     ["Accepted", time(job.createdAt)],
     ["Ended", job.finishedAt && time(job.finishedAt)],
@@ -123,11 +124,14 @@ function stepTable({ progress, wait }) {
  * @param {Change[]} changes
  */
 function history(job, changes) {
+  const isSync = job.type.startsWith("sync-");
   const event = (/** @type {Change} */ { step, wait }) =>
-    step.status === "processing" ? badge(`Call ${step.attempts}`, "busy") : stepBadge(step, wait);
+    step.status === "processing" && !isSync ? badge(`Call ${step.attempts}`, "busy") : stepBadge(step, wait);
   const since = (/** @type {Change} */ change) => (Date.parse(change.time) - Date.parse(job.createdAt)) / 1000;
   if (!changes.length) return h("p", { class: "faint" }, "Nothing has happened yet.");
-  return table(changes, [
+  // A sync has a revision for each batch.
+  const shown = changes.filter(({ step }, at) => !isSync || step.status !== changes[at - 1]?.step.status);
+  return table(shown, [
     ["Time", (change) => time(change.time)],
     ["After", (change) => duration(Math.max(0, since(change))), "figure"],
     ["Step", ({ step }) => step.name],

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::extract::choices;
 use crate::{
     job::Event,
-    proto::{DeliveryState, JobState, JobType, Priority, Resolution, StepState, WaitReason},
+    proto::{DeliveryState, JobState, JobType, PollState, Priority, Resolution, StepState, WaitReason},
 };
 
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| document().to_string());
@@ -58,6 +58,7 @@ fn document() -> Value {
         operation.add_to(&mut document);
     }
     list_enums(&mut document["components"]["schemas"]);
+    document["components"]["schemas"]["NewPoll"]["example"] = json!({ "interval": 3600 });
     lower::to_3_0(&mut document);
     document
 }
@@ -75,6 +76,7 @@ fn list_enums(schemas: &mut Value) {
         ("Step", "status", one_of("STEP_STATE_", StepState::as_str_name)),
         ("Wait", "reason", one_of("WAIT_REASON_", WaitReason::as_str_name)),
         ("Resolve", "resolution", one_of("RESOLUTION_", Resolution::as_str_name)),
+        ("Poll", "status", one_of("POLL_STATE_", PollState::as_str_name)),
         ("Delivery", "status", one_of("DELIVERY_STATE_", DeliveryState::as_str_name)),
     ] {
         schemas[schema]["properties"][field]["enum"] = values;

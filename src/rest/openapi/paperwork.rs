@@ -69,7 +69,7 @@ fn body(kind: Kind, supply: Supply) -> Value {
         body["properties"]["_files"] = json!({
             "type": "object",
             "description": "The file as base64, unless it is a multipart part. A convention and a facture need one.",
-            "properties": { kind.name(): { "type": "string", "format": "byte" } },
+            "properties": { kind.name(): { "type": "string", "format": "byte", "example": "JVBERi0xLjQK" } },
             "additionalProperties": false,
         });
     }
@@ -80,11 +80,17 @@ fn section(fields: &[Field], supply: Supply) -> Value {
     let (mut properties, mut required) = (Map::new(), Vec::new());
     for field in fields {
         let mut schema = shape(&field.shape, supply);
+        // A constraint counts only beside a type.
+        let typed = if schema.get("oneOf").is_some() { &mut schema["oneOf"][0] } else { &mut schema };
         if field.need == Need::Required && field.supplied_by.is_none_or(|needed| needed > supply) {
             required.push(field.name);
+            // What is empty counts as left out.
+            match typed["type"].as_str() {
+                Some("string") => typed["minLength"] = 1.into(),
+                Some("array") => typed["minItems"] = 1.into(),
+                _ => {}
+            }
         } else if field.need == Need::Nullable {
-            // `nullable` counts only beside a type.
-            let typed = if schema.get("oneOf").is_some() { &mut schema["oneOf"][0] } else { &mut schema };
             typed["nullable"] = true.into();
         }
         properties.insert(field.name.to_owned(), schema);
@@ -105,7 +111,11 @@ fn shape(shape: &Shape, supply: Supply) -> Value {
         Shape::Flag => json!({ "type": "boolean" }),
         Shape::Number => json!({ "type": "number" }),
         Shape::Whole(_) => json!({ "type": "integer" }),
-        Shape::Date => described("string", "2026-09-01, 01/09/2026, or a date and a time."),
+        Shape::Date => json!({
+            "type": "string",
+            "description": "A date, year first or day first, or a date and a time.",
+            "example": "2026-09-01",
+        }),
         Shape::Choice(choice) if choice.closed => json!({ "type": "string", "enum": choice.names }),
         Shape::Choice(choice) => described("string", &format!("The OPCO knows {}.", choice.names.join(", "))),
         Shape::Section(fields) => section(fields, supply),

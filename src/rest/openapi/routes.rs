@@ -149,7 +149,7 @@ fn service() -> Vec<Operation> {
         Operation::new("post", "/tenant/key", "replaceApiKey", "Move the tenant to a new key")
             .takes::<tenants::NewKey>()
             .gives_nothing(204, "The old key is refused from now on.")
-            .refuses(&[Conflict]),
+            .refuses(&[NotFound, Conflict]),
         Operation::new("get", "/health", "getHealth", "Tell whether both stores answer")
             .public()
             .gives::<Health>(200, "They do.")

@@ -81,7 +81,11 @@ impl Courier {
                 Some(OpenError::MissingKey(_)) => {}
                 Some(OpenError::Damaged) => {
                     tracing::error!(delivery_id = %delivery.id, "the stored event is unreadable");
-                    self.record(delivery.id, delivery.due_at, Some(Answer::UNREADABLE), None).await;
+                    let courier = self.clone();
+                    self.tasks.spawn(async move {
+                        courier.record(delivery.id, delivery.due_at, Some(Answer::UNREADABLE), None).await;
+                        drop(place);
+                    });
                 }
             }
         }

@@ -121,9 +121,8 @@ async fn refusing_the_costliest_requests_takes_under_256_mb() {
         assert_eq!(response.status(), 413);
     }
 
-    let status = std::fs::read_to_string(format!("/proc/{}/status", app.replicas[0].process.id())).unwrap();
-    let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
-    assert!(peak.parse::<u32>().unwrap() < 256_000, "{peak} kB");
+    let peak = app.replicas[0].memory_kib("VmHWM:");
+    assert!(peak < 256_000, "{peak} kB");
     assert_eq!(app.count("jobs").await, 0);
     cfa.deliver(&Sample::dossier()).await;
 }

@@ -197,3 +197,53 @@ async fn retention_deletes_what_is_over_and_what_a_deleted_hook_left() {
     cfa.request(reqwest::Method::DELETE, &failing.path("")).reply().await.expect(204);
     until("the hook's deliveries to go", async || app.count("deliveries").await == 0).await;
 }
+
+#[tokio::test]
+async fn one_hooks_backlog_costs_the_others_claims_nothing() {
+    let app = setup().role("api").start().await;
+    let cfa = app.cfa();
+    let hook = Hook::new(&cfa, &["job.completed"]).await;
+    let mut connection = app.connect().await;
+    let round = format!(
+        "BEGIN; SELECT * FROM hooks_due();
+         CREATE TEMP TABLE claimed ON COMMIT DROP AS SELECT * FROM claim_deliveries('{{{}}}', '{{9}}', 8192, now(), 'infinity');
+         SELECT finish_deliveries(array_agg(id), array_agg(due_at), array_agg(NULL::timestamptz), array_agg(200::smallint))
+         FROM claimed;
+         SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class WHERE relname LIKE 'deliveries%'; COMMIT",
+        hook.id
+    );
+    // The first round plans the statements while the table is empty, as a new deployment does.
+    let mut rows_read = async || {
+        cfa.post(&hook.path("/test")).reply().await.expect(202);
+        let rows =
+            sqlx::raw_sql(sqlx::AssertSqlSafe(round.as_str())).fetch_all(&mut connection).await.unwrap();
+        sqlx::Row::get::<i64, _>(rows.last().unwrap(), 0)
+    };
+    assert!(rows_read().await > 0);
+    app.sql(
+        "INSERT INTO deliveries (id, hook, due_at, event, body)
+         SELECT gen_random_uuid(), md5('')::uuid, now() - interval '1 hour', 4, '' FROM generate_series(1, 100000)",
+    )
+    .await;
+    for _ in 0..2 {
+        let read = rows_read().await;
+        assert!(read < 100, "{read} rows were read");
+        app.sql("ANALYZE deliveries").await;
+    }
+    assert_eq!(hook.deliveries(&cfa, "status=delivered").await.len(), 3);
+}
+
+#[tokio::test]
+async fn an_event_and_its_jobs_end_are_stored_together_or_not_at_all() {
+    let app = setup().start().await;
+    let cfa = app.cfa();
+    let hook = Hook::new(&cfa, &["job.completed"]).await;
+    app.sql("ALTER TABLE deliveries ADD CONSTRAINT refused CHECK (false)").await;
+    let id = cfa.submit(&Sample::dossier()).await;
+    until("the refusal", async || app.logs().contains("refuses the job's write")).await;
+    assert_eq!((cfa.job(&id).await["status"].take(), hook.receiver.connections()), (json!("processing"), 0));
+    app.sql("ALTER TABLE deliveries DROP CONSTRAINT refused").await;
+    cfa.completed(&id).await;
+    hook.settled(&cfa).await;
+    assert_eq!((hook.receiver.posts().len(), app.count("deliveries").await), (1, 1));
+}

@@ -18,12 +18,19 @@ async fn wait_for_batches(cfa: &Cfa, id: &str, count: u32) {
 #[tokio::test]
 async fn of_10_000_dossiers_the_50_that_changed_raise_one_event_each_even_through_a_kill() {
     let mut app = setup().opcos([V2]).set("jobs.lease", "5s").set_opcos("concurrency", 4).start().await;
-    let cfa = app.cfa();
+    let (cfa, small) = (app.cfa(), app.cfa());
+    app.sim.seed_dossiers(V2, &small.key, 1_000);
+    sync(&small).await;
+    let peak_before = app.replicas[0].memory_kib("VmHWM:");
+
     let (hook, numbers) = (Hook::new(&cfa, &CHANGES).await, app.sim.seed_dossiers(V2, &cfa.key, 10_000));
     let baseline =
         json!({"baseline": true, "dossiers": 10_000, "factures": 0, "changes": 0, "partial": false});
     assert_eq!(sync(&cfa).await, baseline);
-    assert_eq!((reads(&app, STATES_READ), reads(&app, BATCH_READ)), (100, 334));
+    assert_eq!((reads(&app, STATES_READ), reads(&app, BATCH_READ)), (10 + 100, 34 + 334));
+    // The dossiers themselves come to more than 23 MB.
+    let growth = app.replicas[0].memory_kib("VmHWM:") - peak_before;
+    assert!(growth < 10_000, "{growth} KiB more than for 1,000 dossiers");
 
     let changed = Vec::from_iter(numbers.into_iter().step_by(200));
     changed.iter().for_each(|number| engage(&app, &cfa, number));

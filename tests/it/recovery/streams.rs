@@ -65,12 +65,7 @@ async fn memory_levels_off_under_subscribers_that_never_read_or_vanish() {
     let app = quick().role("api").start().await;
     let cfa = app.cfa();
     let id = cfa.submit(&Sample::dossier()).await;
-    let resident_kib = || {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", app.replicas[0].process.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmRSS:")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<i64>().unwrap()
-    };
+    let resident_kib = || app.replicas[0].memory_kib("VmRSS:");
     let open_500 = async || {
         let connection = cfa.via(&app.replicas[0]);
         join_all((0..500).map(|_| connection.watch(&id, None))).await

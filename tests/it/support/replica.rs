@@ -56,6 +56,12 @@ impl Replica {
         self.process.stop(signal).await.unwrap()
     }
 
+    /// A figure of `/proc/<pid>/status`, such as `VmRSS:`.
+    pub fn memory_kib(&self, field: &str) -> i64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        status.split_whitespace().skip_while(|word| *word != field).nth(1).unwrap().parse().unwrap()
+    }
+
     /// All that it has written.
     pub fn log(&self) -> String {
         self.process.output().unwrap()

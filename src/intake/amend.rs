@@ -41,7 +41,9 @@ impl Intake {
     pub async fn cancel(&self, id: Uuid, scope: &Scope<'_>) -> Result<Job, Refusal> {
         match self.find(id, scope).await?.job_type {
             JobType::SyncDiscovery => self.relay.cancel_sync(id).await,
-            JobType::SyncBatch => Err(Refusal::cannot_cancel("it is part of a sync, which can be")),
+            JobType::SyncBatch => {
+                Err(Refusal::cannot_cancel("it is part of a sync; cancel the sync instead"))
+            }
             _ => {
                 let cancel =
                     |job: &mut Job| job.cancel(self.relay.store.now()).map_err(Refusal::cannot_cancel);

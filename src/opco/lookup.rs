@@ -150,14 +150,7 @@ impl Opco {
                 for Dossier { state, json } in dossiers {
                     identities.insert(state.numero_interne, Identity::of(cerfa(&json)));
                 }
-                // An OPCO may give fewer at a time than we ask for: ask again for as long as that helps.
-                let missing: Vec<_> =
-                    ids.iter().filter(|id| !identities.contains_key(*id)).cloned().collect();
-                if missing.len() < ids.len() {
-                    wanted.extend(missing);
-                } else {
-                    listing.withheld.extend(missing);
-                }
+                listing.withheld.extend(ids.iter().filter(|id| !identities.contains_key(*id)).cloned());
             }
             outcome?;
         }

@@ -106,7 +106,7 @@ impl Opco {
         Ok(DossierNumbers::read(&fields))
     }
 
-    /// The dossiers that the OPCO gives for these ids, which may be fewer. One read for each
+    /// The dossiers that the OPCO gives for these ids, which may be fewer. Usually one read for each
     /// [`DOSSIERS_PER_READ`] of them.
     pub async fn dossiers(
         &self,
@@ -115,8 +115,18 @@ impl Opco {
     ) -> Result<Vec<Dossier>, ReadError> {
         let mut dossiers = Vec::new();
         for ids in numeros_internes.chunks(DOSSIERS_PER_READ) {
-            let json = self.read(caller, Read::DossierList, &[("numerosInternes", &ids.join(","))]).await?;
-            dossiers.extend(Page::<Dossier>::whole(&json)?.rows);
+            let mut missing = ids.to_vec();
+            // An OPCO may give fewer at a time than we ask for: ask again for as long as that helps.
+            loop {
+                let json =
+                    self.read(caller, Read::DossierList, &[("numerosInternes", &missing.join(","))]).await?;
+                let (given, asked) = (Page::<Dossier>::whole(&json)?.rows, missing.len());
+                missing.retain(|id| !given.iter().any(|dossier| dossier.state.id().eq_ignore_ascii_case(id)));
+                dossiers.extend(given);
+                if missing.is_empty() || missing.len() == asked {
+                    break;
+                }
+            }
         }
         Ok(dossiers)
     }

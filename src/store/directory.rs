@@ -45,6 +45,8 @@ pub enum KeyChange {
     },
     /// The old key was already replaced by another.
     OldKeyRetired,
+    /// The old key has no job, hook or poll.
+    OldKeyUnknown,
     /// The new key belongs to a tenant, or once did.
     NewKeyInUse,
 }
@@ -121,13 +123,19 @@ impl Store {
             if old_is_retired {
                 return Ok(KeyChange::OldKeyRetired);
             }
-            let owns = sqlx::query_scalar(
-                "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
+            let owns = |hash: TenantHash| {
+                sqlx::query_scalar::<_, bool>(
+                    "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
                      OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)
                      OR EXISTS (SELECT FROM polls WHERE tenant = $1)",
-            )
-            .bind(new.tenant());
-            if new_entry.is_some() || owns.fetch_one(&mut *change).await? {
+                )
+                .bind(hash.tenant())
+            };
+            // A mistyped old key would otherwise use up the new one for good.
+            if tenant_hash == old.0 && !owns(old).fetch_one(&mut *change).await? {
+                return Ok(KeyChange::OldKeyUnknown);
+            }
+            if new_entry.is_some() || owns(new).fetch_one(&mut *change).await? {
                 return Ok(KeyChange::NewKeyInUse);
             }
             sqlx::query(

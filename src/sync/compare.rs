@@ -139,7 +139,12 @@ pub async fn compare<T: Observed>(
     let (mut sightings, mut renewed, mut changes) = (step.sightings(&ids).await?, Vec::new(), 0);
     for (id, one) in ids.into_iter().zip(observed) {
         let mut now = one.snapshot();
-        let (event, before) = match sightings.remove(&id) {
+        let sighting = sightings.remove(&id);
+        // What a read leaves out has not changed.
+        if let Some(Sighting::Seen(before)) = &sighting {
+            now.etat = now.etat.or_else(|| before.etat.clone());
+        }
+        let (event, before) = match sighting {
             None | Some(Sighting::Baseline) => (None, None),
             Some(Sighting::News) => (Some(T::ETAT_CHANGED), None),
             Some(Sighting::Seen(before)) if before.etat != now.etat => (Some(T::ETAT_CHANGED), Some(before)),

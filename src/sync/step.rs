@@ -217,7 +217,7 @@ impl Step<'_> {
         patience: Patience,
     ) -> Result<()> {
         let is_key_refused = patience == Patience::KeyRefused;
-        if batch.is_none() || is_key_refused {
+        if batch.is_none() {
             self.sync.note_failed_read(self.now, failure.clone(), patience, &self.relay.policy);
         }
         if let Some(batch) = batch {

@@ -60,7 +60,9 @@ impl Walk {
         let has_repeats = std::mem::take(&mut self.has_repeats);
         self.pass += 1;
         match self.total {
-            _ if came_in_one_page => Progress::Whole,
+            total if came_in_one_page && total.is_none_or(|total| page.rows.len() as u64 >= total) => {
+                Progress::Whole
+            }
             _ if self.has_shrunk => Progress::GaveUp,
             Some(total) if self.distinct >= total => Progress::Whole,
             None if !has_repeats => Progress::Whole,

@@ -124,6 +124,8 @@ impl Turn<'_> {
             None if met_a_401 && !token_is_cleared && self.is_token_at_fault(job).await => {
                 Patience::Credentials
             }
+            // The key has just listed these dossiers, and a 403 can also mean that one is another CFA's.
+            None if job.job_type == JobType::SyncBatch => Patience::Attempts,
             None => Patience::KeyRefused,
         };
         Finding::Fault(failure, patience)

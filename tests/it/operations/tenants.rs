@@ -123,6 +123,8 @@ async fn a_key_cannot_take_over_another_tenant_or_come_back() {
     cfa.deliver(&document()).await;
     let job = other.deliver(&document()).await;
 
+    let mistyped = Cfa::new(&app.replicas[0], OPCO, "mistyped-old-key");
+    replace_key(&mistyped, "new-key").await.refused(404, "NOT_FOUND");
     replace_key(&cfa, &other.key).await.refused(409, "CONFLICT");
     for faulty in [cfa.key.as_str(), " ", "clé"] {
         replace_key(&cfa, faulty).await.refused(400, "VALIDATION_ERROR");

@@ -24,9 +24,9 @@ use crate::{
     relay::{Lease, Relay},
     rest,
     secret::KeyRing,
-    serving::{self, Admission, Door},
+    serving::{self, Admission, RequestGuard},
     store::Store,
-    webhook::{self, Courier},
+    webhook::{self, WebhookSender},
     worker::Worker,
 };
 
@@ -59,7 +59,7 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
     let mut loops = JoinSet::new();
     loops.spawn(relay.dispatch.hints().clone().run());
     loops.spawn(relay.clone().keep_lease());
-    timeout(START_TIMEOUT, relay.lease.term()).await.context("cannot take a lease in PostgreSQL")?;
+    timeout(START_TIMEOUT, relay.lease.epoch()).await.context("cannot take a lease in PostgreSQL")?;
     let api = Api::new(relay.clone(), Intake::new(relay.clone(), config.limits.paperwork()));
 
     let connections = TaskTracker::new();
@@ -71,8 +71,8 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
                 loops.spawn(lane.clone().run(worker));
             }
             loops.spawn(relay.clone().run_polls());
-            loops.spawn(relay.courier.clone().run());
-            loops.spawn(maintenance::keep_lanes_whole(relay.clone()));
+            loops.spawn(relay.webhook_sender.clone().run());
+            loops.spawn(maintenance::run_sweeps(relay.clone()));
             loops.spawn(maintenance::delete_expired_jobs(relay.clone()));
             loops.spawn(api.poll_watched_jobs());
             loops.spawn(metrics.run());
@@ -111,7 +111,7 @@ async fn open(config: &Config, ring: KeyRing, role: Role) -> anyhow::Result<Arc<
         allow_private_targets: config.webhooks.allow_private_targets,
     };
     Ok(Arc::new(Relay {
-        courier: Courier::new(
+        webhook_sender: WebhookSender::new(
             store.clone(),
             dispatch.hints().clone(),
             webhooks,
@@ -140,12 +140,13 @@ async fn listen(
         || Arc::new(Admission::new(config.limits.request_bytes, config.limits.request_budget_bytes));
     // The operator has a count of their own, so that they get in when callers overload the replica.
     let (for_callers, for_operators) = (admission(), admission());
-    let callers = || Door {
+    let callers = || RequestGuard {
         tokens: config.caller_tokens(),
         admission: for_callers.clone(),
         tasks: relay.tasks.clone(),
     };
-    let operators = |tokens| Door { tokens, admission: for_operators.clone(), tasks: relay.tasks.clone() };
+    let operators =
+        |tokens| RequestGuard { tokens, admission: for_operators.clone(), tasks: relay.tasks.clone() };
     let start = |key: &str, address, is_for_callers, routes: Router| {
         let tls = config.tls.as_ref().map(|tls| tls.acceptor(is_for_callers)).transpose()?;
         let listener = bind(address).with_context(|| format!("{key}: cannot listen on {address}"))?;

@@ -6,7 +6,7 @@ use deadpool_redis::redis::{Script, ScriptInvocation, aio::MultiplexedConnection
 use uuid::Uuid;
 
 use super::{LaneLimits, RedisError};
-use crate::job::{Hold, Priority, Time};
+use crate::job::{PauseReason, Priority, Time};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lane.lua")));
 
@@ -60,7 +60,7 @@ pub enum Signal {
     /// A fresh token was refused, for this tenant.
     TokenRefused(Uuid),
     /// There is no token to be had.
-    Down(Hold),
+    Down(PauseReason),
     Throttled,
 }
 
@@ -71,8 +71,8 @@ impl Signal {
             Self::Resumed => (b'U', None),
             Self::Failed(job) => (b'F', Some(job)),
             Self::TokenRefused(tenant) => (b'R', Some(tenant)),
-            Self::Down(Hold::Outage) => (b'O', None),
-            Self::Down(Hold::Credentials) => (b'C', None),
+            Self::Down(PauseReason::Outage) => (b'O', None),
+            Self::Down(PauseReason::Credentials) => (b'C', None),
             Self::Throttled => (b'T', None),
         };
         [letter].into_iter().chain(id.into_iter().flat_map(Uuid::into_bytes)).collect()
@@ -86,25 +86,25 @@ pub struct Exchange<'a> {
     pub in_flight: u32,
     /// Rate permits that were granted and led to no call.
     pub unspent: u32,
-    pub side_turns_wanted: usize,
+    pub extra_slots_wanted: usize,
     pub jobs_wanted: u32,
     pub signals: &'a [Signal],
     pub tickets: &'a [(Ticket, When)],
 }
 
 pub struct Granted {
-    pub side_turns: usize,
+    pub extra_slots: usize,
     pub jobs: Vec<Uuid>,
     /// When another exchange could be of use, if nothing happens here before.
     pub wait: Duration,
     /// Jobs may be left for other replicas.
     pub has_more: bool,
-    pub standing: Standing,
+    pub status: LaneStatus,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Standing {
-    pub hold: Option<Hold>,
+pub struct LaneStatus {
+    pub hold: Option<PauseReason>,
     /// The part of the configured rate that is allowed now.
     pub rate_share: f64,
     pub minute: u64,
@@ -112,7 +112,7 @@ pub struct Standing {
 
 impl Exchange<'_> {
     pub async fn run(&self, connection: &mut MultiplexedConnection) -> Result<Granted, RedisError> {
-        let (side_turns, ids, wait_ms, down, has_more, share, minute): (
+        let (extra_slots, ids, wait_ms, down, has_more, share, minute): (
             usize,
             Vec<u8>,
             u64,
@@ -121,14 +121,16 @@ impl Exchange<'_> {
             f64,
             u64,
         ) = self.invocation().invoke_async(connection).await?;
-        let hold =
-            [None, Some(Hold::Outage), Some(Hold::Credentials)].get(usize::from(down)).copied().flatten();
+        let hold = [None, Some(PauseReason::Outage), Some(PauseReason::Credentials)]
+            .get(usize::from(down))
+            .copied()
+            .flatten();
         Ok(Granted {
-            side_turns,
+            extra_slots,
             jobs: ids.as_chunks().0.iter().copied().map(Uuid::from_bytes).collect(),
             wait: Duration::from_millis(wait_ms),
             has_more,
-            standing: Standing { hold, rate_share: share / 1000.0, minute },
+            status: LaneStatus { hold, rate_share: share / 1000.0, minute },
         })
     }
 
@@ -139,7 +141,7 @@ impl Exchange<'_> {
             .arg(concurrency)
             .arg(rate_per_second)
             .arg(lease.as_millis() as u64);
-        call.arg(self.in_flight).arg(self.side_turns_wanted).arg(self.jobs_wanted).arg(self.unspent);
+        call.arg(self.in_flight).arg(self.extra_slots_wanted).arg(self.jobs_wanted).arg(self.unspent);
         call.arg(self.signals.len());
         for signal in self.signals {
             call.arg(signal.encode());

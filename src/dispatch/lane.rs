@@ -17,11 +17,11 @@ use uuid::Uuid;
 
 use super::{
     RedisError, Shared, Signal, Ticket, Topic, When,
-    exchange::{Exchange, Granted, Standing},
+    exchange::{Exchange, Granted, LaneStatus},
 };
 use crate::{
-    job::{Hold, random_id},
-    opco::Turns,
+    job::{PauseReason, random_id},
+    opco::SlotSource,
 };
 
 /// Lua unpacks 8,000 values at most, and a job takes up to two.
@@ -39,26 +39,26 @@ pub struct LaneLimits {
 }
 
 /// Whoever runs the jobs that a lane hands out.
-pub trait Taker: Send + Sync {
+pub trait JobRunner: Send + Sync {
     fn is_ready(&self, opco: &str) -> bool;
     fn start(&self, job: Uuid, slot: Slot);
 }
 
 pub struct LaneReading {
-    pub hold: Option<Hold>,
+    pub hold: Option<PauseReason>,
     pub current_rate: f64,
     /// The last hour, oldest first; the last minute is the present one.
-    pub turns_by_minute: Vec<u64>,
+    pub calls_by_minute: Vec<u64>,
 }
 
-type Receipt = oneshot::Sender<Result<Standing, RedisError>>;
+type Ack = oneshot::Sender<Result<LaneStatus, RedisError>>;
 
 #[derive(Default)]
 struct Outbox {
-    tickets: VecDeque<(Ticket, When, Option<Receipt>)>,
+    tickets: VecDeque<(Ticket, When, Option<Ack>)>,
     signals: Vec<Signal>,
-    receipts: Vec<Receipt>,
-    side_turns: VecDeque<oneshot::Sender<Slot>>,
+    acks: Vec<Ack>,
+    extra_slots: VecDeque<oneshot::Sender<Slot>>,
 }
 
 pub struct Lane {
@@ -69,7 +69,7 @@ pub struct Lane {
     outbox: Mutex<Outbox>,
     in_flight: AtomicU32,
     unspent: AtomicU32,
-    standing: Mutex<Standing>,
+    status: Mutex<LaneStatus>,
     wake: Notify,
     released: Notify,
 }
@@ -113,8 +113,8 @@ pub struct SlotTurns {
     first: Mutex<Option<Slot>>,
 }
 
-impl Turns for SlotTurns {
-    type Turn = Slot;
+impl SlotSource for SlotTurns {
+    type Slot = Slot;
 
     async fn next(&self) -> Option<Slot> {
         let first = self.first.lock().take();
@@ -122,13 +122,13 @@ impl Turns for SlotTurns {
     }
 }
 
-impl Turns for Lane {
-    type Turn = Slot;
+impl SlotSource for Lane {
+    type Slot = Slot;
 
     /// A side turn: a slot for a call that is not the start of a job. None if Redis is down.
     async fn next(&self) -> Option<Slot> {
         let (sender, slot) = oneshot::channel();
-        self.post(|outbox| outbox.side_turns.push_back(sender));
+        self.post(|outbox| outbox.extra_slots.push_back(sender));
         slot.await.ok()
     }
 }
@@ -143,7 +143,7 @@ impl Lane {
             outbox: Mutex::default(),
             in_flight: AtomicU32::new(0),
             unspent: AtomicU32::new(0),
-            standing: Mutex::default(),
+            status: Mutex::default(),
             wake: Notify::new(),
             released: Notify::new(),
         })
@@ -158,14 +158,14 @@ impl Lane {
     }
 
     /// As of the last exchange, which is at most a second old.
-    pub fn hold(&self) -> Option<Hold> {
-        self.standing.lock().hold
+    pub fn hold(&self) -> Option<PauseReason> {
+        self.status.lock().hold
     }
 
     /// Adds a job, and tells when Redis has it.
     pub fn add(&self, ticket: Ticket, when: When) -> impl Future<Output = Result<(), RedisError>> + use<> {
-        let (receipt, added) = oneshot::channel();
-        self.post(|outbox| outbox.tickets.push_back((ticket, when, Some(receipt))));
+        let (ack, added) = oneshot::channel();
+        self.post(|outbox| outbox.tickets.push_back((ticket, when, Some(ack))));
         async { receive(added).await.map(drop) }
     }
 
@@ -184,7 +184,7 @@ impl Lane {
     }
 
     /// Signals, and says whether the lane is down after that.
-    pub async fn report(&self, signal: Signal) -> Option<Hold> {
+    pub async fn report(&self, signal: Signal) -> Option<PauseReason> {
         self.signal(signal);
         self.flush().await.ok()?.hold
     }
@@ -196,14 +196,14 @@ impl Lane {
     }
 
     /// Waits for one more exchange.
-    pub async fn flush(&self) -> Result<Standing, RedisError> {
-        let (receipt, standing) = oneshot::channel();
-        self.post(|outbox| outbox.receipts.push(receipt));
-        receive(standing).await
+    pub async fn flush(&self) -> Result<LaneStatus, RedisError> {
+        let (ack, status) = oneshot::channel();
+        self.post(|outbox| outbox.acks.push(ack));
+        receive(status).await
     }
 
     pub async fn reading(&self) -> Result<LaneReading, RedisError> {
-        let Standing { hold, rate_share, minute } = self.flush().await?;
+        let LaneStatus { hold, rate_share, minute } = self.flush().await?;
         let keys =
             Vec::from_iter((minute - 60..=minute).map(|minute| format!("{}calls:{minute}", self.prefix)));
         let (turns,): (Vec<Option<i64>>,) =
@@ -211,7 +211,7 @@ impl Lane {
         Ok(LaneReading {
             hold,
             current_rate: rate_share * self.limits.rate_per_second,
-            turns_by_minute: turns.into_iter().map(|turns| turns.unwrap_or(0).max(0) as u64).collect(),
+            calls_by_minute: turns.into_iter().map(|turns| turns.unwrap_or(0).max(0) as u64).collect(),
         })
     }
 
@@ -221,26 +221,26 @@ impl Lane {
     }
 
     /// Runs until it is aborted. A replica that takes no jobs still adds them and takes side turns.
-    pub async fn run(self: Arc<Self>, taker: Option<impl Taker>) {
+    pub async fn run(self: Arc<Self>, runner: Option<impl JobRunner>) {
         let topic = Topic::named(&self.prefix);
         let mut hinted = self.shared.hints.subscribe(topic);
         let (replica, mut connection, mut is_down) = (random_id(), None, false);
         loop {
             // Lets the tasks that are ready to run post theirs first.
             tokio::task::yield_now().await;
-            let (mut receipts, signals, side_turns_wanted) = {
+            let (mut acks, signals, extra_slots_wanted) = {
                 let mut outbox = self.outbox.lock();
-                outbox.side_turns.retain(|waiter| !waiter.is_closed());
+                outbox.extra_slots.retain(|waiter| !waiter.is_closed());
                 (
-                    std::mem::take(&mut outbox.receipts),
+                    std::mem::take(&mut outbox.acks),
                     std::mem::take(&mut outbox.signals),
-                    outbox.side_turns.len(),
+                    outbox.extra_slots.len(),
                 )
             };
             let mut tickets = Vec::new();
-            let mut wait = self.take_tickets(MAX_PER_EXCHANGE, &mut tickets, &mut receipts);
+            let mut wait = self.take_tickets(MAX_PER_EXCHANGE, &mut tickets, &mut acks);
             let in_flight = self.in_flight.load(Ordering::Relaxed);
-            let taker = taker.as_ref().filter(|taker| taker.is_ready(&self.opco));
+            let runner = runner.as_ref().filter(|runner| runner.is_ready(&self.opco));
             let free = self.limits.concurrency.saturating_sub(in_flight).min(MAX_PER_EXCHANGE as u32);
             let exchange = Exchange {
                 prefix: &self.prefix,
@@ -248,14 +248,14 @@ impl Lane {
                 limits: self.limits,
                 in_flight,
                 unspent: self.unspent.swap(0, Ordering::Relaxed),
-                side_turns_wanted,
-                jobs_wanted: if taker.is_some() { free } else { 0 },
+                extra_slots_wanted,
+                jobs_wanted: if runner.is_some() { free } else { 0 },
                 signals: &signals,
                 tickets: &tickets,
             };
 
-            let mut slots_are_wanted = side_turns_wanted > 0;
-            let standing = match self.exchange(&exchange, &mut connection).await {
+            let mut slots_are_wanted = extra_slots_wanted > 0;
+            let status = match self.exchange(&exchange, &mut connection).await {
                 Ok(granted) => {
                     if std::mem::take(&mut is_down) {
                         tracing::info!(opco = self.opco, "Redis is back");
@@ -265,21 +265,21 @@ impl Lane {
                     }
                     wait = wait.min(granted.wait);
                     slots_are_wanted |= granted.has_more;
-                    Ok(self.hand_out(granted, taker))
+                    Ok(self.hand_out(granted, runner))
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut is_down, true) {
                         tracing::warn!(opco = self.opco, %error, "the lane cannot reach Redis");
                     }
                     // Those that came meanwhile would only wait for another timeout.
-                    self.take_tickets(usize::MAX, &mut tickets, &mut receipts);
-                    self.outbox.lock().side_turns.clear();
+                    self.take_tickets(usize::MAX, &mut tickets, &mut acks);
+                    self.outbox.lock().extra_slots.clear();
                     wait = RECONNECT_PAUSE;
                     Err(error)
                 }
             };
-            for receipt in receipts {
-                receipt.send(standing.clone()).ok();
+            for ack in acks {
+                ack.send(status.clone()).ok();
             }
 
             let released = async {
@@ -299,16 +299,11 @@ impl Lane {
     }
 
     /// Returns how long the rest may wait.
-    fn take_tickets(
-        &self,
-        most: usize,
-        tickets: &mut Vec<(Ticket, When)>,
-        receipts: &mut Vec<Receipt>,
-    ) -> Duration {
+    fn take_tickets(&self, most: usize, tickets: &mut Vec<(Ticket, When)>, acks: &mut Vec<Ack>) -> Duration {
         let waiting = &mut self.outbox.lock().tickets;
-        for (ticket, when, receipt) in waiting.drain(..most.min(waiting.len())) {
+        for (ticket, when, ack) in waiting.drain(..most.min(waiting.len())) {
             tickets.push((ticket, when));
-            receipts.extend(receipt);
+            acks.extend(ack);
         }
         if waiting.is_empty() { Duration::MAX } else { Duration::ZERO }
     }
@@ -340,10 +335,10 @@ impl Lane {
         }
     }
 
-    fn hand_out(self: &Arc<Self>, granted: Granted, taker: Option<&impl Taker>) -> Standing {
-        let Granted { side_turns, jobs, standing, .. } = granted;
-        let before = std::mem::replace(&mut *self.standing.lock(), standing);
-        match standing.hold {
+    fn hand_out(self: &Arc<Self>, granted: Granted, runner: Option<&impl JobRunner>) -> LaneStatus {
+        let Granted { extra_slots, jobs, status, .. } = granted;
+        let before = std::mem::replace(&mut *self.status.lock(), status);
+        match status.hold {
             hold if hold == before.hold => {}
             Some(hold) => tracing::error!(opco = self.opco, cause = ?hold, "the lane is paused"),
             None => tracing::info!(opco = self.opco, "the lane runs again"),
@@ -353,22 +348,22 @@ impl Lane {
             self.in_flight.fetch_add(1, Ordering::Relaxed);
             Slot { lane: self.clone(), is_probe, is_spent }
         };
-        let waiters = Vec::from_iter(self.outbox.lock().side_turns.drain(..side_turns));
+        let waiters = Vec::from_iter(self.outbox.lock().extra_slots.drain(..extra_slots));
         for waiter in waiters {
             waiter.send(slot(false, true)).ok();
         }
-        if let Some(taker) = taker {
+        if let Some(runner) = runner {
             for job in jobs {
-                taker.start(job, slot(standing.hold.is_some(), false));
+                runner.start(job, slot(status.hold.is_some(), false));
             }
         }
-        standing
+        status
     }
 }
 
-async fn receive(receipt: oneshot::Receiver<Result<Standing, RedisError>>) -> Result<Standing, RedisError> {
-    match receipt.await {
-        Ok(standing) => standing,
+async fn receive(ack: oneshot::Receiver<Result<LaneStatus, RedisError>>) -> Result<LaneStatus, RedisError> {
+    match ack.await {
+        Ok(status) => status,
         // The loop is aborted only as the process ends.
         Err(_) => std::future::pending().await,
     }

@@ -20,9 +20,9 @@ use std::{
 
 pub use connection::{Redis, RedisError, Sentinel};
 use deadpool_redis::redis;
-pub use exchange::{Signal, Standing, Ticket, When};
+pub use exchange::{LaneStatus, Signal, Ticket, When};
 pub use hints::{Hints, Subscription, Topic};
-pub use lane::{Lane, LaneLimits, LaneReading, Slot, SlotTurns, Taker};
+pub use lane::{JobRunner, Lane, LaneLimits, LaneReading, Slot, SlotTurns};
 use uuid::Uuid;
 
 /// How often the lanes are checked against PostgreSQL when nothing is known to be wrong.

@@ -24,7 +24,7 @@ impl AdminService for Api {
         let mut lanes = Vec::new();
         for lane in self.relay.dispatch.lanes() {
             let reading = lane.reading().await.map_err(|_| Refusal::unavailable("Redis does not answer."))?;
-            let LaneReading { hold, current_rate, turns_by_minute } = reading;
+            let LaneReading { hold, current_rate, calls_by_minute } = reading;
             let counts = counts.iter().find(|counts| counts.opco == lane.opco()).cloned().unwrap_or_default();
             lanes.push(proto::Lane {
                 opco_id: lane.opco().to_owned(),
@@ -36,7 +36,7 @@ impl AdminService for Api {
                 current_rate,
                 rate_limit: lane.limits().rate_per_second,
                 concurrency_limit: lane.limits().concurrency,
-                calls_by_minute: turns_by_minute,
+                calls_by_minute,
             });
         }
         Ok(Response::new(proto::ListLanesResponse { lanes }))
@@ -74,7 +74,7 @@ impl AdminService for Api {
         job.outcome.results.clear();
         Ok(Response::new(proto::GetAnyJobResponse {
             job: Some(tenant_job(job.tenant, present(&self.relay, &job))),
-            changes: job.ledger.changes.iter().map(|&change| view::change_message(&job, change)).collect(),
+            changes: job.history.changes.iter().map(|&change| view::change_message(&job, change)).collect(),
         }))
     }
 
@@ -104,7 +104,7 @@ impl Api {
         let opco = self.relay.opco(opco_id)?.0.id();
         let version = self.relay.store.set_paused(opco, paused).await?;
         tracing::info!(opco, paused, "an operator changed the lane");
-        Ok(self.relay.publish_directory(version).await?)
+        Ok(self.relay.publish_settings(version).await?)
     }
 }
 

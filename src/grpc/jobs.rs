@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::{Api, Reply, job_id, submit, watch::JobStream};
 use crate::{
     intake::{Resolution, Scope},
-    job::{Hold, Job},
+    job::{Job, PauseReason},
     proto::{self, JobState, WaitReason, job_service_server::JobService},
     refusal::Refusal,
     relay::Relay,
@@ -21,8 +21,8 @@ impl JobService for Api {
         let tenant = self.tenant(&request).await?;
         let (opco, _) = self.relay.opco(&request.get_ref().opco_id)?;
         let submission = submit::submission(request.into_inner())?;
-        let receipt = self.intake.submit(tenant, submission).await?;
-        Ok(Response::new(submit::response(receipt, opco.id())))
+        let submitted = self.intake.submit(tenant, submission).await?;
+        Ok(Response::new(submit::response(submitted, opco.id())))
     }
 
     async fn get_job(&self, request: Request<proto::GetJobRequest>) -> Reply<proto::GetJobResponse> {
@@ -88,7 +88,7 @@ impl Api {
 
 /// The job as it stands. A paused lane touches none of its jobs, so its reason is added here.
 pub fn present(relay: &Relay, job: &Job) -> proto::Job {
-    let mut message = view::job_message(job, job.ledger.revision());
+    let mut message = view::job_message(job, job.history.revision());
     let is_waiting =
         job.holder.is_none() && matches!(message.state(), JobState::Pending | JobState::Processing);
     if is_waiting && message.wait.is_none() {
@@ -98,11 +98,11 @@ pub fn present(relay: &Relay, job: &Job) -> proto::Job {
     message
 }
 
-pub fn lane_pause(relay: &Relay, opco: &str, hold: Option<Hold>) -> Option<proto::Wait> {
+pub fn lane_pause(relay: &Relay, opco: &str, hold: Option<PauseReason>) -> Option<proto::Wait> {
     Some(view::wait(match hold {
-        _ if relay.store.directory().is_paused(opco) => WaitReason::Paused,
-        Some(Hold::Outage) => WaitReason::Outage,
-        Some(Hold::Credentials) => WaitReason::Credentials,
+        _ if relay.store.cached_settings().is_paused(opco) => WaitReason::Paused,
+        Some(PauseReason::Outage) => WaitReason::Outage,
+        Some(PauseReason::Credentials) => WaitReason::Credentials,
         None => return None,
     }))
 }

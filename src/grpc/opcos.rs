@@ -23,7 +23,7 @@ impl OpcoService for Api {
     ) -> Reply<proto::GetOpcoStatusResponse> {
         let tenant = self.tenant(&request).await?;
         let (opco, lane) = self.relay.opco(&request.get_ref().opco_id)?;
-        let caller = Caller { tenant: tenant.hash.tenant(), api_key: &tenant.api_key, turns: &**lane };
+        let caller = Caller { tenant: tenant.hash.tenant(), api_key: &tenant.api_key, slots: &**lane };
         let Status { status, supported_versions, uptime } = ask(opco, opco.status(&caller)).await?;
         Ok(Response::new(proto::GetOpcoStatusResponse { status, supported_versions, uptime }))
     }
@@ -47,7 +47,7 @@ impl OpcoService for Api {
             return Err(Refusal::faults(Code::Invalid, faults).into());
         };
 
-        let caller = Caller { tenant: tenant.hash.tenant(), api_key: &tenant.api_key, turns: &**lane };
+        let caller = Caller { tenant: tenant.hash.tenant(), api_key: &tenant.api_key, slots: &**lane };
         let KeyInfo { status, date_fin_validite, comment } =
             ask(opco, opco.cfa_key_info(&caller, &siren, &asked)).await?;
         Ok(Response::new(proto::GetCfaKeyInfoResponse { status, date_fin_validite, comment }))

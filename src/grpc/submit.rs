@@ -4,7 +4,7 @@ use prost::Message;
 use uuid::Uuid;
 
 use crate::{
-    intake::{Receipt, Submission},
+    intake::{Submission, Submitted},
     job::{Kind, Priority},
     paperwork::{Input, Request},
     proto::{self, submit_job_request::Work},
@@ -47,11 +47,11 @@ fn input(paperwork: proto::Paperwork) -> Input {
     Input { json: paperwork.json, file: paperwork.file.map(|file| file.content) }
 }
 
-pub fn response(receipt: Receipt, opco_id: &str) -> proto::SubmitJobResponse {
-    let (job_id, duplicate, warnings) = match receipt {
-        Receipt::Created(id) => (id.to_string(), false, Vec::new()),
-        Receipt::Duplicate(id) => (id.to_string(), true, Vec::new()),
-        Receipt::Valid(warnings) => (String::new(), false, warnings.into_iter().map(Into::into).collect()),
+pub fn response(submitted: Submitted, opco_id: &str) -> proto::SubmitJobResponse {
+    let (job_id, duplicate, warnings) = match submitted {
+        Submitted::Created(id) => (id.to_string(), false, Vec::new()),
+        Submitted::Duplicate(id) => (id.to_string(), true, Vec::new()),
+        Submitted::Valid(warnings) => (String::new(), false, warnings.into_iter().map(Into::into).collect()),
     };
     proto::SubmitJobResponse { job_id, duplicate, warnings, opco_id: opco_id.to_owned() }
 }

@@ -22,9 +22,9 @@ impl SyncService for Api {
         let (opco, _) = self.relay.opco(&opco_id)?;
         check_idempotency_key(&idempotency_key)?;
         let id = tenant.job_id(&idempotency_key);
-        let receipt = self.relay.start_sync(id, tenant.hash.tenant(), opco, &tenant.api_key).await?;
+        let submitted = self.relay.start_sync(id, tenant.hash.tenant(), opco, &tenant.api_key).await?;
         let proto::SubmitJobResponse { job_id, duplicate, opco_id, .. } =
-            submit::response(receipt, opco.id());
+            submit::response(submitted, opco.id());
         Ok(Response::new(proto::StartSyncResponse { job_id, duplicate, opco_id }))
     }
 

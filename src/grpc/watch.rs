@@ -30,9 +30,9 @@ impl Api {
         // Before the read, so that no change falls between the two.
         let mut hinted = self.relay.dispatch.hints().subscribe(Topic(id));
         let mut job = self.intake.find(id, scope).await?;
-        let mut seen = after.unwrap_or(job.ledger.revision() - 1);
-        if seen > job.ledger.revision() {
-            let fault = format!("is past the job's revision, which is {}", job.ledger.revision());
+        let mut seen = after.unwrap_or(job.history.revision() - 1);
+        if seen > job.history.revision() {
+            let fault = format!("is past the job's revision, which is {}", job.history.revision());
             return Err(Refusal::invalid("afterRevision", fault));
         }
 
@@ -40,9 +40,9 @@ impl Api {
         Ok(Box::pin(async_stream::stream! {
             let _place = place;
             loop {
-                while let Some(revision) = job.ledger.revision_after(seen) {
+                while let Some(revision) = job.history.revision_after(seen) {
                     seen = revision;
-                    let is_last = revision == job.ledger.revision();
+                    let is_last = revision == job.history.revision();
                     let job = if is_last { present(&relay, &job) } else { view::job_message(&job, revision) };
                     yield Ok(StreamJobStatusResponse { job: Some(job) });
                 }

@@ -10,7 +10,7 @@ use super::{
     listing::{known, page_size},
 };
 use crate::{
-    job::{Answer, Detail, Event, random_id},
+    job::{Detail, Event, TryOutcome, random_id},
     proto::{self, webhook_service_server::WebhookService},
     refusal::{Code, Refusal},
     store::{Hook, LoggedDelivery, Target},
@@ -27,7 +27,7 @@ impl WebhookService for Api {
     ) -> Reply<proto::CreateWebhookResponse> {
         let (relay, tenant) = (&self.relay, self.tenant(&request).await?.hash.tenant());
         let proto::CreateWebhookRequest { url, events } = request.into_inner();
-        let url = relay.courier.check_url(&url).await.map_err(|fault| Detail::new("url", fault));
+        let url = relay.webhook_sender.check_url(&url).await.map_err(|fault| Detail::new("url", fault));
         let (url, events) = match (url, subscribed(&events)) {
             (Ok(url), Ok(events)) => (url, events),
             (url, events) => {
@@ -42,7 +42,7 @@ impl WebhookService for Api {
             let limit = format!("The limit of {MAX_HOOKS} webhooks is reached. Delete one first.");
             return Err(Refusal::new(Code::Conflict, limit).into());
         };
-        relay.publish_directory(version).await?;
+        relay.publish_settings(version).await?;
         let (webhook, secret) = (Some(hook_message(&hook)), secret.expose().to_owned());
         Ok(Response::new(proto::CreateWebhookResponse { webhook, secret }))
     }
@@ -52,7 +52,7 @@ impl WebhookService for Api {
         request: Request<proto::ListWebhooksRequest>,
     ) -> Reply<proto::ListWebhooksResponse> {
         let tenant = self.tenant(&request).await?.hash.tenant();
-        let hooks = self.relay.store.directory().hooks.of(tenant).cloned().unwrap_or_default();
+        let hooks = self.relay.store.cached_settings().hooks.of(tenant).cloned().unwrap_or_default();
         let webhooks = hooks.iter().map(|hook| hook_message(hook)).collect();
         Ok(Response::new(proto::ListWebhooksResponse { webhooks }))
     }
@@ -62,7 +62,7 @@ impl WebhookService for Api {
         request: Request<proto::DeleteWebhookRequest>,
     ) -> Reply<proto::DeleteWebhookResponse> {
         let hook = self.hook(&request, &request.get_ref().webhook_id).await?;
-        self.relay.publish_directory(self.relay.store.delete_hook(hook.id).await?).await?;
+        self.relay.publish_settings(self.relay.store.delete_hook(hook.id).await?).await?;
         Ok(Response::new(proto::DeleteWebhookResponse {}))
     }
 
@@ -71,7 +71,7 @@ impl WebhookService for Api {
         request: Request<proto::TestWebhookRequest>,
     ) -> Reply<proto::TestWebhookResponse> {
         let hook = self.hook(&request, &request.get_ref().webhook_id).await?;
-        let id = self.relay.courier.send_test(&hook).await?;
+        let id = self.relay.webhook_sender.send_test(&hook).await?;
         Ok(Response::new(proto::TestWebhookResponse { delivery: Some(self.delivery(&hook, id).await?) }))
     }
 
@@ -98,15 +98,16 @@ impl WebhookService for Api {
         let id = Uuid::try_parse(delivery_id.trim()).map_err(|_| no_such("delivery"))?;
         self.relay.store.redeliver(hook.id, id).await?;
         let delivery = self.delivery(&hook, id).await?;
-        self.relay.courier.wake();
+        self.relay.webhook_sender.wake();
         Ok(Response::new(proto::RedeliverResponse { delivery: Some(delivery) }))
     }
 }
 
 impl Api {
     async fn hook<T>(&self, request: &Request<T>, id: &str) -> Result<Arc<Hook>, Refusal> {
-        let (tenant, directory) = (self.tenant(request).await?.hash.tenant(), self.relay.store.directory());
-        let hook = Uuid::try_parse(id.trim()).ok().and_then(|id| directory.hooks.get(id));
+        let (tenant, cached_settings) =
+            (self.tenant(request).await?.hash.tenant(), self.relay.store.cached_settings());
+        let hook = Uuid::try_parse(id.trim()).ok().and_then(|id| cached_settings.hooks.get(id));
         hook.filter(|hook| hook.tenant == tenant).cloned().ok_or_else(|| no_such("webhook"))
     }
 
@@ -152,8 +153,8 @@ fn delivery_message(delivery: LoggedDelivery) -> proto::Delivery {
         event: delivery.event().name().to_owned(),
         state: delivery.state().into(),
         tries: delivery.tries as u32,
-        last_status: delivery.answer().and_then(Answer::status).unwrap_or_default(),
-        last_error: delivery.answer().and_then(Answer::fault).unwrap_or_default(),
+        last_status: delivery.answer().and_then(TryOutcome::status).unwrap_or_default(),
+        last_error: delivery.answer().and_then(TryOutcome::fault).unwrap_or_default(),
         create_time: Some(view::timestamp(delivery.created_at())),
         last_try_time: delivery.tried_at.map(view::timestamp),
         next_try_time: delivery.due_at.map(view::timestamp),

@@ -90,9 +90,9 @@ impl Intake {
     ) -> Result<Job, Refusal> {
         loop {
             let mut job = self.find(id, scope).await?;
-            let revision = job.ledger.revision();
+            let revision = job.history.revision();
             let mark = change(&mut job)?;
-            if job.ledger.revision() == revision {
+            if job.history.revision() == revision {
                 return Ok(job);
             }
             let written = self.relay.write(&mut job, rand::random(), mark).await;
@@ -116,7 +116,7 @@ fn number_in(result: &str, job: &Job) -> Result<Option<String>, Refusal> {
     let fields: Map<String, Value> = serde_json::from_str(result)
         .map_err(|error| Refusal::invalid("result", format!("must be a JSON object: {error}")))?;
     let field = job.call().number_field().unwrap_or_default();
-    let has_later_call = job.ledger.plans[job.step() + 1..].iter().any(|plan| plan.call.is_some());
+    let has_later_call = job.history.steps[job.step() + 1..].iter().any(|spec| spec.call.is_some());
     match fields.get(field) {
         Some(Value::String(number)) if !number.trim().is_empty() => Ok(Some(number.trim().to_owned())),
         Some(Value::Number(number)) => Ok(Some(number.to_string())),

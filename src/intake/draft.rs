@@ -2,7 +2,7 @@
 
 use super::{Intake, Scope, Submission};
 use crate::{
-    job::{Call, Detail, Job, JobType, Ledger, Outcome, Plan, State},
+    job::{Call, Detail, History, Job, JobType, Outcome, State, StepSpec},
     paperwork::{self, Options, Request},
     refusal::{Code, Refusal},
     relay::Tenant,
@@ -68,12 +68,12 @@ impl Intake {
                     ),
                 })?;
 
-        let (mut plans, mut parcels) = (Vec::new(), Vec::new());
+        let (mut steps, mut call_bodies) = (Vec::new(), Vec::new());
         for (index, step) in reading.steps.into_iter().enumerate() {
-            let (call, parcel) = step.send.unzip();
+            let (call, call_body) = step.send.unzip();
             let fingerprint = store.fingerprint(tenant.hash.tenant(), &step.digest);
-            plans.push(Plan { kind: step.kind.into(), call: call.map(Into::into), fingerprint });
-            parcels.extend(parcel.map(|parcel| (index, parcel)));
+            steps.push(StepSpec { kind: step.kind.into(), call: call.map(Into::into), fingerprint });
+            call_bodies.extend(call_body.map(|call_body| (index, call_body)));
         }
         let mut job = Job {
             id: tenant.job_id(&idempotency_key),
@@ -87,17 +87,17 @@ impl Intake {
             stored_revision: 1,
             holder: None,
             due_at: None,
-            ledger: Ledger::new(plans),
+            history: History::new(steps),
             outcome: Outcome::default(),
         };
         if let Some(earlier) = earlier {
             job.take_over(&earlier).map_err(|faults| Refusal::faults(Code::Invalid, faults))?;
-            parcels.retain(|(step, _)| job.outcome.result(*step).is_none());
+            call_bodies.retain(|(step, _)| job.outcome.result(*step).is_none());
         }
         Ok(if validate_only {
             Draft::Checked(reading.warnings)
         } else {
-            Draft::Sealed(store.seal(job, &tenant.api_key, parcels))
+            Draft::Sealed(store.seal(job, &tenant.api_key, call_bodies))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Intake, Receipt};
+use super::{Intake, Submitted};
 use crate::{
     dispatch::When,
     job::Job,
@@ -13,7 +13,7 @@ use crate::{
 
 impl Intake {
     /// Must not be cancelled halfway, and `serving` sees to that.
-    pub async fn enqueue(&self, new: Box<NewJob>) -> Result<Receipt, Refusal> {
+    pub async fn enqueue(&self, new: Box<NewJob>) -> Result<Submitted, Refusal> {
         let (relay, job) = (&*self.relay, new.job());
         let (ticket, fence, (_, lane)) = (ticket(job), job.fence, relay.opco(&job.opco)?);
         if !self.backlog.admit(relay, job.tenant).await? {
@@ -38,10 +38,10 @@ impl Intake {
             ));
         }
         tracing::debug!(job_id = %ticket.id, opco = lane.opco(), "job accepted");
-        Ok(Receipt::Created(ticket.id))
+        Ok(Submitted::Created(ticket.id))
     }
 
-    async fn refuse_unless_duplicate(&self, job: &Job) -> Result<Receipt, Refusal> {
+    async fn refuse_unless_duplicate(&self, job: &Job) -> Result<Submitted, Refusal> {
         if self.relay.store.job(job.id).await?.is_some()
             && let Some(stored) = self.relay.store.pin(job.id).await?
         {
@@ -52,9 +52,9 @@ impl Intake {
     }
 }
 
-pub fn duplicate(id: uuid::Uuid, same_request: bool) -> Result<Receipt, Refusal> {
+pub fn duplicate(id: uuid::Uuid, same_request: bool) -> Result<Submitted, Refusal> {
     if same_request {
-        return Ok(Receipt::Duplicate(id));
+        return Ok(Submitted::Duplicate(id));
     }
     let message = format!("This idempotency key belongs to job {id}, which was made from another request.");
     Err(Refusal::new(Code::IdempotencyKeyReused, message))

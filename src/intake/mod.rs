@@ -36,7 +36,7 @@ pub struct Submission {
     pub bytes: usize,
 }
 
-pub enum Receipt {
+pub enum Submitted {
     Created(Uuid),
     Duplicate(Uuid),
     /// A dry run found no fault, only these warnings.
@@ -59,7 +59,7 @@ impl Intake {
         self: &Arc<Self>,
         tenant: Tenant,
         submission: Submission,
-    ) -> Result<Receipt, Refusal> {
+    ) -> Result<Submitted, Refusal> {
         check_idempotency_key(&submission.idempotency_key)?;
         let earlier = match submission.resumes {
             Some(id) => Some(Box::pin(self.job_to_resume(&tenant, id)).await?),
@@ -73,7 +73,7 @@ impl Intake {
             self.draft(&tenant, submission, earlier)?
         };
         match draft {
-            draft::Draft::Checked(warnings) => Ok(Receipt::Valid(warnings)),
+            draft::Draft::Checked(warnings) => Ok(Submitted::Valid(warnings)),
             draft::Draft::Sealed(job) => self.enqueue(job).await,
         }
     }

@@ -18,7 +18,7 @@ impl Intake {
         match self.relay.store.replace_api_key(old, new).await? {
             KeyChange::Made { tenant, version } => {
                 // First no replica accepts the old key any more, then no payload holds it.
-                self.relay.publish_directory(version).await?;
+                self.relay.publish_settings(version).await?;
                 self.relay.store.reseal_api_key(tenant, new).await?;
                 // For the requests that had been let in with the old key, and were stored since.
                 tokio::time::sleep(REQUESTS_UNDER_WAY).await;

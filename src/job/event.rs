@@ -51,9 +51,9 @@ impl Event {
 
 /// The receiver's HTTP status or, below 100, why there was none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Answer(pub i16);
+pub struct TryOutcome(pub i16);
 
-impl Answer {
+impl TryOutcome {
     pub const TIMEOUT: Self = Self(1);
     pub const NO_CONNECTION: Self = Self(2);
     pub const CUT: Self = Self(3);
@@ -94,10 +94,10 @@ mod tests {
 
     #[test]
     fn tries_start_as_opcovias_and_slow_down_over_a_day() {
-        let gaps = Vec::from_iter((1..).map_while(|tries| Answer(500).retry_gap(tries)));
+        let gaps = Vec::from_iter((1..).map_while(|tries| TryOutcome(500).retry_gap(tries)));
         assert_eq!(gaps[..3], [1, 5, 15].map(Duration::from_secs));
         assert!(gaps.is_sorted_by(|a, b| a < b));
         assert!((24..26).contains(&(gaps.iter().sum::<Duration>().as_secs() / 3_600)));
-        assert_eq!(Answer(204).retry_gap(1), None);
+        assert_eq!(TryOutcome(204).retry_gap(1), None);
     }
 }

@@ -1,12 +1,12 @@
 //! What a job is and how it may change. Nothing here touches the outside world.
 
+mod call_body;
 mod event;
 mod failure;
+mod history;
 mod identity;
 mod kind;
-mod ledger;
 mod moves;
-mod parcel;
 mod policy;
 mod sync;
 #[cfg(test)]
@@ -14,16 +14,16 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use call_body::{CallBody, MediaType};
 use chrono::{DateTime, Utc};
-pub use event::{Answer, Event};
+pub use event::{Event, TryOutcome};
 pub use failure::{Detail, Failure, FailureCode};
+pub use history::{Change, History, Outcome, Stage, State, StepSpec};
 pub use identity::{TenantHash, random_id};
 pub use kind::{Call, JobType, Kind, Priority};
-pub use ledger::{Change, Ledger, Outcome, Plan, Stage, State};
-pub use moves::{Arrival, Hold, Recourse, Setback};
-pub use parcel::{MediaType, Parcel};
+pub use moves::{Arrival, PauseReason, RecoveryOptions, RetryableFailure};
 pub use policy::Policy;
-pub use sync::Patience;
+pub use sync::RetryClass;
 use uuid::Uuid;
 
 pub type Time = DateTime<Utc>;
@@ -47,40 +47,40 @@ pub struct Job {
     pub holder: Option<Uuid>,
     /// Nothing is done for the job before this.
     pub due_at: Option<Time>,
-    pub ledger: Ledger,
+    pub history: History,
     pub outcome: Outcome,
 }
 
 impl Job {
     pub fn state(&self) -> State {
-        self.ledger.state_at(self.ledger.revision())
+        self.history.state_at(self.history.revision())
     }
 
     /// The first step that is not completed, or the last one.
     pub fn step(&self) -> usize {
-        self.ledger.step_at(self.ledger.revision())
+        self.history.step_at(self.history.revision())
     }
 
     pub fn stage(&self) -> Stage {
-        self.ledger.latest(self.step(), self.ledger.revision()).stage()
+        self.history.latest(self.step(), self.history.revision()).stage()
     }
 
     pub fn call(&self) -> Call {
-        self.ledger.plans[self.step()].call()
+        self.history.steps[self.step()].call()
     }
 
     pub fn failure(&self) -> Option<&Failure> {
-        self.outcome.failure_at(self.ledger.revision())
+        self.outcome.failure_at(self.history.revision())
     }
 
     /// Whether a step, or a batch of a sync, was completed since the job was stored.
     pub fn has_progressed(&self) -> bool {
         if self.job_type == JobType::SyncDiscovery {
             return self.standing().batches_completed
-                > self.ledger.latest(0, self.stored_revision).batches_completed;
+                > self.history.latest(0, self.stored_revision).batches_completed;
         }
         let mut unwritten =
-            self.ledger.changes.iter().filter(|change| change.revision > self.stored_revision);
+            self.history.changes.iter().filter(|change| change.revision > self.stored_revision);
         unwritten.any(|change| change.stage() == Stage::Completed)
     }
 
@@ -101,7 +101,7 @@ impl Job {
 
     /// Whether `other` was made from the same request, whitespace and key order aside.
     pub fn is_same_request(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.ledger.plans, &other.ledger.plans);
+        let (ours, theirs) = (&self.history.steps, &other.history.steps);
         (&self.opco, self.job_type, self.resumes) == (&other.opco, other.job_type, other.resumes)
             && ours.len() == theirs.len()
             && ours.iter().zip(theirs).all(|(a, b)| a.has_same_content(b))
@@ -109,10 +109,10 @@ impl Job {
 
     /// The name that callers know a step by.
     pub fn step_name(&self, step: usize) -> String {
-        let plans = &self.ledger.plans;
-        match (self.job_type, plans[step].kind()) {
+        let steps = &self.history.steps;
+        match (self.job_type, steps[step].kind()) {
             (JobType::Composite, Kind::Document) => {
-                let earlier = plans[..step].iter().filter(|plan| plan.kind() == Kind::Document);
+                let earlier = steps[..step].iter().filter(|spec| spec.kind() == Kind::Document);
                 format!("documents[{}]", earlier.count())
             }
             (JobType::SyncDiscovery | JobType::SyncBatch, _) => "sync".to_owned(),

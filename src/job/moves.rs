@@ -6,7 +6,9 @@ use std::time::Duration;
 use chrono::DateTime;
 use uuid::Uuid;
 
-use super::{Change, Detail, Failure, FailureCode, Job, Kind, Policy, Stage, State, Time, ledger::Trial};
+use super::{
+    Change, Detail, Failure, FailureCode, Job, Kind, Policy, Stage, State, Time, history::RetryState,
+};
 
 /// The longest gap between two tries of a read, so that work resumes soon after an outage.
 const LONGEST_READ_GAP: Duration = Duration::from_secs(10);
@@ -22,22 +24,22 @@ pub enum Arrival {
 
 /// A fault of the whole lane, for which no job should pay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
+pub enum PauseReason {
     Outage,
     Credentials,
 }
 
 /// A call that failed in a way that another try may mend.
-pub struct Setback {
+pub struct RetryableFailure {
     pub failure: Failure,
     pub arrival: Arrival,
     pub retry_after: Option<Duration>,
-    pub hold: Option<Hold>,
+    pub hold: Option<PauseReason>,
 }
 
 /// What can be done at this OPCO about a call that may have arrived.
 #[derive(Clone, Copy)]
-pub struct Recourse {
+pub struct RecoveryOptions {
     pub look_up: bool,
     /// The operator prefers a possible duplicate to a job that waits for a person.
     pub resend: bool,
@@ -58,18 +60,18 @@ impl Job {
     pub fn complete_step(&mut self, now: Time, result: String, recovered: bool) {
         let step = self.step();
         let change = self.enter(now, Stage::Completed, |change| change.recovered = recovered);
-        if self.ledger.plans.get(step + 1).is_some_and(|next| next.call.is_none()) {
-            self.ledger.record(Change { step: change.step + 1, calls: 0, ..change });
+        if self.history.steps.get(step + 1).is_some_and(|next| next.call.is_none()) {
+            self.history.record(Change { step: change.step + 1, calls: 0, ..change });
             self.outcome.results.insert(change.step + 1, result.clone());
         }
         self.outcome.results.insert(change.step, result);
-        self.start_trial(now);
+        self.reset_retries(now);
     }
 
     /// A step that may have arrived fails as `OUTCOME_UNKNOWN` whatever came after: any other
     /// code would invite the caller to send it again.
     pub fn fail(&mut self, now: Time, cause: Failure) {
-        let failure = if self.ledger.trial.may_have_arrived && self.call().must_not_repeat() {
+        let failure = if self.history.retry.may_have_arrived && self.call().must_not_repeat() {
             let message = format!(
                 "The {} may have reached the OPCO. Do not resubmit it: check with the OPCO, then resolve this job.",
                 self.step_name(self.step())
@@ -81,38 +83,45 @@ impl Job {
             cause
         };
         let change = self.enter(now, Stage::Failed, |_| ());
-        self.outcome.setback = None;
+        self.outcome.last_failure = None;
         self.outcome.failures.insert(change.revision, failure);
     }
 
-    pub fn set_back(&mut self, now: Time, setback: Setback, recourse: Recourse, policy: &Policy) {
-        let Setback { failure, arrival, retry_after, hold } = setback;
-        let hold =
-            hold.filter(|&hold| hold == Hold::Credentials || self.waited(now) < policy.outage_patience);
-        let look_up = arrival != Arrival::No && self.call().must_not_repeat() && recourse.look_up;
-        let left_at = self.ledger.latest(self.step(), self.ledger.revision()).at_ms;
+    pub fn fail_call(
+        &mut self,
+        now: Time,
+        last_failure: RetryableFailure,
+        recovery: RecoveryOptions,
+        policy: &Policy,
+    ) {
+        let RetryableFailure { failure, arrival, retry_after, hold } = last_failure;
+        let hold = hold
+            .filter(|&hold| hold == PauseReason::Credentials || self.waited(now) < policy.outage_patience);
+        let look_up = arrival != Arrival::No && self.call().must_not_repeat() && recovery.look_up;
+        let left_at = self.history.latest(self.step(), self.history.revision()).at_ms;
         let retry_after = retry_after.unwrap_or_default();
 
-        let trial = &mut self.ledger.trial;
-        trial.attempts_spent += u32::from(hold.is_none());
+        let retry = &mut self.history.retry;
+        retry.attempts_spent += u32::from(hold.is_none());
         if look_up || arrival == Arrival::Unknown {
-            trial.may_have_arrived = true;
-            trial.doubted_call_ms.get_or_insert(left_at);
-            (trial.empty_listings, trial.failed_reads) = (0, 0);
+            retry.may_have_arrived = true;
+            retry.doubted_call_ms.get_or_insert(left_at);
+            (retry.empty_listings, retry.failed_reads) = (0, 0);
         }
 
         if look_up {
-            self.outcome.setback = Some(failure);
-            self.ledger.trial.list_after_ms = (now + policy.settle).timestamp_millis();
+            self.outcome.last_failure = Some(failure);
+            self.history.retry.list_after_ms = (now + policy.settle).timestamp_millis();
             self.wait(now, Stage::InDoubt, policy.settle.max(retry_after));
-        } else if arrival == Arrival::Unknown && self.call().must_not_repeat() && !recourse.resend {
+        } else if arrival == Arrival::Unknown && self.call().must_not_repeat() && !recovery.resend {
             self.fail(now, failure);
         } else if let Some(hold) = hold {
-            self.outcome.setback = Some(failure);
-            let stage = if hold == Hold::Outage { Stage::HeldByOutage } else { Stage::HeldByCredentials };
+            self.outcome.last_failure = Some(failure);
+            let stage =
+                if hold == PauseReason::Outage { Stage::HeldByOutage } else { Stage::HeldByCredentials };
             self.wait(now, stage, retry_after);
         } else {
-            let pause = Policy::backoff(self.ledger.trial.attempts_spent).max(retry_after);
+            let pause = Policy::backoff(self.history.retry.attempts_spent).max(retry_after);
             self.retry_or_fail(now, failure, pause, policy);
         }
     }
@@ -120,23 +129,23 @@ impl Job {
     /// A complete listing, begun at `listed_at`, does not hold the call. One is not enough, since
     /// nobody knows how soon a write shows in the reads.
     pub fn note_absent(&mut self, now: Time, listed_at: Time, policy: &Policy) {
-        let trial = &mut self.ledger.trial;
-        trial.empty_listings += 1;
-        if trial.empty_listings < 2 {
-            trial.list_after_ms = (listed_at + policy.settle).timestamp_millis();
+        let retry = &mut self.history.retry;
+        retry.empty_listings += 1;
+        if retry.empty_listings < 2 {
+            retry.list_after_ms = (listed_at + policy.settle).timestamp_millis();
             self.due_at = Some(listed_at + policy.settle);
             return;
         }
-        trial.may_have_arrived = false;
-        let failure = self.outcome.setback.take().unwrap_or_default();
+        retry.may_have_arrived = false;
+        let failure = self.outcome.last_failure.take().unwrap_or_default();
         self.retry_or_fail(now, failure, Duration::ZERO, policy);
     }
 
     /// The look-up cannot tell whether the call arrived.
-    pub fn note_undecided(&mut self, now: Time, why: String, recourse: Recourse, policy: &Policy) {
-        let mut failure = self.outcome.setback.take().unwrap_or_default();
+    pub fn note_undecided(&mut self, now: Time, why: String, recovery: RecoveryOptions, policy: &Policy) {
+        let mut failure = self.outcome.last_failure.take().unwrap_or_default();
         failure.details.push(Detail::new("", why));
-        if recourse.resend {
+        if recovery.resend {
             self.retry_or_fail(now, failure, Duration::ZERO, policy);
         } else {
             self.fail(now, failure);
@@ -146,13 +155,13 @@ impl Job {
     /// Schedules a failed look-up again and says whether it did. `passing` faults, such as an
     /// outage, get far more patience than refusals.
     pub fn retry_read(&mut self, now: Time, passing: bool, at_least: Duration, policy: &Policy) -> bool {
-        let since = self.ledger.time_of(self.ledger.revision()).unwrap_or(self.created_at);
+        let since = self.history.time_of(self.history.revision()).unwrap_or(self.created_at);
         let waited = (now - since).to_std().unwrap_or_default();
-        let trial = &mut self.ledger.trial;
-        trial.failed_reads += u32::from(!passing);
-        let again = trial.failed_reads < policy.attempts && waited < policy.outage_patience;
+        let retry = &mut self.history.retry;
+        retry.failed_reads += u32::from(!passing);
+        let again = retry.failed_reads < policy.attempts && waited < policy.outage_patience;
         if again {
-            let pause = (waited / 4).max(Policy::backoff(trial.failed_reads)).min(LONGEST_READ_GAP);
+            let pause = (waited / 4).max(Policy::backoff(retry.failed_reads)).min(LONGEST_READ_GAP);
             self.due_at = Some(now + pause.max(at_least));
         }
         again
@@ -177,7 +186,7 @@ impl Job {
         self.outcome.numbers_read = Some(numbers);
         if self.stage() == Stage::AwaitingDeca {
             self.enter(now, Stage::Queued, |_| ());
-            self.start_trial(now);
+            self.reset_retries(now);
         }
     }
 
@@ -187,7 +196,7 @@ impl Job {
             Stage::Cancelled => Ok(()),
             Stage::Completed | Stage::Failed => Err("it has already ended"),
             Stage::Calling => Err("a call to the OPCO is under way"),
-            _ if self.ledger.trial.may_have_arrived => Err("its last call may have reached the OPCO"),
+            _ if self.history.retry.may_have_arrived => Err("its last call may have reached the OPCO"),
             Stage::Queued
             | Stage::Retrying
             | Stage::InDoubt
@@ -203,25 +212,25 @@ impl Job {
 
     /// A person found that the call of an unresolved job did not arrive.
     pub fn resend(&mut self, now: Time) {
-        let doubted_call_ms = self.ledger.trial.doubted_call_ms;
+        let doubted_call_ms = self.history.retry.doubted_call_ms;
         self.enter(now, Stage::Queued, |_| ());
-        self.start_trial(now);
+        self.reset_retries(now);
         // A success that reached its worker late must still stop the second call.
-        self.ledger.trial.doubted_call_ms = doubted_call_ms;
+        self.history.retry.doubted_call_ms = doubted_call_ms;
     }
 
     /// Marks as completed, in a new job, the steps that `earlier` delivered. The error lists those
     /// that the new request leaves out or changes, since the change would never reach the OPCO.
     pub fn take_over(&mut self, earlier: &Self) -> Result<(), Vec<Detail>> {
         let mut changed = Vec::new();
-        for (from, delivered) in earlier.ledger.plans.iter().enumerate() {
+        for (from, delivered) in earlier.history.steps.iter().enumerate() {
             let Some(result) = earlier.outcome.result(from) else { continue };
             let open = |&step: &usize| self.outcome.result(step).is_none();
-            let mut steps = (0..self.ledger.plans.len()).filter(open);
-            if let Some(step) = steps.find(|&step| self.ledger.plans[step].has_same_content(delivered)) {
-                let done = earlier.ledger.latest(from, earlier.ledger.revision());
+            let mut steps = (0..self.history.steps.len()).filter(open);
+            if let Some(step) = steps.find(|&step| self.history.steps[step].has_same_content(delivered)) {
+                let done = earlier.history.latest(from, earlier.history.revision());
                 let at_ms = self.created_at.timestamp_millis();
-                self.ledger.record(Change { revision: 1, at_ms, step: step as u32, calls: 0, ..done });
+                self.history.record(Change { revision: 1, at_ms, step: step as u32, calls: 0, ..done });
                 self.outcome.results.insert(step as u32, result.to_owned());
             } else if delivered.kind() != Kind::Document {
                 // Left out, it would be forgotten, and a third request could send it again.
@@ -237,14 +246,14 @@ impl Job {
 
     /// When the first call of this step whose outcome was unknown left.
     pub fn doubted_call_at(&self) -> Option<Time> {
-        self.ledger.trial.doubted_call_ms.and_then(DateTime::from_timestamp_millis)
+        self.history.retry.doubted_call_ms.and_then(DateTime::from_timestamp_millis)
     }
 
     fn retry_or_fail(&mut self, now: Time, failure: Failure, pause: Duration, policy: &Policy) {
-        if self.ledger.trial.attempts_spent >= policy.attempts {
+        if self.history.retry.attempts_spent >= policy.attempts {
             self.fail(now, failure);
         } else {
-            self.outcome.setback = Some(failure);
+            self.outcome.last_failure = Some(failure);
             self.wait(now, Stage::Retrying, pause);
         }
     }
@@ -255,25 +264,25 @@ impl Job {
     }
 
     fn waited(&self, now: Time) -> Duration {
-        let since = self.ledger.trial.since_ms.and_then(DateTime::from_timestamp_millis);
+        let since = self.history.retry.since_ms.and_then(DateTime::from_timestamp_millis);
         (now - since.unwrap_or(self.created_at)).to_std().unwrap_or_default()
     }
 
-    pub(super) fn start_trial(&mut self, now: Time) {
-        self.ledger.trial = Trial { since_ms: Some(now.timestamp_millis()), ..Trial::default() };
-        self.outcome.setback = None;
+    pub(super) fn reset_retries(&mut self, now: Time) {
+        self.history.retry = RetryState { since_ms: Some(now.timestamp_millis()), ..RetryState::default() };
+        self.outcome.last_failure = None;
     }
 
     pub(super) fn enter(&mut self, now: Time, stage: Stage, adjust: impl FnOnce(&mut Change)) -> Change {
-        let revision = self.ledger.revision();
+        let revision = self.history.revision();
         let mut change = Change {
             revision: revision + 1,
             at_ms: now.timestamp_millis(),
             stage: stage.into(),
-            ..self.ledger.latest(self.step(), revision)
+            ..self.history.latest(self.step(), revision)
         };
         adjust(&mut change);
-        self.ledger.record(change);
+        self.history.record(change);
         (self.holder, self.due_at) = (None, None);
         change
     }

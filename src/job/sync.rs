@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Change, Failure, Job, JobType, Ledger, Outcome, Plan, Policy, Priority, Stage, Time};
+use super::{Change, Failure, History, Job, JobType, Outcome, Policy, Priority, Stage, StepSpec, Time};
 
 /// A sync keeps the next one from starting, so it sits out less of an outage than paperwork does.
 const OUTAGE_PATIENCE: Duration = Duration::from_hours(1);
 
 /// How long a failed read is worth repeating.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
+pub enum RetryClass {
     /// The OPCO refused the CFA's key.
     KeyRefused,
     None,
@@ -37,34 +37,34 @@ impl Job {
             stored_revision: 1,
             holder: None,
             due_at: None,
-            ledger: Ledger::new(vec![Plan::default()]),
+            history: History::new(vec![StepSpec::default()]),
             outcome: Outcome::default(),
         }
     }
 
     /// Adds a batch to this sync's total, and gives its job.
     pub fn add_batch(&mut self, id: Uuid, now: Time) -> Self {
-        if let Some(read) = self.ledger.changes.last_mut() {
+        if let Some(read) = self.history.changes.last_mut() {
             read.batches += 1;
         }
         let mut batch = Self::new_sync(id, self.tenant, &self.opco, now);
-        (batch.job_type, batch.ledger.sync) = (JobType::SyncBatch, self.id.as_bytes().to_vec());
+        (batch.job_type, batch.history.sync) = (JobType::SyncBatch, self.id.as_bytes().to_vec());
         batch
     }
 
     /// The sync that this job is, or is a batch of.
     pub fn sync_id(&self) -> Uuid {
-        Uuid::from_slice(&self.ledger.sync).unwrap_or(self.id)
+        Uuid::from_slice(&self.history.sync).unwrap_or(self.id)
     }
 
     /// Where a sync stands, with its counts of batches.
     pub fn standing(&self) -> Change {
-        self.ledger.latest(0, self.ledger.revision())
+        self.history.latest(0, self.history.revision())
     }
 
     pub fn note_read(&mut self, now: Time) {
         self.enter(now, Stage::Syncing, |change| change.calls += 1);
-        self.start_trial(now);
+        self.reset_retries(now);
     }
 
     /// Leaves the sync's own reads as they stand, even if one waits to be repeated.
@@ -74,19 +74,19 @@ impl Job {
         self.due_at = due_at;
     }
 
-    pub fn note_failed_read(&mut self, now: Time, failure: Failure, patience: Patience, policy: &Policy) {
+    pub fn note_failed_read(&mut self, now: Time, failure: Failure, patience: RetryClass, policy: &Policy) {
         let (stage, passing) = match patience {
-            Patience::KeyRefused | Patience::None => return self.fail(now, failure),
-            Patience::Attempts => (Stage::Retrying, None),
-            Patience::Passing(at_least) => (Stage::Retrying, Some(at_least)),
-            Patience::Credentials => (Stage::HeldByCredentials, Some(Duration::ZERO)),
+            RetryClass::KeyRefused | RetryClass::None => return self.fail(now, failure),
+            RetryClass::Attempts => (Stage::Retrying, None),
+            RetryClass::Passing(at_least) => (Stage::Retrying, Some(at_least)),
+            RetryClass::Credentials => (Stage::HeldByCredentials, Some(Duration::ZERO)),
         };
         if self.stage() != stage {
             self.enter(now, stage, |change| change.calls += 1);
         }
         let policy = Policy { outage_patience: policy.outage_patience.min(OUTAGE_PATIENCE), ..*policy };
         if self.retry_read(now, passing.is_some(), passing.unwrap_or_default(), &policy) {
-            self.outcome.setback = Some(failure);
+            self.outcome.last_failure = Some(failure);
         } else {
             self.fail(now, failure);
         }

@@ -5,11 +5,11 @@ use uuid::Uuid;
 use super::*;
 
 const NOW: Time = Time::UNIX_EPOCH;
-const LOOK_UP: Recourse = Recourse { look_up: true, resend: false };
-const BLIND: Recourse = Recourse { look_up: false, resend: false };
+const LOOK_UP: RecoveryOptions = RecoveryOptions { look_up: true, resend: false };
+const BLIND: RecoveryOptions = RecoveryOptions { look_up: false, resend: false };
 
 fn job(steps: &[(Kind, Option<Call>, u8)]) -> Job {
-    let plan = |&(kind, call, content): &(Kind, Option<Call>, u8)| Plan {
+    let spec = |&(kind, call, content): &(Kind, Option<Call>, u8)| StepSpec {
         kind: kind.into(),
         call: call.map(Into::into),
         fingerprint: vec![content],
@@ -26,7 +26,7 @@ fn job(steps: &[(Kind, Option<Call>, u8)]) -> Job {
         stored_revision: 1,
         holder: None,
         due_at: None,
-        ledger: Ledger::new(steps.iter().map(plan).collect()),
+        history: History::new(steps.iter().map(spec).collect()),
         outcome: Outcome::default(),
     }
 }
@@ -35,10 +35,21 @@ fn dossier() -> Job {
     job(&[(Kind::Dossier, Some(Call::DossierV1), 0)])
 }
 
-fn call_fails(job: &mut Job, now: Time, arrival: Arrival, hold: Option<Hold>, recourse: Recourse) {
+fn call_fails(
+    job: &mut Job,
+    now: Time,
+    arrival: Arrival,
+    hold: Option<PauseReason>,
+    recovery: RecoveryOptions,
+) {
     job.begin_call(now, Uuid::nil());
     let failure = Failure::new(FailureCode::OpcoUnavailable, "down");
-    job.set_back(now, Setback { failure, arrival, retry_after: None, hold }, recourse, &Policy::default());
+    job.fail_call(
+        now,
+        RetryableFailure { failure, arrival, retry_after: None, hold },
+        recovery,
+        &Policy::default(),
+    );
 }
 
 #[test]
@@ -64,7 +75,7 @@ fn a_dossier_in_doubt_is_resent_only_after_two_empty_listings() {
 #[test]
 fn a_refusal_after_a_blind_resend_is_still_an_unknown_outcome() {
     let mut job = dossier();
-    call_fails(&mut job, NOW, Arrival::Unknown, None, Recourse { resend: true, ..BLIND });
+    call_fails(&mut job, NOW, Arrival::Unknown, None, RecoveryOptions { resend: true, ..BLIND });
     job.begin_call(NOW, Uuid::nil());
     job.fail(NOW, Failure::new(FailureCode::OpcoRejected, "exists already"));
     assert!(job.is_unresolved() && !job.is_done_with_payload());
@@ -74,13 +85,13 @@ fn a_refusal_after_a_blind_resend_is_still_an_unknown_outcome() {
 fn an_outage_spends_no_attempt_and_bounded_history_until_patience_ends() {
     let mut job = dossier();
     for _ in 0..1_000 {
-        call_fails(&mut job, NOW, Arrival::No, Some(Hold::Outage), BLIND);
+        call_fails(&mut job, NOW, Arrival::No, Some(PauseReason::Outage), BLIND);
     }
-    assert_eq!((job.stage(), job.ledger.revision()), (Stage::HeldByOutage, 2_001));
-    assert_eq!(job.ledger.changes.len(), 256);
+    assert_eq!((job.stage(), job.history.revision()), (Stage::HeldByOutage, 2_001));
+    assert_eq!(job.history.changes.len(), 256);
     for _ in 0..3 {
         assert_eq!(job.state(), State::Pending);
-        call_fails(&mut job, NOW + Duration::from_hours(72), Arrival::No, Some(Hold::Outage), BLIND);
+        call_fails(&mut job, NOW + Duration::from_hours(72), Arrival::No, Some(PauseReason::Outage), BLIND);
     }
     assert_eq!(job.failure().unwrap().code(), FailureCode::OpcoUnavailable);
 }
@@ -95,7 +106,7 @@ fn a_merged_convention_completes_with_its_dossier() {
     job.begin_call(NOW, Uuid::nil());
     job.complete_step(NOW, "{}".into(), false);
     assert_eq!((job.step(), job.call(), job.state()), (2, Call::Facture, State::Processing));
-    assert_eq!(job.ledger.state_at(1), State::Pending);
+    assert_eq!(job.history.state_at(1), State::Pending);
 }
 
 #[test]

@@ -6,4 +6,4 @@ mod sweep;
 
 pub use rekey::rekey;
 pub use retention::delete_expired_jobs;
-pub use sweep::keep_lanes_whole;
+pub use sweep::run_sweeps;

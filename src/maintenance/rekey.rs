@@ -10,7 +10,7 @@ use crate::store::{Rekeyed, Store};
 pub async fn rekey(store: &Store) -> anyhow::Result<Rekeyed> {
     ensure_replicas_agree(store).await?;
     let version = store.prompt_key_choice().await?;
-    while !store.is_directory_adopted(version).await? {
+    while !store.are_settings_adopted(version).await? {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 

@@ -18,7 +18,7 @@ const CHECK_PERIOD: Duration = Duration::from_secs(1);
 const JOBS_PER_PAGE: i64 = 1_000;
 
 /// Runs until it is aborted.
-pub async fn keep_lanes_whole(relay: Arc<Relay>) {
+pub async fn run_sweeps(relay: Arc<Relay>) {
     loop {
         if let Ok(true) = relay.dispatch.take_sweep().await
             && let Err(error) = sweep(&relay).await

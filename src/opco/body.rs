@@ -15,10 +15,10 @@ use http::HeaderValue;
 use http_body::{Frame, SizeHint};
 use tokio::sync::oneshot;
 
-use crate::job::Parcel;
+use crate::job::CallBody;
 
 /// Answers "does my lease still hold?".
-pub type Gate = Arc<dyn Fn() -> bool + Send + Sync>;
+pub type LeaseCheck = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// What a socket takes in one write, even when it has just opened.
 const SMALL_BYTES: usize = 8 * 1024;
@@ -26,7 +26,7 @@ const SMALL_BYTES: usize = 8 * 1024;
 const MAX_FRAME_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum SendState {
     Whole,
     /// The gate closed first.
     Withheld,
@@ -36,17 +36,17 @@ pub enum Fate {
 
 /// The sender's side of a body. The connection's task polls the body and may outlive the call, so the
 /// first to name the fate decides it. Dropping this stops a body that is not yet whole.
-pub struct Receipt(Arc<OnceLock<Fate>>);
+pub struct SendTracker(Arc<OnceLock<SendState>>);
 
-impl Receipt {
-    pub fn settle(&self) -> Fate {
-        *self.0.get_or_init(|| Fate::Unfinished)
+impl SendTracker {
+    pub fn finish(&self) -> SendState {
+        *self.0.get_or_init(|| SendState::Unfinished)
     }
 }
 
-impl Drop for Receipt {
+impl Drop for SendTracker {
     fn drop(&mut self) {
-        self.settle();
+        self.finish();
     }
 }
 
@@ -54,16 +54,16 @@ impl Drop for Receipt {
 #[error("the request was stopped before its end")]
 pub struct Stopped;
 
-pub struct GatedBody {
+pub struct GuardedBody {
     frames: VecDeque<Bytes>,
     /// Resolves once the connection has written the frame before the last.
     written: Option<oneshot::Receiver<()>>,
-    gate: Gate,
-    fate: Arc<OnceLock<Fate>>,
+    lease_holds: LeaseCheck,
+    state: Arc<OnceLock<SendState>>,
 }
 
-impl GatedBody {
-    pub fn new(mut frames: VecDeque<Bytes>, gate: Gate) -> (Self, Receipt) {
+impl GuardedBody {
+    pub fn new(mut frames: VecDeque<Bytes>, lease_holds: LeaseCheck) -> (Self, SendTracker) {
         // hyper asks for more while it still holds up to 400 KB. Were the last frame queued behind those,
         // a worker frozen in the meantime would complete the request on waking.
         let mut written = None;
@@ -74,12 +74,12 @@ impl GatedBody {
             frames[before_last] = Bytes::from_owner(Watched { bytes, _signal: signal });
             written = Some(receiver);
         }
-        let fate = Arc::default();
-        (Self { frames, written, gate, fate: Arc::clone(&fate) }, Receipt(fate))
+        let state = Arc::default();
+        (Self { frames, written, lease_holds, state: Arc::clone(&state) }, SendTracker(state))
     }
 }
 
-impl http_body::Body for GatedBody {
+impl http_body::Body for GuardedBody {
     type Data = Bytes;
     type Error = Stopped;
 
@@ -95,10 +95,10 @@ impl http_body::Body for GatedBody {
             let _dropped = ready!(Pin::new(written).poll(context));
             self.written = None;
         }
-        if !(self.gate)() {
-            self.fate.get_or_init(|| Fate::Withheld);
+        if !(self.lease_holds)() {
+            self.state.get_or_init(|| SendState::Withheld);
         }
-        let may_go = if last { self.fate.set(Fate::Whole).is_ok() } else { self.fate.get().is_none() };
+        let may_go = if last { self.state.set(SendState::Whole).is_ok() } else { self.state.get().is_none() };
         if !may_go {
             return Poll::Ready(Some(Err(Stopped)));
         }
@@ -144,29 +144,29 @@ pub fn json(mut json: Bytes) -> (HeaderValue, VecDeque<Bytes>) {
 }
 
 /// The content type and frames of a multipart body. The last frame is the closing boundary.
-pub fn multipart(part: &str, parcel: Parcel) -> (HeaderValue, VecDeque<Bytes>) {
+pub fn multipart(part: &str, call_body: CallBody) -> (HeaderValue, VecDeque<Bytes>) {
     let boundary = loop {
         let boundary = format!("{:032x}", rand::random::<u128>());
         let occurs_in = |content: &[u8]| memchr::memmem::find(content, boundary.as_bytes()).is_some();
-        if !occurs_in(&parcel.json) && !occurs_in(&parcel.file) {
+        if !occurs_in(&call_body.json) && !occurs_in(&call_body.file) {
             break boundary;
         }
     };
-    let media_type = parcel.media_type();
+    let media_type = call_body.media_type();
     let mut frames = VecDeque::with_capacity(5);
     let head = format!(
         "--{boundary}\r\nContent-Disposition: form-data; name=\"{part}\"\r\n\
          Content-Type: text/plain; charset=utf-8\r\n\r\n"
     );
-    frames.extend([head.into(), parcel.json]);
-    if !parcel.file.is_empty() {
+    frames.extend([head.into(), call_body.json]);
+    if !call_body.file.is_empty() {
         let head = format!(
             "\r\n--{boundary}\r\nContent-Disposition: form-data; name=\"fichier\"; filename=\"fichier.{}\"\r\n\
              Content-Type: {}\r\n\r\n",
             media_type.extension(),
             media_type.name()
         );
-        frames.extend([head.into(), parcel.file]);
+        frames.extend([head.into(), call_body.file]);
     }
     frames.push_back(format!("\r\n--{boundary}--\r\n").into());
     let content_type = HeaderValue::try_from(format!("multipart/form-data; boundary={boundary}"));

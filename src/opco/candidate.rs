@@ -11,7 +11,7 @@ use super::{
     Dossier, DossierState, InvoiceState,
     fields::Fields,
     identity::{Identity, Resemblance, cerfa},
-    likeness::{self, canonical},
+    normalize::{self, canonical},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub struct Candidate {
 
 /// Refused or cancelled, in any of the spellings that dossiers and invoices have.
 pub fn is_void(etat: Option<&str>) -> bool {
-    let etat = likeness::fold(etat.unwrap_or_default());
+    let etat = normalize::fold(etat.unwrap_or_default());
     ["refus", "annul", "rejet"].iter().any(|stem| etat.starts_with(stem))
 }
 
@@ -47,14 +47,14 @@ impl SentDossier {
             let cerfa = cerfa(json);
             let resemblance = self.identity.compare(&Identity::of(cerfa));
             let contents = self.cerfa.as_ref().zip(serde_json::from_str::<Value>(cerfa).ok());
-            let same_content = contents.as_ref().map(|(sent, held)| likeness::agrees(sent, held));
+            let same_content = contents.as_ref().map(|(sent, held)| normalize::agrees(sent, held));
             let void = is_void(state.numbers.etat.as_deref().or(listed.numbers.etat.as_deref()));
             if resemblance == Resemblance::Different || (void && same_content == Some(false)) {
                 return None;
             }
             // Ours may be the correction of a refused one, and differ only by what that one lacked.
             let may_be_its_correction =
-                void && !contents.is_some_and(|(sent, held)| likeness::covers(sent, &held));
+                void && !contents.is_some_and(|(sent, held)| normalize::covers(sent, &held));
             agrees = resemblance == Resemblance::Same && same_content == Some(true) && !may_be_its_correction;
             numero_externe = state.numbers.numero_externe.as_ref().or(numero_externe);
         }
@@ -108,7 +108,7 @@ impl SentInvoice {
 }
 
 fn reference(text: &str) -> String {
-    canonical(&likeness::fold(text))
+    canonical(&normalize::fold(text))
 }
 
 fn amount(fields: &Fields, name: &str) -> Option<f64> {

@@ -8,12 +8,12 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use super::{
-    Caller, Opco, Read, ReadError, Turns,
-    complaint::shorten,
+    Caller, Opco, Read, ReadError, SlotSource,
+    error_body::shorten,
     fields::{self, Fields},
-    likeness::Day,
     mask::Mask,
-    transport::Answer,
+    normalize::Day,
+    transport::HttpReply,
 };
 use crate::secret::Secret;
 
@@ -51,13 +51,13 @@ pub struct Cache {
 
 impl Opco {
     /// An OPCO that is down is `unhealthy`, not an error.
-    pub async fn status(&self, caller: &Caller<'_, impl Turns>) -> Result<Status, ReadError> {
+    pub async fn status(&self, caller: &Caller<'_, impl SlotSource>) -> Result<Status, ReadError> {
         let mut cached = self.health.status.lock().await;
         if let Some((_, status)) = cached.as_ref().filter(|(at, _)| at.elapsed() < STATUS_LIFETIME) {
             return Ok(status.clone());
         }
         let status = match self.get(caller, Read::Status, &[]).await {
-            Ok((bearer, Ok(answer))) => Status::read(&answer, &self.mask(&bearer, caller.api_key))?,
+            Ok((bearer, Ok(reply))) => Status::read(&reply, &self.mask(&bearer, caller.api_key))?,
             Ok((_, Err(_))) => Status::down(),
             Err(ReadError::Token(error)) if !error.refused => Status::down(),
             Err(error) => return Err(error),
@@ -69,7 +69,7 @@ impl Opco {
     /// Asks until when `key` is valid for the CFA with this SIREN.
     pub async fn cfa_key_info(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         siren: &str,
         key: &Secret,
     ) -> Result<KeyInfo, ReadError> {
@@ -80,8 +80,8 @@ impl Opco {
             return Ok(info.clone());
         }
         let query = [("siren", siren), ("XAPIKEY", key.expose())];
-        let (bearer, answer) = self.get(caller, Read::CfaKeyInfo, &query).await?;
-        let info = KeyInfo::read(&answer?, &self.mask(&bearer, caller.api_key).and(key.expose()))?;
+        let (bearer, reply) = self.get(caller, Read::CfaKeyInfo, &query).await?;
+        let info = KeyInfo::read(&reply?, &self.mask(&bearer, caller.api_key).and(key.expose()))?;
         let mut keys = self.health.keys.lock();
         keys.retain(|_, (at, _)| fresh(at));
         if keys.len() < MAX_CACHED_KEYS {
@@ -92,9 +92,9 @@ impl Opco {
 }
 
 /// No source says which OPCOs have these two reads, so the reply is what tells.
-fn lacks_route(answer: &Answer) -> bool {
+fn lacks_route(reply: &HttpReply) -> bool {
     [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED]
-        .contains(&answer.status)
+        .contains(&reply.status)
 }
 
 impl Status {
@@ -102,15 +102,15 @@ impl Status {
         Self { status: "unhealthy".to_owned(), supported_versions: Vec::new(), uptime: 0.0 }
     }
 
-    fn read(answer: &Answer, mask: &Mask) -> Result<Self, ReadError> {
-        match answer.status {
-            _ if lacks_route(answer) => return Err(ReadError::Unsupported),
+    fn read(reply: &HttpReply, mask: &Mask) -> Result<Self, ReadError> {
+        match reply.status {
+            _ if lacks_route(reply) => return Err(ReadError::Unsupported),
             status if status.is_server_error() => return Ok(Self::down()),
-            status if !status.is_success() => return Err(ReadError::from_answer(answer, mask)),
+            status if !status.is_success() => return Err(ReadError::from_http_reply(reply, mask)),
             _ => {}
         }
-        let fields = Fields::parse(&answer.text).unwrap_or_default();
-        let word = fields.text("status").unwrap_or_else(|| answer.text.trim_matches('"').to_owned());
+        let fields = Fields::parse(&reply.text).unwrap_or_default();
+        let word = fields.text("status").unwrap_or_else(|| reply.text.trim_matches('"').to_owned());
         let status = match word.to_ascii_lowercase().as_str() {
             "healthy" | "success" | "ok" | "up" | "" => "healthy",
             "degraded" => "degraded",
@@ -129,12 +129,12 @@ impl Status {
 }
 
 impl KeyInfo {
-    fn read(answer: &Answer, mask: &Mask) -> Result<Self, ReadError> {
-        let fields = Fields::parse(&answer.text).unwrap_or_default();
-        let key_unknown = answer.status == StatusCode::NOT_FOUND && fields.says_error();
-        if !answer.status.is_success() && !key_unknown {
-            let refusal = ReadError::from_answer(answer, mask);
-            return Err(if lacks_route(answer) { ReadError::Unsupported } else { refusal });
+    fn read(reply: &HttpReply, mask: &Mask) -> Result<Self, ReadError> {
+        let fields = Fields::parse(&reply.text).unwrap_or_default();
+        let key_unknown = reply.status == StatusCode::NOT_FOUND && fields.says_error();
+        if !reply.status.is_success() && !key_unknown {
+            let refusal = ReadError::from_http_reply(reply, mask);
+            return Err(if lacks_route(reply) { ReadError::Unsupported } else { refusal });
         }
         let last_day = fields.text("dateFinValidite").and_then(|text| Day::read(&text));
         let says_success = fields.text("status").is_some_and(|status| status.eq_ignore_ascii_case("success"));

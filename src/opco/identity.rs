@@ -10,7 +10,7 @@ use chrono::Datelike;
 
 use super::{
     fields::Fields,
-    likeness::{self, Day},
+    normalize::{self, Day},
 };
 
 /// Names and numbers are kept as keyed digests. A collision only costs a closer look.
@@ -47,12 +47,12 @@ impl Identity {
             ["apprenti", "employeur", "contrat"].map(|name| cerfa.section(name));
         // A value that the OPCO partly hides says nothing, nor does a filler such as 0 or 0001-01-01.
         let digest_of = |text: Option<String>| {
-            let text = likeness::canonical(&text.filter(|text| !text.contains('*'))?);
+            let text = normalize::canonical(&text.filter(|text| !text.contains('*'))?);
             (!text.is_empty()).then(|| digest(&text))
         };
         let day_of = |text: Option<String>| Day::read(&text?).filter(|day| day.written.year() > 1);
         Self {
-            nir: digest_of(apprenti.text("nir").and_then(|text| likeness::nir(&text))),
+            nir: digest_of(apprenti.text("nir").and_then(|text| normalize::nir(&text))),
             nom: digest_of(apprenti.text("nom")),
             prenom: digest_of(apprenti.text("prenom")),
             birth: day_of(apprenti.text("dateNaissance")),

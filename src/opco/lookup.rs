@@ -6,7 +6,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::future::join_all;
 
 use super::{
-    Caller, Candidate, DOSSIERS_PER_READ, Dossier, DossierState, Opco, Read, ReadError, Turns,
+    Caller, Candidate, DOSSIERS_PER_READ, Dossier, DossierState, Opco, Read, ReadError, SlotSource,
     candidate::{SentDossier, SentInvoice},
     fields::Fields,
     identity::{Identity, Resemblance, cerfa},
@@ -48,7 +48,7 @@ impl Opco {
     /// After an error, a call with the same `listed_after` carries on where this one stopped.
     pub async fn look_up(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         doubt: &Doubt<'_>,
     ) -> Result<Findings, ReadError> {
         if !self.can_look_up(doubt.call) {
@@ -72,7 +72,7 @@ impl Opco {
 
     async fn look_up_invoice(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         doubt: &Doubt<'_>,
         sent: &str,
     ) -> Result<Findings, ReadError> {
@@ -93,7 +93,7 @@ impl Opco {
 
     async fn look_up_dossier(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         doubt: &Doubt<'_>,
         sent: &str,
     ) -> Result<Findings, ReadError> {
@@ -131,7 +131,7 @@ impl Opco {
     /// Completes the listing, then learns the identity of each dossier that was not seen before.
     async fn list_dossiers(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         listing: &mut Listing<DossierState>,
         identities: &mut HashMap<String, Identity>,
     ) -> Result<(), ReadError> {

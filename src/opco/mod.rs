@@ -5,15 +5,15 @@
 
 mod body;
 mod candidate;
-mod complaint;
 mod dpop;
+mod error_body;
 mod fields;
 mod health;
 mod identity;
-mod likeness;
 mod listing;
 mod lookup;
 mod mask;
+mod normalize;
 mod page;
 mod profile;
 mod read;
@@ -31,13 +31,13 @@ use http::{HeaderMap, HeaderValue};
 use url::Url;
 
 pub use self::{
-    body::Gate,
+    body::LeaseCheck,
     candidate::{Candidate, is_void},
     health::{KeyInfo, Status},
     lookup::{Doubt, Findings},
     page::{Cursor, Page},
     profile::{Read, TokenAuth},
-    read::{Caller, DOSSIERS_PER_READ, ReadError, Turns},
+    read::{Caller, DOSSIERS_PER_READ, ReadError, SlotSource},
     reply::Reply,
     rows::{Dossier, DossierNumbers, DossierState, InvoiceState},
     settings::{Names, Settings},

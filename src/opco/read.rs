@@ -9,11 +9,11 @@ use uuid::Uuid;
 
 use super::{
     Bearer, Cursor, Dossier, DossierNumbers, DossierState, InvoiceState, Opco, Page, Read, TokenError,
-    complaint,
+    error_body,
     fields::Fields,
     mask::Mask,
     rows::Row,
-    transport::{self, Answer, Silence},
+    transport::{self, HttpReply, TransportError},
 };
 use crate::{
     job::{Failure, FailureCode},
@@ -24,18 +24,18 @@ use crate::{
 pub const DOSSIERS_PER_READ: usize = 30;
 
 /// Hands out the right to make one call: a slot and a rate permit.
-pub trait Turns: Sync {
-    type Turn: Send;
+pub trait SlotSource: Sync {
+    type Slot: Send;
 
     /// `None` means stop.
-    fn next(&self) -> impl Future<Output = Option<Self::Turn>> + Send;
+    fn next(&self) -> impl Future<Output = Option<Self::Slot>> + Send;
 }
 
 /// On whose behalf a read is made.
 pub struct Caller<'a, T> {
     pub tenant: Uuid,
     pub api_key: &'a Secret,
-    pub turns: &'a T,
+    pub slots: &'a T,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -71,21 +71,21 @@ impl ReadError {
         Self::Unavailable(Failure::new(FailureCode::OpcoUnavailable, message))
     }
 
-    pub(super) fn from_answer(answer: &Answer, mask: &Mask) -> Self {
-        match answer.status {
-            StatusCode::TOO_MANY_REQUESTS => Self::Throttled { retry_after: answer.retry_after() },
-            StatusCode::UNAUTHORIZED => Self::Unauthorized(complaint::refusal(answer, mask)),
-            status if status.is_server_error() => Self::Unavailable(complaint::refusal(answer, mask)),
-            _ => Self::Refused(complaint::refusal(answer, mask)),
+    pub(super) fn from_http_reply(reply: &HttpReply, mask: &Mask) -> Self {
+        match reply.status {
+            StatusCode::TOO_MANY_REQUESTS => Self::Throttled { retry_after: reply.retry_after() },
+            StatusCode::UNAUTHORIZED => Self::Unauthorized(error_body::refusal(reply, mask)),
+            status if status.is_server_error() => Self::Unavailable(error_body::refusal(reply, mask)),
+            _ => Self::Refused(error_body::refusal(reply, mask)),
         }
     }
 }
 
-impl From<Silence> for ReadError {
-    fn from(silence: Silence) -> Self {
-        match silence {
-            Silence::TooLarge => Self::Invalid(silence.failure()),
-            Silence::Timeout(_) | Silence::Connection(_) => Self::Unavailable(silence.failure()),
+impl From<TransportError> for ReadError {
+    fn from(error: TransportError) -> Self {
+        match error {
+            TransportError::TooLarge => Self::Invalid(error.failure()),
+            TransportError::Timeout(_) | TransportError::Connection(_) => Self::Unavailable(error.failure()),
         }
     }
 }
@@ -93,7 +93,7 @@ impl From<Silence> for ReadError {
 impl Opco {
     pub async fn dossier(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         numero_interne: &str,
     ) -> Result<DossierNumbers, ReadError> {
         let read = if self.offers_read(Read::DossierV2) { Read::DossierV2 } else { Read::DossierV1 };
@@ -110,7 +110,7 @@ impl Opco {
     /// [`DOSSIERS_PER_READ`] of them.
     pub async fn dossiers(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         numeros_internes: &[String],
     ) -> Result<Vec<Dossier>, ReadError> {
         let mut dossiers = Vec::new();
@@ -135,7 +135,7 @@ impl Opco {
     /// the same from page to page. A V1 OPCO has no such filter, and gives everything in one page.
     pub async fn dossier_states(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         modified_since: Option<DateTime<Utc>>,
         cursor: &Cursor,
     ) -> Result<Page<DossierState>, ReadError> {
@@ -151,7 +151,7 @@ impl Opco {
     /// One page of the tenant's invoice states.
     pub async fn invoice_states(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         cursor: &Cursor,
     ) -> Result<Page<InvoiceState>, ReadError> {
         Page::at(
@@ -163,29 +163,28 @@ impl Opco {
     /// The body of a successful read.
     async fn read(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         read: Read,
         query: &[(&str, &str)],
     ) -> Result<String, ReadError> {
-        let (bearer, answer) = self.get(caller, read, query).await?;
-        let (answer, mask) = (answer?, self.mask(&bearer, caller.api_key));
-        if answer.status.is_success()
-            && !Fields::parse(&answer.text).is_some_and(|fields| fields.says_error())
+        let (bearer, reply) = self.get(caller, read, query).await?;
+        let (reply, mask) = (reply?, self.mask(&bearer, caller.api_key));
+        if reply.status.is_success() && !Fields::parse(&reply.text).is_some_and(|fields| fields.says_error())
         {
             // Not the tenant's own key: one that resembled a name or a SIRET would spoil a look-up.
             let ours = Mask::new([bearer.expose(), self.settings.client_secret.expose(), ""]);
-            return Ok(ours.json(&answer.text).into_owned());
+            return Ok(ours.json(&reply.text).into_owned());
         }
-        Err(ReadError::from_answer(&answer, &mask))
+        Err(ReadError::from_http_reply(&reply, &mask))
     }
 
     /// Makes a GET, and once more with a new token after a 401. Gives the token used, to be masked.
     pub(super) async fn get(
         &self,
-        caller: &Caller<'_, impl Turns>,
+        caller: &Caller<'_, impl SlotSource>,
         read: Read,
         query: &[(&str, &str)],
-    ) -> Result<(Bearer, Result<Answer, Silence>), ReadError> {
+    ) -> Result<(Bearer, Result<HttpReply, TransportError>), ReadError> {
         if !self.offers_read(read) {
             return Err(ReadError::Unsupported);
         }
@@ -195,19 +194,19 @@ impl Opco {
         }
         let mut may_renew = true;
         loop {
-            let turn = caller.turns.next().await;
-            let turn =
-                turn.ok_or_else(|| ReadError::unavailable("The read was stopped before its turn came."))?;
+            let slot = caller.slots.next().await;
+            let slot =
+                slot.ok_or_else(|| ReadError::unavailable("The read was stopped before its turn came."))?;
             let bearer = self.bearer().await?;
             let mut request = Request::new(Method::GET, url.clone());
             *request.headers_mut() =
                 self.call_headers(&bearer, caller.api_key).map_err(ReadError::Refused)?;
             // Boxed, to keep reads from swelling the future of every job that might make one.
-            let answer = Box::pin(transport::exchange(&self.client, request, self.settings.timeout)).await;
-            drop(turn);
-            let unauthorized = answer.as_ref().is_ok_and(|answer| answer.status == StatusCode::UNAUTHORIZED);
+            let reply = Box::pin(transport::exchange(&self.client, request, self.settings.timeout)).await;
+            drop(slot);
+            let unauthorized = reply.as_ref().is_ok_and(|reply| reply.status == StatusCode::UNAUTHORIZED);
             if !(unauthorized && may_renew) {
-                return Ok((bearer, answer));
+                return Ok((bearer, reply));
             }
             may_renew = false;
             self.renew(&bearer).await?;

@@ -6,10 +6,10 @@ use http::StatusCode;
 use serde::de::IgnoredAny;
 
 use super::{
-    complaint,
+    error_body,
     fields::Fields,
     mask::Mask,
-    transport::{Answer, Silence},
+    transport::{HttpReply, TransportError},
 };
 use crate::job::{Call, Failure, FailureCode};
 
@@ -38,12 +38,12 @@ pub enum Reply {
 }
 
 impl Reply {
-    pub(super) fn from_answer(call: Call, answer: &Answer, mask: &Mask) -> Self {
-        if answer.status.is_success() {
-            return Self::from_success(call, answer, mask);
+    pub(super) fn from_http_reply(call: Call, reply: &HttpReply, mask: &Mask) -> Self {
+        if reply.status.is_success() {
+            return Self::from_success(call, reply, mask);
         }
-        let (failure, retry_after) = (complaint::refusal(answer, mask), answer.retry_after());
-        match answer.status {
+        let (failure, retry_after) = (error_body::refusal(reply, mask), reply.retry_after());
+        match reply.status {
             StatusCode::UNAUTHORIZED => Self::Unauthorized(failure),
             StatusCode::TOO_MANY_REQUESTS => Self::Throttled { failure, retry_after },
             StatusCode::SERVICE_UNAVAILABLE => Self::Unavailable { failure, retry_after },
@@ -57,24 +57,24 @@ impl Reply {
         }
     }
 
-    pub(super) fn from_silence(silence: &Silence) -> Self {
-        Self::Unknown { failure: silence.failure(), opco_down: *silence != Silence::TooLarge }
+    pub(super) fn from_transport_error(error: &TransportError) -> Self {
+        Self::Unknown { failure: error.failure(), opco_down: *error != TransportError::TooLarge }
     }
 
-    fn from_success(call: Call, answer: &Answer, mask: &Mask) -> Self {
+    fn from_success(call: Call, reply: &HttpReply, mask: &Mask) -> Self {
         let unusable = |fault: &str| {
-            let lead = format!("The OPCO answered {} {fault}", answer.status.as_u16());
-            let failure = complaint::failure(FailureCode::OpcoReplyInvalid, &lead, &answer.text, mask);
+            let lead = format!("The OPCO answered {} {fault}", reply.status.as_u16());
+            let failure = error_body::failure(FailureCode::OpcoReplyInvalid, &lead, &reply.text, mask);
             Self::Unknown { failure, opco_down: false }
         };
-        let json = if answer.text.is_empty() { "{}" } else { &answer.text };
+        let json = if reply.text.is_empty() { "{}" } else { &reply.text };
         let fields = match Fields::parse(json) {
             Some(fields) => fields,
             None if serde_json::from_str::<IgnoredAny>(json).is_ok() => Fields::default(),
             None => return unusable("with something other than JSON"),
         };
         if fields.says_error() {
-            return Self::Rejected(complaint::refusal(answer, mask));
+            return Self::Rejected(error_body::refusal(reply, mask));
         }
         let mut number = None;
         if let Some(name) = call.number_field() {
@@ -89,7 +89,7 @@ impl Reply {
     }
 }
 
-impl Silence {
+impl TransportError {
     pub(super) fn failure(&self) -> Failure {
         let code = match self {
             Self::Timeout(_) | Self::Connection(_) => FailureCode::OpcoUnavailable,

@@ -8,12 +8,13 @@ use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
 use super::{
-    Settings, complaint,
+    Settings,
     dpop::Prover,
+    error_body,
     fields::Fields,
     mask::Mask,
     profile::{Profile, TokenAuth},
-    transport::{self, Answer},
+    transport::{self, HttpReply},
 };
 use crate::{job::FailureCode, secret::Secret};
 
@@ -197,26 +198,26 @@ impl Endpoint {
             *prover = Some(generated.map_err(TokenError::failed)?);
         }
         let asked_at = Instant::now();
-        let mut answer = self.ask(prover).await?;
-        if self.dpop && answer.status.is_client_error() && answer.text.contains("use_dpop_nonce") {
-            answer = self.ask(prover).await?;
+        let mut reply = self.ask(prover).await?;
+        if self.dpop && reply.status.is_client_error() && reply.text.contains("use_dpop_nonce") {
+            reply = self.ask(prover).await?;
         }
-        if answer.status.is_success() {
+        if reply.status.is_success() {
             // Such a reply is never quoted: it may hold a token under another name.
-            return Bearer::read(&answer.text, asked_at)
+            return Bearer::read(&reply.text, asked_at)
                 .ok_or_else(|| TokenError::failed("the reply holds no usable access_token"));
         }
         let mask =
             Mask::new([self.client_secret.expose(), self.basic.as_ref().map_or("", Secret::expose), ""]);
-        let lead = format!("The token server answered {}", answer.status.as_u16());
-        let passing = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&answer.status);
+        let lead = format!("The token server answered {}", reply.status.as_u16());
+        let passing = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&reply.status);
         Err(TokenError {
-            refused: !passing && !answer.status.is_server_error(),
-            message: complaint::failure(FailureCode::OpcoForbidden, &lead, &answer.text, &mask).message,
+            refused: !passing && !reply.status.is_server_error(),
+            message: error_body::failure(FailureCode::OpcoForbidden, &lead, &reply.text, &mask).message,
         })
     }
 
-    async fn ask(&self, prover: &mut Option<Prover>) -> Result<Answer, TokenError> {
+    async fn ask(&self, prover: &mut Option<Prover>) -> Result<HttpReply, TokenError> {
         let mut request = (self.client.post(self.url.clone()))
             .header(header::ACCEPT, "application/json")
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
@@ -228,11 +229,11 @@ impl Endpoint {
             request = request.header("dpop", prover.proof(&self.url).map_err(TokenError::failed)?);
         }
         let request = request.build().map_err(|error| TokenError::failed(error.without_url()))?;
-        let answer =
+        let reply =
             transport::exchange(&self.client, request, self.timeout).await.map_err(TokenError::failed)?;
-        if let (Some(prover), Some(nonce)) = (prover, answer.headers.get("dpop-nonce")) {
+        if let (Some(prover), Some(nonce)) = (prover, reply.headers.get("dpop-nonce")) {
             prover.nonce = nonce.to_str().ok().map(str::to_owned);
         }
-        Ok(answer)
+        Ok(reply)
     }
 }

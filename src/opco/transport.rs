@@ -63,13 +63,13 @@ pub fn client(url: &Url, ca_file: Option<&Path>) -> anyhow::Result<Client> {
 
 /// Why there is no reply, or only part of one. It never holds the URL, which may hold a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Silence {
+pub enum TransportError {
     Timeout(Duration),
     Connection(String),
     TooLarge,
 }
 
-impl From<reqwest::Error> for Silence {
+impl From<reqwest::Error> for TransportError {
     fn from(error: reqwest::Error) -> Self {
         let what = if error.is_connect() { "no connection" } else { "the connection was cut" };
         let error = error.without_url();
@@ -81,7 +81,7 @@ impl From<reqwest::Error> for Silence {
     }
 }
 
-impl fmt::Display for Silence {
+impl fmt::Display for TransportError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Timeout(limit) => write!(f, "timed out after {}", humantime::format_duration(*limit)),
@@ -91,13 +91,13 @@ impl fmt::Display for Silence {
     }
 }
 
-pub struct Answer {
+pub struct HttpReply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub text: String,
 }
 
-impl Answer {
+impl HttpReply {
     /// A date is measured on the server's own clock, which may be hours from ours.
     pub fn retry_after(&self) -> Option<Duration> {
         let text = |name| Some(self.headers.get(name)?.to_str().ok()?.trim());
@@ -119,32 +119,36 @@ pub fn exchange(
     client: &Client,
     request: Request,
     limit: Duration,
-) -> impl Future<Output = Result<Answer, Silence>> + use<> {
+) -> impl Future<Output = Result<HttpReply, TransportError>> + use<> {
     let deadline = Instant::now() + limit;
     let pending = client.execute(request);
     async move {
         let (head, body) = {
-            let response = timeout_at(deadline, pending).await.map_err(|_| Silence::Timeout(limit))??;
+            let response =
+                timeout_at(deadline, pending).await.map_err(|_| TransportError::Timeout(limit))??;
             let (head, body) = http::Response::from(response).into_parts();
             ((head.status, head.headers), body)
         };
         let (status, headers) = head;
-        let text = match timeout_at(deadline, read_text(body)).await.unwrap_or(Err(Silence::Timeout(limit))) {
+        let text = match timeout_at(deadline, read_text(body))
+            .await
+            .unwrap_or(Err(TransportError::Timeout(limit)))
+        {
             Ok(text) => text,
-            Err(silence) if status.is_success() => return Err(silence),
+            Err(error) if status.is_success() => return Err(error),
             // The status of a refusal says enough.
             Err(_) => String::new(),
         };
-        Ok(Answer { status, headers, text })
+        Ok(HttpReply { status, headers, text })
     }
 }
 
-async fn read_text(mut body: reqwest::Body) -> Result<String, Silence> {
+async fn read_text(mut body: reqwest::Body) -> Result<String, TransportError> {
     let mut bytes = Vec::new();
     while let Some(frame) = http_body_util::BodyExt::frame(&mut body).await {
         let data = frame?.into_data().unwrap_or_default();
         if bytes.len() + data.len() > MAX_REPLY_BYTES {
-            return Err(Silence::TooLarge);
+            return Err(TransportError::TooLarge);
         }
         bytes.extend_from_slice(&data);
     }

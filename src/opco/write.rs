@@ -5,11 +5,11 @@ use reqwest::Request;
 
 use super::{
     Bearer, Opco, Reply,
-    body::{self, Fate, Gate, GatedBody, Receipt},
+    body::{self, GuardedBody, LeaseCheck, SendState, SendTracker},
     transport,
 };
 use crate::{
-    job::{Call, Failure, FailureCode, Parcel},
+    job::{Call, CallBody, Failure, FailureCode},
     secret::Secret,
 };
 
@@ -42,36 +42,36 @@ impl Opco {
         bearer: &Bearer,
         api_key: &Secret,
         call: Call,
-        parcel: Parcel,
-        gate: Gate,
+        call_body: CallBody,
+        lease_holds: LeaseCheck,
     ) -> Reply {
-        if !gate() {
+        if !lease_holds() {
             return Reply::Withheld;
         }
-        let (exchange, receipt) = match self.request(bearer, api_key, call, parcel, gate) {
-            Ok((request, receipt)) => {
-                (transport::exchange(&self.client, request, self.settings.timeout), receipt)
+        let (exchange, tracker) = match self.request(bearer, api_key, call, call_body, lease_holds) {
+            Ok((request, tracker)) => {
+                (transport::exchange(&self.client, request, self.settings.timeout), tracker)
             }
             Err(failure) => return Reply::Rejected(failure),
         };
         let reply = match exchange.await {
-            Ok(answer) => Reply::from_answer(call, &answer, &self.mask(bearer, api_key)),
-            Err(silence) => Reply::from_silence(&silence),
+            Ok(reply) => Reply::from_http_reply(call, &reply, &self.mask(bearer, api_key)),
+            Err(error) => Reply::from_transport_error(&error),
         };
-        match (reply, receipt.settle()) {
-            (_, Fate::Withheld) => Reply::Withheld,
-            (Reply::Unknown { failure, .. }, Fate::Unfinished) => {
+        match (reply, tracker.finish()) {
+            (_, SendState::Withheld) => Reply::Withheld,
+            (Reply::Unknown { failure, .. }, SendState::Unfinished) => {
                 let failure = Failure { code: FailureCode::OpcoUnavailable.into(), ..failure };
                 Reply::Unavailable { failure, retry_after: None }
             }
-            (Reply::Accepted { number: None, .. }, Fate::Unfinished) => {
+            (Reply::Accepted { number: None, .. }, SendState::Unfinished) => {
                 let message = "The OPCO answered before it had the whole request.";
                 Reply::Unavailable {
                     failure: Failure::new(FailureCode::OpcoUnavailable, message),
                     retry_after: None,
                 }
             }
-            (reply, Fate::Whole | Fate::Unfinished) => reply,
+            (reply, SendState::Whole | SendState::Unfinished) => reply,
         }
     }
 
@@ -80,18 +80,18 @@ impl Opco {
         bearer: &Bearer,
         api_key: &Secret,
         call: Call,
-        parcel: Parcel,
-        gate: Gate,
-    ) -> Result<(Request, Receipt), Failure> {
+        call_body: CallBody,
+        lease_holds: LeaseCheck,
+    ) -> Result<(Request, SendTracker), Failure> {
         let (content_type, frames) = match json_part(call) {
-            Some(part) => body::multipart(part, parcel),
-            None => body::json(parcel.json),
+            Some(part) => body::multipart(part, call_body),
+            None => body::json(call_body.json),
         };
-        let (body, receipt) = GatedBody::new(frames, gate);
+        let (body, tracker) = GuardedBody::new(frames, lease_holds);
         let mut request = Request::new(Method::POST, self.write_urls[call as usize].clone());
         *request.headers_mut() = self.call_headers(bearer, api_key)?;
         request.headers_mut().insert(header::CONTENT_TYPE, content_type);
         *request.body_mut() = Some(reqwest::Body::wrap(body));
-        Ok((request, receipt))
+        Ok((request, tracker))
     }
 }

@@ -26,9 +26,9 @@ use chrono::NaiveDate;
 
 pub use encoding::utf8;
 pub use limits::Limits;
-pub use numbers::{Lack, Numbers, fill};
+pub use numbers::{MissingNumber, Numbers, fill};
 
-use crate::job::{Call, Detail, Kind, Parcel};
+use crate::job::{Call, CallBody, Detail, Kind};
 use report::Report;
 use route::Route;
 
@@ -69,7 +69,7 @@ pub struct Step {
     /// whitespace, key order, the spelling of escapes and how the file travelled.
     pub digest: [u8; 32],
     /// `None` only for a convention that travels inside the `DossierV2` call before it.
-    pub send: Option<(Call, Parcel)>,
+    pub send: Option<(Call, CallBody)>,
 }
 
 /// Leaves the paperwork out.

@@ -41,7 +41,7 @@ impl Numbers {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Lack {
+pub enum MissingNumber {
     /// `numeroDeca` or `numeroExterne` is needed: read the dossier from the OPCO, learn, and fill again.
     DossierNumbers,
     /// No read will help.
@@ -49,8 +49,8 @@ pub enum Lack {
 }
 
 /// Adds the numbers that a step left out. Those that the caller gave stay.
-pub fn fill(call: Call, json: &Bytes, numbers: &Numbers) -> Result<Bytes, Lack> {
-    let unreadable = || Lack::Other(Detail::new("", "the stored step is not JSON"));
+pub fn fill(call: Call, json: &Bytes, numbers: &Numbers) -> Result<Bytes, MissingNumber> {
+    let unreadable = || MissingNumber::Other(Detail::new("", "the stored step is not JSON"));
     let mut body = str::from_utf8(json).ok().and_then(json::parse_plain).ok_or_else(unreadable)?;
     match call {
         Call::DossierV1 | Call::DossierV2 => {}
@@ -64,7 +64,7 @@ pub fn fill(call: Call, json: &Bytes, numbers: &Numbers) -> Result<Bytes, Lack> 
         }
         Call::Facture => {
             for line in body.items_mut("lignes") {
-                fill_line(line, numbers).ok_or(Lack::DossierNumbers)?;
+                fill_line(line, numbers).ok_or(MissingNumber::DossierNumbers)?;
             }
         }
         Call::Document => {
@@ -104,8 +104,8 @@ fn supply(object: &mut Value<'_>, key: &'static str, number: &Option<String>) ->
     Some(())
 }
 
-fn never_given(path: String, source: Kind) -> Lack {
-    Lack::Other(Detail::new(
+fn never_given(path: String, source: Kind) -> MissingNumber {
+    MissingNumber::Other(Detail::new(
         path,
         format!("is left out, and the OPCO gave no number for the {}", source.name()),
     ))

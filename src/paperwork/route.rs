@@ -8,7 +8,7 @@ use super::parts::Part;
 use super::report::{Path, Report};
 use super::schema::{CERTIFICAT_FILE, CONVENTION, DOSSIER_OBJECT, FACTURE_OBJECT, Supply};
 use super::{Refusal, Step};
-use crate::job::{Call, Kind, Parcel};
+use crate::job::{Call, CallBody, Kind};
 
 pub struct Route {
     supply: Supply,
@@ -101,7 +101,7 @@ impl Route {
             } else if part.kind == Kind::Document && part.body.get("objets").is_blank() {
                 part.body.set("objets", Value::List(vec![object(DOSSIER_OBJECT, None)]));
             }
-            step.send = self.call(part.kind).map(|call| (call, parcel(part)));
+            step.send = self.call(part.kind).map(|call| (call, call_body(part)));
         }
         steps
     }
@@ -148,10 +148,10 @@ fn digest(part: &Part<'_>) -> [u8; 32] {
     hash.finalize().into()
 }
 
-fn parcel(part: Part<'_>) -> Parcel {
+fn call_body(part: Part<'_>) -> CallBody {
     let json = part.body.to_json();
     match part.file {
-        Some(File { bytes, media_type }) => Parcel { json, file: bytes, media_type: media_type.into() },
-        None => Parcel { json, ..Parcel::default() },
+        Some(File { bytes, media_type }) => CallBody { json, file: bytes, media_type: media_type.into() },
+        None => CallBody { json, ..CallBody::default() },
     }
 }

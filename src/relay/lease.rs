@@ -25,13 +25,13 @@ pub(super) fn topic() -> Topic {
 }
 
 /// One row in `replicas`. Once that row is gone, the term never holds again.
-pub struct Term {
+pub struct LeaseEpoch {
     pub id: Uuid,
     /// By both clocks: the monotonic one stands still while a machine is suspended.
     until: Mutex<(Instant, SystemTime)>,
 }
 
-impl Term {
+impl LeaseEpoch {
     fn new() -> Arc<Self> {
         Arc::new(Self { id: random_id(), until: Mutex::new((Instant::now(), SystemTime::now())) })
     }
@@ -47,11 +47,11 @@ impl Term {
     }
 }
 
-pub struct Lease(watch::Sender<Arc<Term>>);
+pub struct Lease(watch::Sender<Arc<LeaseEpoch>>);
 
 impl Default for Lease {
     fn default() -> Self {
-        Self(watch::Sender::new(Term::new()))
+        Self(watch::Sender::new(LeaseEpoch::new()))
     }
 }
 
@@ -69,10 +69,10 @@ impl Lease {
     }
 
     /// Waits until a term holds.
-    pub async fn term(&self) -> Arc<Term> {
+    pub async fn epoch(&self) -> Arc<LeaseEpoch> {
         let mut terms = self.0.subscribe();
-        let term = terms.wait_for(|term| term.holds()).await;
-        term.expect("the sender is borrowed").clone()
+        let epoch = terms.wait_for(|epoch| epoch.holds()).await;
+        epoch.expect("the sender is borrowed").clone()
     }
 }
 
@@ -82,11 +82,11 @@ impl Relay {
         let mut heartbeat = Heartbeat::new(self.store.clone(), self.policy.lease);
         let mut hinted = self.dispatch.hints().subscribe(topic());
         let period = LONGEST_BEAT.min(self.policy.lease / 4);
-        let (mut term, mut failed_at, mut is_down) = (None, None::<Instant>, false);
+        let (mut epoch, mut failed_at, mut is_down) = (None, None::<Instant>, false);
         loop {
             // After an outage of PostgreSQL every lease has run out. The living get time to renew.
             let may_reap = failed_at.is_none_or(|at| at.elapsed() > 2 * period + RETRY_PAUSE);
-            let pause = match self.beat(&mut heartbeat, &mut term, may_reap).await {
+            let pause = match self.beat(&mut heartbeat, &mut epoch, may_reap).await {
                 Ok(again) => {
                     if std::mem::take(&mut is_down) {
                         tracing::info!("PostgreSQL is back");
@@ -109,29 +109,29 @@ impl Relay {
     async fn beat(
         &self,
         heartbeat: &mut Heartbeat,
-        present: &mut Option<Arc<Term>>,
+        present: &mut Option<Arc<LeaseEpoch>>,
         may_reap: bool,
     ) -> Result<bool, StoreError> {
-        let term = match present {
-            Some(term) => term.clone(),
+        let epoch = match present {
+            Some(epoch) => epoch.clone(),
             None => {
-                let term = Term::new();
-                heartbeat.join(term.id).await?;
+                let epoch = LeaseEpoch::new();
+                heartbeat.join(epoch.id).await?;
                 self.dispatch.hints().send_to_peers(topic());
-                present.insert(term).clone()
+                present.insert(epoch).clone()
             }
         };
         // Counted from before the request, so it runs out here no later than in the database.
         let until = (Instant::now() + self.policy.lease, SystemTime::now() + self.policy.lease);
-        let beat = heartbeat.renew(term.id).await?;
+        let beat = heartbeat.renew(epoch.id).await?;
         if !beat.renewed {
             tracing::warn!("the lease ran out; other workers take over its jobs");
-            term.end();
+            epoch.end();
             *present = None;
             return Ok(true);
         }
-        *term.until.lock() = until;
-        self.lease.0.send_replace(term);
+        *epoch.until.lock() = until;
+        self.lease.0.send_replace(epoch);
         self.dispatch.hints().set_has_peers(beat.peers > 0);
         if beat.sees_expired && may_reap {
             // Wanted on an error too, since the rows may be gone all the same.
@@ -141,6 +141,6 @@ impl Relay {
             }
             reaped?;
         }
-        Ok(beat.directory_changed)
+        Ok(beat.settings_changed)
     }
 }

@@ -4,7 +4,7 @@ mod lease;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-pub use lease::{Lease, Term};
+pub use lease::{Lease, LeaseEpoch};
 use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use uuid::Uuid;
@@ -16,7 +16,7 @@ use crate::{
     refusal::{Code, Refusal},
     secret::Secret,
     store::{Store, StoreError, Written},
-    webhook::Courier,
+    webhook::WebhookSender,
 };
 
 pub struct Relay {
@@ -25,7 +25,7 @@ pub struct Relay {
     pub opcos: BTreeMap<String, Arc<Opco>>,
     pub policy: Policy,
     pub lease: Lease,
-    pub courier: Arc<Courier>,
+    pub webhook_sender: Arc<WebhookSender>,
     /// Cancelled when shutdown begins: nothing new starts.
     pub stopping: CancellationToken,
     /// Work that shutdown waits for.
@@ -49,11 +49,11 @@ impl Tenant {
 impl Relay {
     pub async fn identify(&self, api_key: Secret) -> Result<Tenant, Refusal> {
         // Without a lease this replica may have missed a change to the directory.
-        if !self.lease.is_held() && timeout(Duration::from_secs(1), self.lease.term()).await.is_err() {
+        if !self.lease.is_held() && timeout(Duration::from_secs(1), self.lease.epoch()).await.is_err() {
             return Err(Refusal::unavailable("The database does not answer. Try again."));
         }
         let retired = || Refusal::new(Code::NoApiKey, "This X-API-KEY has been replaced. Use the new one.");
-        Ok(Tenant { hash: self.store.directory().tenant_of(&api_key).ok_or_else(retired)?, api_key })
+        Ok(Tenant { hash: self.store.cached_settings().tenant_of(&api_key).ok_or_else(retired)?, api_key })
     }
 
     /// An empty id names the only OPCO, if there is just one.
@@ -78,11 +78,11 @@ impl Relay {
 
     /// Writes the moves made on `job`, and tells its watchers and hooks. See [`Store::write`].
     pub async fn write(&self, job: &mut Job, fence: i64, mark: Option<i64>) -> Result<Written, StoreError> {
-        let mut mail = self.courier.mail(job.tenant);
-        mail.add_moves(job);
-        let written = self.store.write(job, fence, mark, &mut mail.deliveries).await?;
+        let mut events = self.webhook_sender.events(job.tenant);
+        events.add_moves(job);
+        let written = self.store.write(job, fence, mark, &mut events.deliveries).await?;
         if written == Written::Applied {
-            mail.send();
+            events.send();
             self.announce(job);
         }
         Ok(written)
@@ -106,9 +106,9 @@ impl Relay {
     }
 
     /// Returns once every replica acts on this version of the directory.
-    pub async fn publish_directory(&self, version: i64) -> Result<(), StoreError> {
+    pub async fn publish_settings(&self, version: i64) -> Result<(), StoreError> {
         self.dispatch.hints().send(lease::topic());
-        while !self.store.is_directory_adopted(version).await? {
+        while !self.store.are_settings_adopted(version).await? {
             sleep(Duration::from_millis(10)).await;
         }
         Ok(())

@@ -5,5 +5,5 @@ mod ring;
 mod text;
 
 pub use fingerprint::Fingerprinter;
-pub use ring::{KeyId, KeyRing, OpenError, Place};
+pub use ring::{KeyId, KeyRing, Location, OpenError};
 pub use text::Secret;

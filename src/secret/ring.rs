@@ -41,14 +41,14 @@ impl fmt::Display for KeyId {
 
 /// Where a sealed value lives. It opens nowhere else.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Location {
     pub field: &'static str,
     pub row: Uuid,
     /// The rest of the row's key, such as a step; 0 when there is none.
     pub part: i64,
 }
 
-impl Place {
+impl Location {
     fn context(self) -> Vec<u8> {
         [self.row.as_bytes(), &self.part.to_be_bytes()[..], self.field.as_bytes()].concat()
     }
@@ -108,20 +108,20 @@ impl KeyRing {
         self.sealing.store(shared.unwrap_or(0), Ordering::Relaxed);
     }
 
-    pub fn seal(&self, place: Place, plain: &[u8]) -> Vec<u8> {
-        self.seal_written(place, plain.len(), |envelope| envelope.extend_from_slice(plain))
+    pub fn seal(&self, location: Location, plain: &[u8]) -> Vec<u8> {
+        self.seal_written(location, plain.len(), |envelope| envelope.extend_from_slice(plain))
     }
 
     /// Encodes straight into the envelope, so that a file is copied once.
-    pub fn seal_message(&self, place: Place, message: &impl prost::Message) -> Vec<u8> {
-        self.seal_written(place, message.encoded_len(), |envelope| {
+    pub fn seal_message(&self, location: Location, message: &impl prost::Message) -> Vec<u8> {
+        self.seal_written(location, message.encoded_len(), |envelope| {
             message.encode(envelope).expect("a Vec grows as needed");
         })
     }
 
-    fn seal_written(&self, place: Place, length: usize, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    fn seal_written(&self, location: Location, length: usize, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
         let key = &self.keys[self.sealing.load(Ordering::Relaxed)];
-        let (nonce, context) = (rand::random::<[u8; 12]>(), place.context());
+        let (nonce, context) = (rand::random::<[u8; 12]>(), location.context());
         let mut envelope = Vec::with_capacity(HEADER + length + TAG);
         envelope.extend_from_slice(&key.id.envelope_prefix());
         envelope.extend_from_slice(&nonce);
@@ -135,24 +135,24 @@ impl KeyRing {
     }
 
     /// Decrypts in place.
-    pub fn open(&self, place: Place, mut envelope: Vec<u8>) -> Result<Bytes, OpenError> {
+    pub fn open(&self, location: Location, mut envelope: Vec<u8>) -> Result<Bytes, OpenError> {
         let (header, rest) = envelope.split_first_chunk_mut::<HEADER>().ok_or(OpenError::Damaged)?;
         let (text, tag) = rest.split_last_chunk_mut::<TAG>().ok_or(OpenError::Damaged)?;
         let [VERSION, a, b, c, d, nonce @ ..] = *header else { return Err(OpenError::Damaged) };
         let id = KeyId(i32::from_be_bytes([a, b, c, d]));
         let key = self.keys.iter().find(|key| key.id == id).ok_or(OpenError::MissingKey(id))?;
-        let (context, length) = (place.context(), text.len());
+        let (context, length) = (location.context(), text.len());
         key.cipher(&context)
             .decrypt_inout_detached(&nonce.into(), &context, text.into(), &(*tag).into())
             .map_err(|_| OpenError::Damaged)?;
         Ok(Bytes::from(envelope).slice(HEADER..HEADER + length))
     }
 
-    pub fn open_message<M>(&self, place: Place, envelope: Vec<u8>) -> Result<M, OpenError>
+    pub fn open_message<M>(&self, location: Location, envelope: Vec<u8>) -> Result<M, OpenError>
     where
         M: prost::Message + Default,
     {
-        M::decode(self.open(place, envelope)?).map_err(|_| OpenError::Damaged)
+        M::decode(self.open(location, envelope)?).map_err(|_| OpenError::Damaged)
     }
 }
 
@@ -177,17 +177,17 @@ impl FromStr for KeyRing {
 mod tests {
     use super::*;
 
-    const PLACE: Place = Place { field: "payloads.parcel", row: Uuid::from_u128(7), part: 1 };
+    const LOCATION: Location = Location { field: "payloads.parcel", row: Uuid::from_u128(7), part: 1 };
 
     #[test]
     fn a_value_opens_only_in_its_own_place() {
         let ring: KeyRing = KeyRing::generate_key().parse().unwrap();
-        let envelope = ring.seal(PLACE, b"2070344999001");
-        assert_eq!(ring.open(PLACE, envelope.clone()).unwrap(), &b"2070344999001"[..]);
+        let envelope = ring.seal(LOCATION, b"2070344999001");
+        assert_eq!(ring.open(LOCATION, envelope.clone()).unwrap(), &b"2070344999001"[..]);
         for other in [
-            Place { field: "payloads.api_key", ..PLACE },
-            Place { row: Uuid::from_u128(8), ..PLACE },
-            Place { part: 2, ..PLACE },
+            Location { field: "payloads.api_key", ..LOCATION },
+            Location { row: Uuid::from_u128(8), ..LOCATION },
+            Location { part: 2, ..LOCATION },
         ] {
             assert_eq!(ring.open(other, envelope.clone()), Err(OpenError::Damaged));
         }
@@ -196,12 +196,12 @@ mod tests {
     #[test]
     fn any_altered_or_missing_byte_is_noticed() {
         let ring: KeyRing = KeyRing::generate_key().parse().unwrap();
-        let envelope = ring.seal(PLACE, b"dossier");
+        let envelope = ring.seal(LOCATION, b"dossier");
         for at in 0..envelope.len() {
             let mut altered = envelope.clone();
             altered[at] ^= 1;
-            assert!(ring.open(PLACE, altered).is_err(), "byte {at}");
-            assert!(ring.open(PLACE, envelope[..at].to_vec()).is_err(), "length {at}");
+            assert!(ring.open(LOCATION, altered).is_err(), "byte {at}");
+            assert!(ring.open(LOCATION, envelope[..at].to_vec()).is_err(), "length {at}");
         }
     }
 
@@ -212,8 +212,8 @@ mod tests {
         let ahead: KeyRing = format!(" {new} , {old},\r\n").parse().unwrap();
         let new_id = ahead.ids()[0];
         ahead.avoid(&[new_id]);
-        assert!(behind.open(PLACE, ahead.seal(PLACE, b"a")).is_ok());
+        assert!(behind.open(LOCATION, ahead.seal(LOCATION, b"a")).is_ok());
         ahead.avoid(&[]);
-        assert_eq!(behind.open(PLACE, ahead.seal(PLACE, b"a")), Err(OpenError::MissingKey(new_id)));
+        assert_eq!(behind.open(LOCATION, ahead.seal(LOCATION, b"a")), Err(OpenError::MissingKey(new_id)));
     }
 }

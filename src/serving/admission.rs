@@ -33,7 +33,7 @@ pub struct Admission {
 }
 
 /// Held until the request has been answered.
-pub struct Place<'a> {
+pub struct Reservation<'a> {
     _count: SemaphorePermit<'a>,
     bytes: Option<SemaphorePermit<'a>>,
 }
@@ -50,7 +50,7 @@ impl Admission {
     }
 
     /// Reads the whole body.
-    pub async fn admit(&self, mut body: Body, is_grpc: bool) -> Result<(Bytes, Place<'_>), Refusal> {
+    pub async fn admit(&self, mut body: Body, is_grpc: bool) -> Result<(Bytes, Reservation<'_>), Refusal> {
         let admitted = self.read(&mut body, is_grpc).await;
         if admitted.is_err() && !is_grpc {
             // Many clients read no reply until they have sent everything, and would see only a reset.
@@ -59,8 +59,9 @@ impl Admission {
         admitted
     }
 
-    async fn read(&self, body: &mut Body, is_grpc: bool) -> Result<(Bytes, Place<'_>), Refusal> {
-        let mut place = Place { _count: self.small.try_acquire().map_err(|_| busy())?, bytes: None };
+    async fn read(&self, body: &mut Body, is_grpc: bool) -> Result<(Bytes, Reservation<'_>), Refusal> {
+        let mut reservation =
+            Reservation { _count: self.small.try_acquire().map_err(|_| busy())?, bytes: None };
         let limit = self.max_request_bytes + if is_grpc { GRPC_PREFIX } else { 0 };
         let mut declared =
             body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
@@ -78,9 +79,9 @@ impl Admission {
                     format!("The request is larger than the limit of {} bytes.", self.max_request_bytes);
                 return Err(Refusal::new(Code::TooLarge, message));
             }
-            if at_least > SMALL_BYTES && place.bytes.is_none() {
+            if at_least > SMALL_BYTES && reservation.bytes.is_none() {
                 let bytes = declared.unwrap_or(limit);
-                place = Box::pin(self.place_for(bytes)).await?;
+                reservation = Box::pin(self.reserve(bytes)).await?;
                 deadline = Instant::now() + MAX_SILENCE + Duration::from_secs((bytes / SMALL_BYTES) as u64);
             }
             if body.is_end_stream() {
@@ -97,13 +98,13 @@ impl Admission {
                 Err(_) => return Err(Refusal::new(Code::Timeout, "The body came too slowly.")),
             }
         }
-        Ok((received.into(), place))
+        Ok((received.into(), reservation))
     }
 
-    async fn place_for(&self, bytes: usize) -> Result<Place<'_>, Refusal> {
+    async fn reserve(&self, bytes: usize) -> Result<Reservation<'_>, Refusal> {
         let count = self.large.try_acquire().map_err(|_| busy())?;
         let share = self.budget.acquire_many(bytes.min(self.budget_bytes).div_ceil(1024) as u32);
-        Ok(Place { _count: count, bytes: timeout(MAX_WAIT, share).await.map_err(|_| busy())?.ok() })
+        Ok(Reservation { _count: count, bytes: timeout(MAX_WAIT, share).await.map_err(|_| busy())?.ok() })
     }
 }
 

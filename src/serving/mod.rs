@@ -1,11 +1,11 @@
 //! What stands between the network and the services: listeners, TLS, tokens and request limits.
 
 mod admission;
-mod door;
+mod guard;
 mod listener;
 mod tls;
 
 pub use admission::Admission;
-pub use door::{Door, Tokens};
+pub use guard::{RequestGuard, Tokens};
 pub use listener::serve;
 pub use tls::TlsSettings;

@@ -11,7 +11,7 @@ use tokio::{
 
 use super::{
     Result, StoreError,
-    link::{Link, within},
+    connection::{DedicatedConnection, within},
 };
 
 const MAX_ROWS: usize = 512;
@@ -43,9 +43,9 @@ pub struct Batcher<S: Statement>(mpsc::UnboundedSender<Waiting<S>>);
 
 impl<S: Statement> Batcher<S> {
     /// The task ends when the batcher is dropped. Its queue is bounded by those who wait on it.
-    pub fn start(statement: S, link: Link) -> Self {
+    pub fn start(statement: S, dedicated: DedicatedConnection) -> Self {
         let (sender, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(serve(statement, link, receiver));
+        tokio::spawn(serve(statement, dedicated, receiver));
         Self(sender)
     }
 
@@ -61,14 +61,18 @@ impl<S: Statement> Batcher<S> {
     }
 }
 
-async fn serve<S: Statement>(statement: S, mut link: Link, mut queue: mpsc::UnboundedReceiver<Waiting<S>>) {
+async fn serve<S: Statement>(
+    statement: S,
+    mut dedicated: DedicatedConnection,
+    mut queue: mpsc::UnboundedReceiver<Waiting<S>>,
+) {
     let (mut rows, mut callers) = (Vec::new(), Vec::new());
     loop {
         let mut next = match timeout(IDLE_TIMEOUT, queue.recv()).await {
             Ok(None) => return,
             Ok(first) => first,
             Err(_) => {
-                link.close();
+                dedicated.close();
                 continue;
             }
         };
@@ -83,13 +87,15 @@ async fn serve<S: Statement>(statement: S, mut link: Link, mut queue: mpsc::Unbo
         }
 
         let shrink = bytes > 4 * MAX_BYTES;
-        let replies = match run(&statement, &mut link, &rows, shrink).await {
+        let replies = match run(&statement, &mut dedicated, &rows, shrink).await {
             Ok(replies) => replies.into_iter().map(Ok).collect(),
             Err(error) if error.is_about_the_data() => {
                 // One odd row must not fail the others.
                 let mut replies = Vec::new();
                 for row in rows.chunks(1) {
-                    replies.push(run(&statement, &mut link, row, shrink).await.map(|mut one| one.remove(0)));
+                    replies.push(
+                        run(&statement, &mut dedicated, row, shrink).await.map(|mut one| one.remove(0)),
+                    );
                 }
                 replies
             }
@@ -103,25 +109,25 @@ async fn serve<S: Statement>(statement: S, mut link: Link, mut queue: mpsc::Unbo
 
 async fn run<S: Statement>(
     statement: &S,
-    link: &mut Link,
+    dedicated: &mut DedicatedConnection,
     rows: &[S::Row],
     shrink: bool,
 ) -> Result<Vec<S::Reply>, StoreError> {
     loop {
-        let was_held = link.is_open();
-        let mut connection = link.take().await?;
+        let was_held = dedicated.is_open();
+        let mut connection = dedicated.take().await?;
         match within(STATEMENT_TIMEOUT, statement.run(&mut connection, rows)).await {
             Ok(replies) => {
                 if shrink {
                     connection.shrink_buffers();
                 }
-                link.keep(connection);
+                dedicated.keep(connection);
                 return Ok(replies);
             }
             Err(error) => {
                 let error = StoreError::from(error);
                 if error.is_about_the_data() {
-                    link.keep(connection);
+                    dedicated.keep(connection);
                     return Err(error);
                 }
                 // A held connection may have died long ago: only a fresh one proves an outage.

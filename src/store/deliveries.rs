@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::{Result, Store, batcher::Statement, delivery_log::delivery_id, sealed::DELIVERY_BODY};
 use crate::{
-    job::{Answer, Event, Time},
+    job::{Event, Time, TryOutcome},
     secret::OpenError,
 };
 
@@ -55,7 +55,7 @@ pub struct Finish {
     id: Uuid,
     lease: Time,
     due_at: Option<Time>,
-    answer: Option<Answer>,
+    answer: Option<TryOutcome>,
 }
 
 pub struct FinishDeliveries;
@@ -115,15 +115,15 @@ impl Store {
     /// Leases what is due, for hooks paired with their room. Says of each why it has no body, if so.
     pub async fn claim_deliveries(
         &self,
-        rooms: &[(Uuid, usize)],
-        place_bytes: usize,
+        capacities: &[(Uuid, usize)],
+        unit_bytes: usize,
         until: Time,
     ) -> Result<Vec<(Delivery, Option<OpenError>)>> {
         let rows: Vec<DeliveryRow> =
             sqlx::query_as("SELECT * FROM claim_deliveries($1, $2, $3, $4, $5) ORDER BY id")
-                .bind(Vec::from_iter(rooms.iter().map(|&(hook, _)| hook)))
-                .bind(Vec::from_iter(rooms.iter().map(|&(_, room)| room as i32)))
-                .bind(place_bytes as i32)
+                .bind(Vec::from_iter(capacities.iter().map(|&(hook, _)| hook)))
+                .bind(Vec::from_iter(capacities.iter().map(|&(_, capacity)| capacity as i32)))
+                .bind(unit_bytes as i32)
                 .bind(self.now())
                 .bind(until)
                 .fetch_all(&self.pool)
@@ -143,7 +143,7 @@ impl Store {
         &self,
         id: Uuid,
         lease: Time,
-        answer: Option<Answer>,
+        answer: Option<TryOutcome>,
         due_at: Option<Time>,
     ) -> Result<()> {
         self.finishes.run(Finish { id, lease, due_at, answer }).await.1

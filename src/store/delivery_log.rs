@@ -6,7 +6,7 @@ use chrono::DateTime;
 use uuid::Uuid;
 
 use super::{Result, Store, sealed::DELIVERY_BODY};
-use crate::job::{Answer, Event, Time};
+use crate::job::{Event, Time, TryOutcome};
 
 const RANDOM_BITS: u32 = 40;
 const TIME_MASK: u128 = (1 << 56) - 1;
@@ -60,14 +60,14 @@ impl LoggedDelivery {
         i32::from(self.event).try_into().unwrap_or_default()
     }
 
-    pub fn answer(&self) -> Option<Answer> {
-        self.answer.map(Answer)
+    pub fn answer(&self) -> Option<TryOutcome> {
+        self.answer.map(TryOutcome)
     }
 
     pub fn state(&self) -> DeliveryState {
         match self.due_at {
             Some(_) => DeliveryState::Pending,
-            None if self.answer().is_some_and(Answer::is_success) => DeliveryState::Delivered,
+            None if self.answer().is_some_and(TryOutcome::is_success) => DeliveryState::Delivered,
             None => DeliveryState::Failed,
         }
     }

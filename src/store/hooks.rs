@@ -88,7 +88,7 @@ impl Store {
             let plain = serde_json::json!([url, secret.expose()]).to_string();
             self.ring.seal(HOOK_TARGET.at(hook.id, 0), plain.as_bytes())
         });
-        let (mut change, version) = self.change_directory().await?;
+        let (mut change, version) = self.change_settings().await?;
         let created = sqlx::query(
             "INSERT INTO webhooks (id, tenant, created_at, events, target) SELECT $1, $2, $3, $4, $5
              WHERE (SELECT count(*) FROM webhooks WHERE tenant = $2 AND deleted_at IS NULL) < $6",
@@ -108,7 +108,7 @@ impl Store {
 
     /// Gives the directory's new version.
     pub async fn delete_hook(&self, id: Uuid) -> Result<i64> {
-        let (mut change, version) = self.change_directory().await?;
+        let (mut change, version) = self.change_settings().await?;
         sqlx::query("UPDATE webhooks SET deleted_at = now(), target = NULL WHERE id = $1")
             .bind(id)
             .execute(&mut *change)

@@ -7,17 +7,17 @@ use uuid::Uuid;
 use super::{
     Payload, Result, Store,
     batcher::Statement,
-    sealed::{API_KEY, PARCEL},
+    sealed::{API_KEY, CALL_BODY},
 };
 use crate::{
-    job::{Job, Parcel},
+    job::{CallBody, Job},
     secret::Secret,
 };
 
 /// A job with its payloads sealed, ready to be inserted.
 pub struct NewJob {
     job: Job,
-    ledger: Vec<u8>,
+    history: Vec<u8>,
     outcome: Option<Vec<u8>>,
     payloads: Vec<Payload>,
 }
@@ -67,12 +67,12 @@ impl Statement for InsertJobs {
         .bind(Vec::from_iter(jobs().map(|job| job.step() as i16)))
         .bind(Vec::from_iter(jobs().map(|job| job.resumes)))
         .bind(Vec::from_iter(jobs().map(|job| &*job.opco)))
-        .bind(Vec::from_iter(sorted.iter().map(|new| &new.ledger[..])))
+        .bind(Vec::from_iter(sorted.iter().map(|new| &new.history[..])))
         .bind(Vec::from_iter(sorted.iter().map(|new| new.outcome.as_deref())))
         .bind(Vec::from_iter(payloads().map(|(at, _)| at)))
         .bind(Vec::from_iter(payloads().map(|(_, payload)| payload.step as i16)))
         .bind(Vec::from_iter(payloads().map(|(_, payload)| &payload.api_key[..])))
-        .bind(Vec::from_iter(payloads().map(|(_, payload)| payload.parcel.as_deref())))
+        .bind(Vec::from_iter(payloads().map(|(_, payload)| payload.call_body.as_deref())))
         .fetch_one(connection)
         .await?;
         Ok(rows.iter().map(|new| added.contains(&new.job.fence)).collect())
@@ -81,15 +81,15 @@ impl Statement for InsertJobs {
 
 impl Store {
     /// `parcels` are paired with their steps.
-    pub fn seal(&self, job: Job, api_key: &Secret, parcels: Vec<(usize, Parcel)>) -> Box<NewJob> {
-        let seal = |(step, parcel): (usize, Parcel)| {
-            let parcel = self.ring.seal_message(PARCEL.at(job.id, step), &parcel);
+    pub fn seal(&self, job: Job, api_key: &Secret, call_bodies: Vec<(usize, CallBody)>) -> Box<NewJob> {
+        let seal = |(step, call_body): (usize, CallBody)| {
+            let call_body = self.ring.seal_message(CALL_BODY.at(job.id, step), &call_body);
             let api_key = self.ring.seal(API_KEY.at(job.id, step), api_key.expose().as_bytes());
-            Payload { step, api_key, bytes: parcel.len(), parcel: Some(parcel) }
+            Payload { step, api_key, bytes: call_body.len(), call_body: Some(call_body) }
         };
-        let payloads = parcels.into_iter().map(seal).collect();
+        let payloads = call_bodies.into_iter().map(seal).collect();
         Box::new(NewJob {
-            ledger: job.ledger.encode_to_vec(),
+            history: job.history.encode_to_vec(),
             outcome: self.seal_outcome(&job),
             payloads,
             job,
@@ -101,7 +101,7 @@ impl Store {
             let added;
             (new, added) = self.inserts.run(new).await;
             if added? {
-                self.handover.put(new.job, new.payloads);
+                self.recent_jobs.put(new.job, new.payloads);
                 return Ok(Inserted::Created);
             }
             if let Some(stored) = Box::pin(self.pin(new.job.id)).await? {
@@ -136,7 +136,7 @@ impl Store {
 
     /// Deletes a job that nobody has touched since it was inserted, and says whether it did.
     pub async fn roll_back(&self, id: Uuid, fence: i64) -> Result<bool> {
-        self.handover.take(id);
+        self.recent_jobs.take(id);
         let deleted = sqlx::query_scalar(
             "WITH job AS (DELETE FROM jobs WHERE id = $1 AND fence = $2 AND NOT pinned RETURNING id),
                   purged AS (DELETE FROM payloads WHERE job_id = (SELECT id FROM job))

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     job::random_id,
-    secret::{Fingerprinter, KeyId, KeyRing, OpenError, Place},
+    secret::{Fingerprinter, KeyId, KeyRing, Location, OpenError},
 };
 
 const ROWS_PER_BATCH: i64 = 500;
@@ -78,7 +78,7 @@ impl Store {
 
     /// Gives a directory version that no replica adopts before it has chosen its sealing key anew.
     pub async fn prompt_key_choice(&self) -> Result<i64> {
-        let (mut change, version) = self.change_directory().await?;
+        let (mut change, version) = self.change_settings().await?;
         enrol(&mut change, &self.ring).await?;
         // A dead replica that lacks the first key would keep the living from sealing with it.
         sqlx::query("UPDATE replicas SET keys = $1 || keys WHERE lease_until < now()")
@@ -138,13 +138,14 @@ impl Store {
             let (mut rows, mut parts, mut heads, mut resealed) = (vec![], vec![], vec![], vec![]);
             for (row, part, sealed) in batch {
                 after = (row, part);
-                let (place, head) = (Place { field, row, part }, sealed[..sealed.len().min(17)].to_vec());
-                match self.ring.open(place, sealed) {
+                let (location, head) =
+                    (Location { field, row, part }, sealed[..sealed.len().min(17)].to_vec());
+                match self.ring.open(location, sealed) {
                     Ok(plain) => {
                         rows.push(row);
                         parts.push(part);
                         heads.push(head);
-                        resealed.push(self.ring.seal(place, &plain));
+                        resealed.push(self.ring.seal(location, &plain));
                     }
                     Err(OpenError::Damaged | OpenError::MissingKey(_)) => rekeyed.damaged += 1,
                 }

@@ -2,19 +2,19 @@
 //! callers hand in and get back plain values.
 
 mod batcher;
+mod cached_settings;
 mod clock;
+mod connection;
 mod deliveries;
 mod delivery_log;
-mod directory;
 mod evidence;
-mod handover;
 mod hooks;
 mod insert;
 mod keys;
-mod link;
 mod list;
 mod polls;
 mod read;
+mod recent_jobs;
 mod replica;
 mod sealed;
 mod snapshots;
@@ -25,9 +25,9 @@ mod write;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+pub use cached_settings::{CachedSettings, KeyChange};
 pub use deliveries::Delivery;
 pub use delivery_log::{DeliveryState, LoggedDelivery};
-pub use directory::{Directory, KeyChange};
 pub use evidence::Evidence;
 pub use hooks::{Hook, Target};
 pub use insert::{Inserted, NewJob};
@@ -36,19 +36,19 @@ pub use list::{Cursor, Filter};
 use parking_lot::RwLock;
 pub use polls::NextPoll;
 pub use read::{Payload, Work};
-pub use replica::{Beat, Heartbeat};
+pub use replica::{Heartbeat, Renewal};
 pub use snapshots::{Sighting, Snapshot};
 use sqlx::{
     Connection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
-pub use syncs::{Bookmark, SyncStep};
+pub use syncs::{SyncCheckpoint, SyncTransaction};
 use tokio::sync::Semaphore;
 pub use upkeep::{LaneCounts, OpenJob};
 use uuid::Uuid;
 pub use write::Written;
 
-use self::{batcher::Batcher, clock::Clock, handover::Handover, link::Link};
+use self::{batcher::Batcher, clock::Clock, connection::DedicatedConnection, recent_jobs::RecentJobs};
 use crate::{
     job::Time,
     refusal::Refusal,
@@ -105,20 +105,20 @@ pub struct Store {
     fingerprinter: Fingerprinter,
     deployment: Uuid,
     clock: Clock,
-    directory: RwLock<Arc<Directory>>,
-    handover: Handover,
+    cached_settings: RwLock<Arc<CachedSettings>>,
+    recent_jobs: RecentJobs,
     inserts: Batcher<insert::InsertJobs>,
     writes: Batcher<write::WriteJobs>,
     loads: Batcher<read::ReadJobs>,
     reads: Batcher<read::ReadJobs>,
     finishes: Batcher<deliveries::FinishDeliveries>,
-    sync_steps: Semaphore,
+    sync_transactions: Semaphore,
 }
 
 impl Store {
     /// Migrates, and makes sure that `ring` opens what is stored.
     pub async fn open(url: &Secret, ring: KeyRing) -> anyhow::Result<Self> {
-        let (options, mut connection) = link::connect(url).await?;
+        let (options, mut connection) = connection::connect(url).await?;
         // sqlx's own lock belongs to a session, which a transaction pooler does not keep for us.
         let mut start = connection.begin().await?;
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MIGRATION_LOCK).execute(&mut *start).await?;
@@ -131,7 +131,7 @@ impl Store {
         start.commit().await?;
         connection.close().await?;
 
-        let link = || Link::new(options.clone());
+        let dedicated = || DedicatedConnection::new(options.clone());
         Ok(Self {
             pool: PgPoolOptions::new()
                 .max_connections(POOLED_CONNECTIONS)
@@ -141,21 +141,21 @@ impl Store {
             fingerprinter,
             deployment,
             clock,
-            directory: RwLock::default(),
-            handover: Handover::default(),
-            inserts: Batcher::start(insert::InsertJobs, link()),
-            writes: Batcher::start(write::WriteJobs, link()),
-            loads: Batcher::start(read::ReadJobs::WITH_PAYLOADS, link()),
-            reads: Batcher::start(read::ReadJobs::BARE, link()),
-            finishes: Batcher::start(deliveries::FinishDeliveries, link()),
-            sync_steps: Semaphore::new(syncs::STEPS_AT_ONCE),
+            cached_settings: RwLock::default(),
+            recent_jobs: RecentJobs::default(),
+            inserts: Batcher::start(insert::InsertJobs, dedicated()),
+            writes: Batcher::start(write::WriteJobs, dedicated()),
+            loads: Batcher::start(read::ReadJobs::WITH_PAYLOADS, dedicated()),
+            reads: Batcher::start(read::ReadJobs::BARE, dedicated()),
+            finishes: Batcher::start(deliveries::FinishDeliveries, dedicated()),
+            sync_transactions: Semaphore::new(syncs::TRANSACTIONS_AT_ONCE),
             options,
         })
     }
 
     /// Tries the database and the keys, and changes nothing. Returns the server's version.
     pub async fn check(url: &Secret, ring: Option<&KeyRing>) -> anyhow::Result<String> {
-        let (_, mut connection) = link::connect(url).await?;
+        let (_, mut connection) = connection::connect(url).await?;
         let (version, migrated): (String, bool) = sqlx::query_as(
             "SELECT current_setting('server_version'), to_regclass('sealing_keys') IS NOT NULL",
         )

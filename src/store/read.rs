@@ -9,10 +9,10 @@ use uuid::Uuid;
 use super::{
     Result, Store,
     batcher::Statement,
-    sealed::{API_KEY, OUTCOME, PARCEL},
+    sealed::{API_KEY, CALL_BODY, OUTCOME},
 };
 use crate::{
-    job::{Job, Ledger, Outcome, Parcel, Time},
+    job::{CallBody, History, Job, Outcome, Time},
     secret::{OpenError, Secret},
 };
 
@@ -22,13 +22,13 @@ pub struct Payload {
     pub(super) api_key: Vec<u8>,
     pub(super) bytes: usize,
     /// None for a large one that has not been fetched.
-    pub(super) parcel: Option<Vec<u8>>,
+    pub(super) call_body: Option<Vec<u8>>,
 }
 
 impl Payload {
     /// How many bytes `Store::unseal` will bring into memory.
     pub fn bytes_to_fetch(&self) -> usize {
-        if self.parcel.is_some() { 0 } else { self.bytes }
+        if self.call_body.is_some() { 0 } else { self.bytes }
     }
 }
 
@@ -41,7 +41,7 @@ pub struct Work {
     pub holder_lost: bool,
     /// The job's earlier results did not open, and are missing from `job`.
     pub unreadable: Option<OpenError>,
-    directory_version: i64,
+    settings_version: i64,
 }
 
 impl Work {
@@ -64,7 +64,8 @@ pub struct JobRow {
     holder: Option<Uuid>,
     resumes: Option<Uuid>,
     opco: String,
-    ledger: Vec<u8>,
+    #[sqlx(rename = "ledger")]
+    history: Vec<u8>,
     outcome: Option<Vec<u8>>,
 }
 
@@ -74,8 +75,10 @@ pub struct WorkRow {
     job: JobRow,
     holder_lost: bool,
     api_key: Option<Vec<u8>>,
-    parcel_bytes: Option<i32>,
-    parcel: Option<Vec<u8>>,
+    #[sqlx(rename = "parcel_bytes")]
+    call_body_bytes: Option<i32>,
+    #[sqlx(rename = "parcel")]
+    call_body: Option<Vec<u8>>,
 }
 
 pub struct ReadJobs {
@@ -127,63 +130,63 @@ impl Store {
 
     /// May come from memory and be out of date, in which case its first write is fenced.
     pub async fn load(&self, id: Uuid) -> Result<Option<Work>> {
-        let directory_version = self.directory().version;
-        if let Some((job, payloads)) = self.handover.take(id) {
-            return Ok(Some(Work { job, payloads, holder_lost: false, unreadable: None, directory_version }));
+        let settings_version = self.cached_settings().version;
+        if let Some((job, payloads)) = self.recent_jobs.take(id) {
+            return Ok(Some(Work { job, payloads, holder_lost: false, unreadable: None, settings_version }));
         }
         let Some(row) = self.loads.run(id).await.1? else { return Ok(None) };
         let (job, unreadable) = self.decode(row.job)?;
-        let payload = row.api_key.zip(row.parcel_bytes).map(|(api_key, bytes)| Payload {
+        let payload = row.api_key.zip(row.call_body_bytes).map(|(api_key, bytes)| Payload {
             step: job.step(),
             api_key,
             bytes: bytes as usize,
-            parcel: row.parcel,
+            call_body: row.call_body,
         });
         Ok(Some(Work {
             job,
             payloads: Vec::from_iter(payload),
             holder_lost: row.holder_lost,
             unreadable,
-            directory_version,
+            settings_version,
         }))
     }
 
     /// Keeps a composite at hand for its next step, unless its API key may have been replaced.
-    pub fn hand_over(&self, work: &mut Work) {
+    pub fn keep_recent(&self, work: &mut Work) {
         let has_next = work.payloads.iter().any(|payload| payload.step == work.job.step());
-        if has_next && work.directory_version == self.directory().version {
-            self.handover.put(work.job.clone(), std::mem::take(&mut work.payloads));
+        if has_next && work.settings_version == self.cached_settings().version {
+            self.recent_jobs.put(work.job.clone(), std::mem::take(&mut work.payloads));
         }
     }
 
     /// None if the payload was purged in the meantime.
-    pub async fn unseal(&self, id: Uuid, payload: Payload) -> Result<Option<(Secret, Parcel)>> {
-        let parcel = match payload.parcel {
-            Some(parcel) => Some(parcel),
-            None => Box::pin(self.fetch_parcel(id, payload.step)).await?,
+    pub async fn unseal(&self, id: Uuid, payload: Payload) -> Result<Option<(Secret, CallBody)>> {
+        let call_body = match payload.call_body {
+            Some(call_body) => Some(call_body),
+            None => Box::pin(self.fetch_call_body(id, payload.step)).await?,
         };
-        let Some(parcel) = parcel else { return Ok(None) };
-        let parcel = self.ring.open_message(PARCEL.at(id, payload.step), parcel)?;
+        let Some(call_body) = call_body else { return Ok(None) };
+        let call_body = self.ring.open_message(CALL_BODY.at(id, payload.step), call_body)?;
         let api_key = self.ring.open(API_KEY.at(id, payload.step), payload.api_key)?;
-        Ok(Some((str::from_utf8(&api_key).map_err(|_| OpenError::Damaged)?.into(), parcel)))
+        Ok(Some((str::from_utf8(&api_key).map_err(|_| OpenError::Damaged)?.into(), call_body)))
     }
 
-    async fn fetch_parcel(&self, id: Uuid, step: usize) -> Result<Option<Vec<u8>>> {
+    async fn fetch_call_body(&self, id: Uuid, step: usize) -> Result<Option<Vec<u8>>> {
         let mut connection = self.pool.acquire().await?;
-        let parcel = sqlx::query_scalar("SELECT parcel FROM payloads WHERE job_id = $1 AND step = $2")
+        let call_body = sqlx::query_scalar("SELECT parcel FROM payloads WHERE job_id = $1 AND step = $2")
             .bind(id)
             .bind(step as i16)
             .fetch_optional(&mut *connection)
             .await?;
         // Otherwise each pooled connection would keep a buffer the size of its largest file.
         connection.shrink_buffers();
-        Ok(parcel)
+        Ok(call_body)
     }
 
     /// The job, and why its outcome is missing if it is.
     pub(super) fn decode(&self, row: JobRow) -> Result<(Job, Option<OpenError>)> {
-        let ledger = Ledger::decode(&row.ledger[..]).ok().filter(|ledger| !ledger.plans.is_empty());
-        let ledger = ledger.ok_or(OpenError::Damaged)?;
+        let history = History::decode(&row.history[..]).ok().filter(|history| !history.steps.is_empty());
+        let history = history.ok_or(OpenError::Damaged)?;
         let outcome =
             row.outcome.map(|sealed| self.ring.open_message::<Outcome>(OUTCOME.at(row.id, 0), sealed));
         let unreadable = outcome.as_ref().and_then(|outcome| outcome.as_ref().err().copied());
@@ -198,8 +201,8 @@ impl Store {
             fence: row.fence,
             holder: row.holder,
             due_at: row.due_at,
-            stored_revision: ledger.revision(),
-            ledger,
+            stored_revision: history.revision(),
+            history,
             outcome: outcome.and_then(Result::ok).unwrap_or_default(),
         };
         Ok((job, unreadable))

@@ -8,51 +8,52 @@ use std::{
 use uuid::Uuid;
 
 use super::{
-    Result, Store, keys,
-    link::{Link, within},
+    Result, Store,
+    connection::{DedicatedConnection, within},
+    keys,
 };
 use crate::{job::Time, secret::KeyId};
 
 /// What one renewal found.
 #[derive(Clone, Copy)]
-pub struct Beat {
+pub struct Renewal {
     /// False if the row was gone: the lease is lost for good, and so are the jobs held under it.
     pub renewed: bool,
     pub peers: i64,
     /// Some replica's lease has run out.
     pub sees_expired: bool,
     /// A newer directory was loaded, which the next renewal reports.
-    pub directory_changed: bool,
+    pub settings_changed: bool,
 }
 
 /// Has a connection of its own, so that a busy pool cannot cost a lease.
 pub struct Heartbeat {
     store: Arc<Store>,
-    link: Link,
+    dedicated: DedicatedConnection,
     lease: Duration,
 }
 
 impl Heartbeat {
     pub fn new(store: Arc<Store>, lease: Duration) -> Self {
-        Self { link: Link::new(store.options.clone()), store, lease }
+        Self { dedicated: DedicatedConnection::new(store.options.clone()), store, lease }
     }
 
     pub async fn join(&mut self, id: Uuid) -> Result<()> {
         let keys = Vec::from_iter(self.store.ring.ids().iter().map(|id| id.0));
-        let mut connection = self.link.take().await?;
+        let mut connection = self.dedicated.take().await?;
         within(self.lease, keys::enrol(&mut connection, &self.store.ring)).await?;
         let join = sqlx::query("INSERT INTO replicas VALUES ($1, now() + $2 * interval '1 second', $3, 0)");
         within(self.lease, join.bind(id).bind(self.lease.as_secs_f64()).bind(keys).execute(&mut connection))
             .await?;
-        self.link.keep(connection);
+        self.dedicated.keep(connection);
         Ok(())
     }
 
-    pub async fn renew(&mut self, id: Uuid) -> Result<Beat> {
+    pub async fn renew(&mut self, id: Uuid) -> Result<Renewal> {
         let store = &*self.store;
-        store.handover.age();
-        let mut connection = self.link.take().await?;
-        let (known_version, asked) = (store.directory().version, Instant::now());
+        store.recent_jobs.age();
+        let mut connection = self.dedicated.take().await?;
+        let (known_version, asked) = (store.cached_settings().version, Instant::now());
         let renew = sqlx::query_as(
             "WITH me AS (
                  UPDATE replicas SET lease_until = now() + $2 * interval '1 second', directory_version = $3
@@ -74,12 +75,12 @@ impl Heartbeat {
         if renewed {
             store.ring.avoid(&Vec::from_iter(unshared.into_iter().map(KeyId)));
         }
-        let directory_changed = version != known_version;
-        if directory_changed {
-            within(self.lease / 2, store.load_directory(&mut connection, version)).await?;
+        let settings_changed = version != known_version;
+        if settings_changed {
+            within(self.lease / 2, store.load_settings(&mut connection, version)).await?;
         }
-        self.link.keep(connection);
-        Ok(Beat { renewed, peers, sees_expired, directory_changed })
+        self.dedicated.keep(connection);
+        Ok(Renewal { renewed, peers, sees_expired, settings_changed })
     }
 
     /// Ends the leases that have run out, and says how many.

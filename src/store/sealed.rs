@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::Store;
 use crate::{
     job::{Job, Outcome},
-    secret::Place,
+    secret::Location,
 };
 
 pub struct Column {
@@ -18,15 +18,15 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn at(&self, row: Uuid, part: usize) -> Place {
-        Place { field: self.field, row, part: part as i64 }
+    pub fn at(&self, row: Uuid, part: usize) -> Location {
+        Location { field: self.field, row, part: part as i64 }
     }
 }
 
 pub const FINGERPRINT_KEY: Column = Column { field: "deployment.fingerprint_key", row: "id", part: "0" };
 pub const OUTCOME: Column = Column { field: "jobs.outcome", row: "id", part: "0" };
 pub const API_KEY: Column = Column { field: "payloads.api_key", row: "job_id", part: "step" };
-pub const PARCEL: Column = Column { field: "payloads.parcel", row: "job_id", part: "step" };
+pub const CALL_BODY: Column = Column { field: "payloads.parcel", row: "job_id", part: "step" };
 pub const EVIDENCE: Column = Column { field: "evidence.result", row: "job_id", part: "step" };
 pub const HOOK_TARGET: Column = Column { field: "webhooks.target", row: "id", part: "0" };
 pub const DELIVERY_BODY: Column = Column { field: "deliveries.body", row: "id", part: "0" };
@@ -34,7 +34,7 @@ pub const SNAPSHOT: Column = Column { field: "snapshots.content", row: "id", par
 pub const POLL_KEY: Column = Column { field: "polls.api_key", row: "id", part: "0" };
 
 pub const ALL: &[Column] =
-    &[FINGERPRINT_KEY, OUTCOME, API_KEY, PARCEL, EVIDENCE, HOOK_TARGET, DELIVERY_BODY, SNAPSHOT, POLL_KEY];
+    &[FINGERPRINT_KEY, OUTCOME, API_KEY, CALL_BODY, EVIDENCE, HOOK_TARGET, DELIVERY_BODY, SNAPSHOT, POLL_KEY];
 
 impl Store {
     pub(super) fn seal_outcome(&self, job: &Job) -> Option<Vec<u8>> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use uuid::Uuid;
 
-use super::{Result, Store, SyncStep, sealed::SNAPSHOT};
+use super::{Result, Store, SyncTransaction, sealed::SNAPSHOT};
 use crate::{
     job::{Job, Kind},
     secret::OpenError,
@@ -35,7 +35,7 @@ impl Store {
     }
 }
 
-impl SyncStep<'_> {
+impl SyncTransaction<'_> {
     /// Notes that a pass over a list showed these, and gives the stamps that they had before.
     pub async fn stamp(&mut self, ids: &[Uuid], stamp: i64, is_news: bool) -> Result<HashMap<Uuid, i64>> {
         let before = sqlx::query_as(

@@ -14,48 +14,53 @@ use crate::{
 };
 
 /// They wait for each other's locks, and must leave pooled connections to callers.
-pub const STEPS_AT_ONCE: usize = 2;
+pub const TRANSACTIONS_AT_ONCE: usize = 2;
 
 /// What the earlier syncs of a tenant and an OPCO have established.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, sqlx::FromRow)]
-pub struct Bookmark {
+pub struct SyncCheckpoint {
     pub knows_dossiers: bool,
     pub knows_factures: bool,
     pub dossiers_as_of: Option<Time>,
 }
 
 /// Dropping it undoes everything.
-pub struct SyncStep<'a> {
+pub struct SyncTransaction<'a> {
     pub(super) store: &'a Store,
     pub(super) transaction: PgTransaction<'static>,
-    _turn: SemaphorePermit<'a>,
+    _permit: SemaphorePermit<'a>,
 }
 
 impl Store {
-    pub async fn sync_step(&self) -> Result<SyncStep<'_>> {
-        let turn = self.sync_steps.acquire().await.expect("it is never closed");
+    pub async fn begin_sync_transaction(&self) -> Result<SyncTransaction<'_>> {
+        let permit = self.sync_transactions.acquire().await.expect("it is never closed");
         // A frozen replica must not keep a sync locked. And a first sync fills tables that the
         // statistics take for empty.
         let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s';
                      SET LOCAL enable_seqscan = off; SET LOCAL jit = off";
-        Ok(SyncStep { store: self, transaction: self.pool.begin_with(begin).await?, _turn: turn })
+        Ok(SyncTransaction { store: self, transaction: self.pool.begin_with(begin).await?, _permit: permit })
     }
 }
 
-impl SyncStep<'_> {
+impl SyncTransaction<'_> {
     /// Keeps any other sync from starting. Also gives the sync that is under way, if one is.
-    pub async fn lock_bookmark(&mut self, tenant: Uuid, opco: &str) -> Result<(Bookmark, Option<Uuid>)> {
+    pub async fn lock_checkpoint(
+        &mut self,
+        tenant: Uuid,
+        opco: &str,
+    ) -> Result<(SyncCheckpoint, Option<Uuid>)> {
         let lock = "INSERT INTO syncs (tenant, opco) VALUES ($1, $2)
                     ON CONFLICT (tenant, opco) DO UPDATE SET job_id = syncs.job_id RETURNING *";
-        let bookmark = sqlx::query_as(lock).bind(tenant).bind(opco).fetch_one(&mut *self.transaction).await?;
+        let checkpoint =
+            sqlx::query_as(lock).bind(tenant).bind(opco).fetch_one(&mut *self.transaction).await?;
         let running = sqlx::query_scalar(
             "SELECT j.id FROM syncs s JOIN jobs j ON j.id = s.job_id
              WHERE s.tenant = $1 AND s.opco = $2 AND j.finished_at IS NULL",
         );
-        Ok((bookmark, running.bind(tenant).bind(opco).fetch_optional(&mut *self.transaction).await?))
+        Ok((checkpoint, running.bind(tenant).bind(opco).fetch_optional(&mut *self.transaction).await?))
     }
 
-    pub async fn keep_bookmark(&mut self, sync: &Job, bookmark: Bookmark) -> Result<()> {
+    pub async fn save_checkpoint(&mut self, sync: &Job, checkpoint: SyncCheckpoint) -> Result<()> {
         sqlx::query(
             "UPDATE syncs SET job_id = $3, knows_dossiers = $4, knows_factures = $5, dossiers_as_of = $6
              WHERE tenant = $1 AND opco = $2",
@@ -63,9 +68,9 @@ impl SyncStep<'_> {
         .bind(sync.tenant)
         .bind(&*sync.opco)
         .bind(sync.id)
-        .bind(bookmark.knows_dossiers)
-        .bind(bookmark.knows_factures)
-        .bind(bookmark.dossiers_as_of)
+        .bind(checkpoint.knows_dossiers)
+        .bind(checkpoint.knows_factures)
+        .bind(checkpoint.dossiers_as_of)
         .execute(&mut *self.transaction)
         .await?;
         Ok(())

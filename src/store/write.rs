@@ -34,7 +34,7 @@ pub struct Write {
     holder: Option<Uuid>,
     error_code: Option<&'static str>,
     mark: Option<i64>,
-    ledger: Vec<u8>,
+    history: Vec<u8>,
     outcome: Option<Vec<u8>>,
     purge: bool,
     deliveries: Vec<DeliveryRow>,
@@ -48,7 +48,7 @@ impl Statement for WriteJobs {
 
     fn bytes(write: &Write) -> usize {
         let events = write.deliveries.iter().map(|delivery| delivery.body.len());
-        events.sum::<usize>() + write.ledger.len() + write.outcome.as_ref().map_or(0, Vec::len)
+        events.sum::<usize>() + write.history.len() + write.outcome.as_ref().map_or(0, Vec::len)
     }
 
     async fn run(&self, connection: &mut PgConnection, rows: &[Write]) -> sqlx::Result<Vec<bool>> {
@@ -74,7 +74,7 @@ impl Statement for WriteJobs {
         .bind(Vec::from_iter(writes().map(|write| write.holder)))
         .bind(Vec::from_iter(writes().map(|write| write.error_code)))
         .bind(Vec::from_iter(writes().map(|write| write.mark)))
-        .bind(Vec::from_iter(writes().map(|write| &write.ledger[..])))
+        .bind(Vec::from_iter(writes().map(|write| &write.history[..])))
         .bind(Vec::from_iter(writes().map(|write| write.outcome.as_deref())))
         .bind(Vec::from_iter(writes().map(|write| write.purge)));
         if has_events {
@@ -107,7 +107,7 @@ impl Store {
                 return Ok(Written::Fenced);
             }
         }
-        (job.fence, job.stored_revision) = (fence, job.ledger.revision());
+        (job.fence, job.stored_revision) = (fence, job.history.revision());
         Ok(Written::Applied)
     }
 
@@ -118,7 +118,7 @@ impl Store {
             read_fence: job.fence,
             fence,
             due_at: job.due_at,
-            finished_at: job.ledger.time_of(job.ledger.revision()).filter(|_| state.is_final()),
+            finished_at: job.history.time_of(job.history.revision()).filter(|_| state.is_final()),
             lane_priority: job.lane_priority() as i16,
             state: state as i16,
             step: job.step() as i16,
@@ -128,7 +128,7 @@ impl Store {
                 _ => job.failure().map(|failure| failure.code().name()),
             },
             mark,
-            ledger: job.ledger.encode_to_vec(),
+            history: job.history.encode_to_vec(),
             outcome: self.seal_outcome(job),
             purge: job.is_done_with_payload(),
             deliveries: Vec::new(),

@@ -8,8 +8,8 @@ use uuid::Uuid;
 use crate::{
     job::{Event, Job, Kind},
     opco::{Dossier, DossierNumbers, DossierState, InvoiceState},
-    store::{Sighting, Snapshot, Store, StoreError, SyncStep},
-    webhook::Mail,
+    store::{Sighting, Snapshot, Store, StoreError, SyncTransaction},
+    webhook::PendingEvents,
 };
 
 /// Something that an OPCO shows, as it is now.
@@ -132,8 +132,8 @@ pub async fn compare<T: Observed>(
     observed: &[T],
     sync: &Job,
     store: &Store,
-    step: &mut SyncStep<'_>,
-    mail: &mut Mail<'_>,
+    step: &mut SyncTransaction<'_>,
+    events: &mut PendingEvents<'_>,
 ) -> Result<u64, StoreError> {
     let ids = Vec::from_iter(observed.iter().map(|one| store.snapshot_id(sync, T::KIND, one.number())));
     let (mut sightings, mut renewed, mut changes) = (step.sightings(&ids).await?, Vec::new(), 0);
@@ -157,7 +157,7 @@ pub async fn compare<T: Observed>(
         if let Some(event) = event {
             let (etat, previous_etat) =
                 (now.etat.as_deref(), before.as_ref().and_then(|before| before.etat.as_deref()));
-            mail.add(event, &sync.opco, || Changed {
+            events.add(event, &sync.opco, || Changed {
                 sync_id: sync.id,
                 etat,
                 previous_etat,

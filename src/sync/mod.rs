@@ -6,11 +6,11 @@
 
 mod compare;
 mod poll;
+mod progress;
+mod scan;
 mod start;
 mod step;
-mod survey;
-mod walk;
 
+pub use progress::{Phase, SyncProgress};
 pub use start::check_support;
 pub use step::Finding;
-pub use survey::{Phase, Survey};

@@ -3,10 +3,10 @@
 use serde_json::json;
 use uuid::Uuid;
 
-use super::Survey;
+use super::SyncProgress;
 use crate::{
-    intake::{Receipt, duplicate},
-    job::{Event, Job, Parcel},
+    intake::{Submitted, duplicate},
+    job::{CallBody, Event, Job},
     opco::{Opco, Read},
     refusal::{Code, Refusal},
     relay::Relay,
@@ -33,43 +33,44 @@ impl Relay {
         tenant: Uuid,
         opco: &Opco,
         api_key: &Secret,
-    ) -> Result<Receipt, Refusal> {
+    ) -> Result<Submitted, Refusal> {
         check_support(opco)?;
         let mut sync = Job::new_sync(id, tenant, opco.id(), self.store.now());
         loop {
             if let Some(stored) = self.store.job(id).await? {
                 return duplicate(id, stored.is_same_request(&sync));
             }
-            let mut step = self.store.sync_step().await?;
-            let (bookmark, running) = step.lock_bookmark(tenant, opco.id()).await?;
+            let mut step = self.store.begin_sync_transaction().await?;
+            let (checkpoint, running) = step.lock_checkpoint(tenant, opco.id()).await?;
             if let Some(running) = running {
-                return Ok(Receipt::Duplicate(running));
+                return Ok(Submitted::Duplicate(running));
             }
-            let survey = Survey::new(bookmark, has_dossiers(opco), opco.offers_read(Read::InvoiceStates));
-            survey.keep_in(&mut sync);
-            if step.insert(&[self.store.seal(sync.clone(), api_key, vec![(0, Parcel::default())])]).await? {
-                step.keep_bookmark(&sync, bookmark).await?;
-                let mut mail = self.courier.mail(tenant);
-                mail.add(
+            let progress =
+                SyncProgress::new(checkpoint, has_dossiers(opco), opco.offers_read(Read::InvoiceStates));
+            progress.keep_in(&mut sync);
+            if step.insert(&[self.store.seal(sync.clone(), api_key, vec![(0, CallBody::default())])]).await? {
+                step.save_checkpoint(&sync, checkpoint).await?;
+                let mut events = self.webhook_sender.events(tenant);
+                events.add(
                     Event::SyncStarted,
                     opco.id(),
-                    || json!({"syncId": id, "baseline": survey.tally.baseline}),
+                    || json!({"syncId": id, "baseline": progress.stats.baseline}),
                 );
-                self.commit_sync(step, mail, &sync).await?;
+                self.commit_sync(step, events, &sync).await?;
                 self.requeue(&sync);
-                return Ok(Receipt::Created(id));
+                return Ok(Submitted::Created(id));
             }
         }
     }
 
     /// Its batches are cancelled as their turns come, and record nothing from now on.
     pub async fn cancel_sync(&self, id: Uuid) -> Result<Job, Refusal> {
-        let mut step = self.store.sync_step().await?;
+        let mut step = self.store.begin_sync_transaction().await?;
         let mut sync = step.lock_job(id).await?.ok_or_else(Refusal::job_not_found)?;
         sync.cancel(self.store.now()).map_err(Refusal::cannot_cancel)?;
-        sync.outcome.survey = None;
-        if sync.ledger.revision() > sync.stored_revision {
-            self.commit_sync(step, self.courier.mail(sync.tenant), &sync).await?;
+        sync.outcome.sync_progress = None;
+        if sync.history.revision() > sync.stored_revision {
+            self.commit_sync(step, self.webhook_sender.events(sync.tenant), &sync).await?;
         }
         Ok(sync)
     }

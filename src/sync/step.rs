@@ -3,17 +3,17 @@
 use serde_json::json;
 
 use super::{
-    Phase, Survey,
+    Phase, SyncProgress,
     compare::{ReadDossier, compare},
-    walk::{Progress, Walk},
+    scan::{PageScan, Progress},
 };
 use crate::{
     dispatch::{Ticket, When},
-    job::{Event, Failure, FailureCode, Job, Kind, Parcel, Patience, State, Time, random_id},
+    job::{CallBody, Event, Failure, FailureCode, Job, Kind, RetryClass, State, Time, random_id},
     opco::{DOSSIERS_PER_READ, Dossier, DossierState, InvoiceState, Page},
     relay::{Relay, ticket},
-    store::{StoreError, SyncStep, Written},
-    webhook::Mail,
+    store::{StoreError, SyncTransaction, Written},
+    webhook::PendingEvents,
 };
 
 /// A V1 OPCO gives its whole list as one page.
@@ -25,16 +25,16 @@ pub enum Finding {
     States(Page<DossierState>),
     Factures(Page<InvoiceState>),
     Dossiers { listed: Vec<DossierState>, given: Vec<Dossier> },
-    Fault(Failure, Patience),
+    Fault(Failure, RetryClass),
 }
 
 struct Step<'a> {
     relay: &'a Relay,
-    store: SyncStep<'a>,
-    mail: Mail<'a>,
+    store: SyncTransaction<'a>,
+    events: PendingEvents<'a>,
     now: Time,
     sync: Job,
-    survey: Survey,
+    progress: SyncProgress,
     new_batches: Vec<Ticket>,
 }
 
@@ -42,27 +42,27 @@ impl Relay {
     /// `job` is the sync or the batch, as it stood before the read. What is left to do goes back
     /// to the lane.
     pub async fn record_finding(&self, job: &mut Job, finding: Finding) -> Result<Written> {
-        let mut store = self.store.sync_step().await?;
+        let mut store = self.store.begin_sync_transaction().await?;
         let sync = store.lock_job(job.sync_id()).await?.filter(|sync| !sync.state().is_final());
-        let (mail, now) = (self.courier.mail(job.tenant), self.store.now());
+        let (events, now) = (self.webhook_sender.events(job.tenant), self.store.now());
         let Some(mut sync) = sync else {
             drop(store);
             return self.abandon(job).await;
         };
-        let Some(survey) = Survey::of(&sync) else {
+        let Some(progress) = SyncProgress::of(&sync) else {
             sync.fail(
                 now,
                 Failure::new(FailureCode::PayloadUnreadable, "The stored sync was altered or moved."),
             );
-            self.commit_sync(store, mail, &sync).await?;
+            self.commit_sync(store, events, &sync).await?;
             return Ok(Written::Fenced);
         };
-        let (is_batch, phase) = (job.id != sync.id, survey.phase);
-        if !is_batch && Survey::of(job).is_none_or(|read| read.pages_read != survey.pages_read) {
+        let (is_batch, phase) = (job.id != sync.id, progress.phase);
+        if !is_batch && SyncProgress::of(job).is_none_or(|read| read.pages_read != progress.pages_read) {
             return Ok(Written::Fenced);
         }
 
-        let mut step = Step { relay: self, store, mail, now, sync, survey, new_batches: Vec::new() };
+        let mut step = Step { relay: self, store, events, now, sync, progress, new_batches: Vec::new() };
         match finding {
             Finding::States(page) => step.absorb_states(page).await?,
             Finding::Factures(page) => step.absorb_factures(page).await?,
@@ -76,9 +76,9 @@ impl Relay {
         }
         step.move_on().await?;
 
-        let Step { store, mail, mut sync, survey, new_batches, .. } = step;
-        survey.keep_in(&mut sync);
-        self.commit_sync(store, mail, &sync).await?;
+        let Step { store, events, mut sync, progress, new_batches, .. } = step;
+        progress.keep_in(&mut sync);
+        self.commit_sync(store, events, &sync).await?;
         if let Some(lane) = self.dispatch.lane(&sync.opco) {
             new_batches.into_iter().for_each(|batch| lane.put_back(batch, When::Now));
         }
@@ -86,7 +86,7 @@ impl Relay {
             self.announce(job);
             self.requeue(job);
         }
-        if survey.phase != Phase::Batches && (!is_batch || survey.phase != phase) {
+        if progress.phase != Phase::Batches && (!is_batch || progress.phase != phase) {
             self.requeue(&sync);
         }
         Ok(Written::Applied)
@@ -100,16 +100,16 @@ impl Relay {
 
     pub(super) async fn commit_sync(
         &self,
-        mut store: SyncStep<'_>,
-        mut mail: Mail<'_>,
+        mut store: SyncTransaction<'_>,
+        mut events: PendingEvents<'_>,
         sync: &Job,
     ) -> Result<()> {
-        mail.add_moves(sync);
+        events.add_moves(sync);
         // The row is locked, so its fence holds.
         let _ = store.write(sync).await?;
         // After an error, what was to go back to the lane may be stored all the same.
-        store.commit(&mail.deliveries).await.inspect_err(|_| self.dispatch.want_sweep())?;
-        mail.send();
+        store.commit(&events.deliveries).await.inspect_err(|_| self.dispatch.want_sweep())?;
+        events.send();
         self.announce(sync);
         Ok(())
     }
@@ -121,16 +121,16 @@ impl Step<'_> {
         for rows in page.rows.chunks(ROWS_PER_STATEMENT) {
             // No dossier is in two batches, which could record their reads in the wrong order.
             let new = self.meet(Kind::Dossier, rows, |row| &row.numero_interne).await?;
-            self.survey.tally.dossiers += new.len() as u64;
-            self.survey.unbatched.extend(new.into_iter().cloned());
-            let waiting = self.survey.unbatched.len();
+            self.progress.stats.dossiers += new.len() as u64;
+            self.progress.unbatched.extend(new.into_iter().cloned());
+            let waiting = self.progress.unbatched.len();
             self.queue_batches(waiting - waiting % DOSSIERS_PER_READ).await?;
         }
         if let Some(is_whole) = self.turn(&page) {
-            self.queue_batches(self.survey.unbatched.len()).await?;
-            self.survey.phase = Phase::Batches;
-            self.survey.bookmark.knows_dossiers |= is_whole;
-            self.store.keep_bookmark(&self.sync, self.survey.bookmark).await?;
+            self.queue_batches(self.progress.unbatched.len()).await?;
+            self.progress.phase = Phase::Batches;
+            self.progress.checkpoint.knows_dossiers |= is_whole;
+            self.store.save_checkpoint(&self.sync, self.progress.checkpoint).await?;
         }
         Ok(())
     }
@@ -139,46 +139,47 @@ impl Step<'_> {
         self.sync.note_read(self.now);
         for rows in page.rows.chunks(ROWS_PER_STATEMENT) {
             let new = self.meet(Kind::Facture, rows, |row| &row.numero_interne_facture).await?;
-            self.survey.tally.factures += new.len() as u64;
-            self.survey.tally.changes +=
-                compare(&new, &self.sync, &self.relay.store, &mut self.store, &mut self.mail).await?;
+            self.progress.stats.factures += new.len() as u64;
+            self.progress.stats.changes +=
+                compare(&new, &self.sync, &self.relay.store, &mut self.store, &mut self.events).await?;
         }
         if let Some(is_whole) = self.turn(&page) {
-            self.survey.phase = Phase::Done;
-            self.survey.bookmark.knows_factures |= is_whole;
-            self.store.keep_bookmark(&self.sync, self.survey.bookmark).await?;
+            self.progress.phase = Phase::Done;
+            self.progress.checkpoint.knows_factures |= is_whole;
+            self.store.save_checkpoint(&self.sync, self.progress.checkpoint).await?;
         }
         Ok(())
     }
 
     /// Those of `rows` that this sync has not met before.
     async fn meet<'r, R>(&mut self, kind: Kind, rows: &'r [R], number: fn(&R) -> &str) -> Result<Vec<&'r R>> {
-        let Survey { walk, bookmark, .. } = &mut self.survey;
+        let SyncProgress { scan, checkpoint, .. } = &mut self.progress;
         let ids = Vec::from_iter(
             rows.iter().map(|row| self.relay.store.snapshot_id(&self.sync, kind, number(row))),
         );
-        let is_news = if kind == Kind::Dossier { bookmark.knows_dossiers } else { bookmark.knows_factures };
-        let mut stamps = self.store.stamp(&ids, walk.stamp(), is_news).await?;
-        let new = rows.iter().zip(ids).filter(|&(_, id)| walk.meet(stamps.insert(id, walk.stamp())));
+        let is_news =
+            if kind == Kind::Dossier { checkpoint.knows_dossiers } else { checkpoint.knows_factures };
+        let mut stamps = self.store.stamp(&ids, scan.stamp(), is_news).await?;
+        let new = rows.iter().zip(ids).filter(|&(_, id)| scan.meet(stamps.insert(id, scan.stamp())));
         Ok(new.map(|(row, _)| row).collect())
     }
 
     /// At the end of the list, says whether it was seen whole.
     fn turn<R>(&mut self, page: &Page<R>) -> Option<bool> {
-        self.survey.pages_read += 1;
-        let progress = self.survey.walk.turn(page);
-        self.survey.tally.partial |= progress == Progress::GaveUp;
+        self.progress.pages_read += 1;
+        let progress = self.progress.scan.turn(page);
+        self.progress.stats.partial |= progress == Progress::GaveUp;
         (progress != Progress::Unfinished).then_some(progress == Progress::Whole)
     }
 
     async fn queue_batches(&mut self, dossiers: usize) -> Result<()> {
-        let (listed, mut batches) = (Vec::from_iter(self.survey.unbatched.drain(..dossiers)), Vec::new());
+        let (listed, mut batches) = (Vec::from_iter(self.progress.unbatched.drain(..dossiers)), Vec::new());
         for listed in listed.chunks(DOSSIERS_PER_READ) {
             let batch = self.sync.add_batch(random_id(), self.now);
-            let parcel = Parcel { json: json!(listed).to_string().into(), ..Parcel::default() };
+            let call_body = CallBody { json: json!(listed).to_string().into(), ..CallBody::default() };
             self.new_batches.push(ticket(&batch));
             // A batch uses its sync's key, so that none is made with a key that has just been replaced.
-            batches.push(self.relay.store.seal(batch, &"".into(), vec![(0, parcel)]));
+            batches.push(self.relay.store.seal(batch, &"".into(), vec![(0, call_body)]));
         }
         self.store.insert(&batches).await.map(drop)
     }
@@ -190,9 +191,10 @@ impl Step<'_> {
         given: &[Dossier],
     ) -> Result<()> {
         let read = Vec::from_iter(listed.iter().map(|listed| ReadDossier::new(listed, given)));
-        let changes = compare(&read, &self.sync, &self.relay.store, &mut self.store, &mut self.mail).await?;
-        self.survey.tally.changes += changes;
-        self.survey.tally.partial |= read.iter().any(ReadDossier::is_withheld);
+        let changes =
+            compare(&read, &self.sync, &self.relay.store, &mut self.store, &mut self.events).await?;
+        self.progress.stats.changes += changes;
+        self.progress.stats.partial |= read.iter().any(ReadDossier::is_withheld);
         self.sync.note_batch_completed(self.now);
 
         let standing = self.sync.standing();
@@ -205,7 +207,7 @@ impl Step<'_> {
         });
         batch.note_read(self.now);
         batch.complete_step(self.now, result.to_string(), false);
-        self.mail.add(Event::SyncBatch, &batch.opco, || result);
+        self.events.add(Event::SyncBatch, &batch.opco, || result);
         Ok(())
     }
 
@@ -214,17 +216,17 @@ impl Step<'_> {
         &mut self,
         batch: Option<&mut Job>,
         failure: Failure,
-        patience: Patience,
+        patience: RetryClass,
     ) -> Result<()> {
-        let is_key_refused = patience == Patience::KeyRefused;
+        let is_key_refused = patience == RetryClass::KeyRefused;
         if batch.is_none() {
             self.sync.note_failed_read(self.now, failure.clone(), patience, &self.relay.policy);
         }
         if let Some(batch) = batch {
             batch.note_failed_read(self.now, failure.clone(), patience, &self.relay.policy);
             if batch.state() == State::Failed {
-                self.survey.batches_failed += 1;
-                self.survey.first_failure.get_or_insert((failure.code, failure.message));
+                self.progress.batches_failed += 1;
+                self.progress.first_failure.get_or_insert((failure.code, failure.message));
             }
         }
         if is_key_refused {
@@ -234,30 +236,30 @@ impl Step<'_> {
     }
 
     async fn move_on(&mut self) -> Result<()> {
-        let (sync, survey) = (&mut self.sync, &mut self.survey);
-        let (standing, failed) = (sync.standing(), survey.batches_failed);
+        let (sync, progress) = (&mut self.sync, &mut self.progress);
+        let (standing, failed) = (sync.standing(), progress.batches_failed);
         if sync.state().is_final() {
             return Ok(());
         }
-        if survey.phase == Phase::Batches && standing.batches_completed + failed == standing.batches {
-            if failed == 0 && !survey.tally.partial {
-                survey.bookmark.dossiers_as_of = Some(sync.created_at);
-                self.store.keep_bookmark(sync, survey.bookmark).await?;
+        if progress.phase == Phase::Batches && standing.batches_completed + failed == standing.batches {
+            if failed == 0 && !progress.stats.partial {
+                progress.checkpoint.dossiers_as_of = Some(sync.created_at);
+                self.store.save_checkpoint(sync, progress.checkpoint).await?;
             }
-            survey.phase = if survey.has_factures { Phase::Factures } else { Phase::Done };
-            survey.walk = Walk::new();
+            progress.phase = if progress.has_factures { Phase::Factures } else { Phase::Done };
+            progress.scan = PageScan::new();
         }
-        if survey.phase != Phase::Done {
+        if progress.phase != Phase::Done {
             return Ok(());
         }
-        if let Some((code, cause)) = survey.first_failure.take() {
+        if let Some((code, cause)) = progress.first_failure.take() {
             let message = format!("{failed} of {} batches failed. The first: {cause}", standing.batches);
             sync.fail(self.now, Failure { code, message, details: Vec::new() });
         } else {
-            let mut result = json!(survey.tally);
+            let mut result = json!(progress.stats);
             sync.complete_step(self.now, result.to_string(), false);
             result["syncId"] = json!(sync.id);
-            self.mail.add(Event::SyncCompleted, &sync.opco, || result);
+            self.events.add(Event::SyncCompleted, &sync.opco, || result);
         }
         Ok(())
     }

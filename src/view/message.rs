@@ -10,18 +10,19 @@ use crate::{
 
 /// The job as it stood at `revision`.
 pub fn job_message(job: &Job, revision: u32) -> proto::Job {
-    let (ledger, state) = (&job.ledger, job.ledger.state_at(revision));
-    let steps =
-        Vec::from_iter((0..ledger.plans.len()).map(|step| step_message(job, ledger.latest(step, revision))));
-    let updated = timestamp(ledger.time_of(revision).unwrap_or(job.created_at));
-    let mut wait = wait_in(ledger.latest(ledger.step_at(revision), revision).stage());
-    if let (Some(wait), Some(setback)) = (&mut wait, &job.outcome.setback)
-        && revision == ledger.revision()
+    let (history, state) = (&job.history, job.history.state_at(revision));
+    let steps = Vec::from_iter(
+        (0..history.steps.len()).map(|step| step_message(job, history.latest(step, revision))),
+    );
+    let updated = timestamp(history.time_of(revision).unwrap_or(job.created_at));
+    let mut wait = wait_in(history.latest(history.step_at(revision), revision).stage());
+    if let (Some(wait), Some(last_failure)) = (&mut wait, &job.outcome.last_failure)
+        && revision == history.revision()
     {
-        wait.message = format!("{} {}", wait.message, setback.message);
+        wait.message = format!("{} {}", wait.message, last_failure.message);
     }
     let (completed, total) = if job.job_type == JobType::SyncDiscovery {
-        let Change { batches_completed, batches, .. } = ledger.latest(0, revision);
+        let Change { batches_completed, batches, .. } = history.latest(0, revision);
         (batches_completed, batches)
     } else {
         (steps.iter().filter(|step| step.state() == StepState::Completed).count() as u32, steps.len() as u32)

@@ -7,11 +7,11 @@ use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::{
-    Courier, LEASE, STORE_RETRY_PAUSE,
-    line::{Lines, PLACE_BYTES},
+    LEASE, STORE_RETRY_PAUSE, WebhookSender,
+    budget::{HookBudgets, UNIT_BYTES},
 };
 use crate::{
-    job::{Answer, Time},
+    job::{Time, TryOutcome},
     secret::OpenError,
     store::StoreError,
 };
@@ -25,11 +25,12 @@ const CLAIM_GAP: Duration = Duration::from_millis(20);
 /// When each hook's first pending delivery is due, as of the last scan.
 type Agenda = HashMap<Uuid, Time>;
 
-impl Courier {
+impl WebhookSender {
     /// Runs until it is aborted.
     pub async fn run(self: Arc<Self>) {
-        if let Some(lines) = &self.lines {
-            while let Some(Err(error)) = self.stopping.run_until_cancelled(self.keep_claiming(lines)).await {
+        if let Some(budgets) = &self.budgets {
+            while let Some(Err(error)) = self.stopping.run_until_cancelled(self.keep_claiming(budgets)).await
+            {
                 tracing::debug!(%error, "cannot claim webhook deliveries");
                 sleep(STORE_RETRY_PAUSE).await;
             }
@@ -37,11 +38,11 @@ impl Courier {
         std::future::pending().await
     }
 
-    async fn keep_claiming(self: &Arc<Self>, lines: &Lines) -> Result<(), StoreError> {
+    async fn keep_claiming(self: &Arc<Self>, budgets: &HookBudgets) -> Result<(), StoreError> {
         let mut hinted = self.hints.subscribe(self.topic);
-        let (mut agenda, mut scanned_at, mut is_stale) = (self.scan(lines).await?, Instant::now(), false);
+        let (mut agenda, mut scanned_at, mut is_stale) = (self.scan(budgets).await?, Instant::now(), false);
         loop {
-            is_stale |= self.claim(lines, &mut agenda).await?;
+            is_stale |= self.claim(budgets, &mut agenda).await?;
             sleep(CLAIM_GAP).await;
 
             let gap = if is_stale { SHORTEST_SCAN_GAP } else { LONGEST_SCAN_GAP };
@@ -51,46 +52,53 @@ impl Courier {
             is_stale |= timeout(wait, hinted.changed()).await.is_ok();
             if scanned_at.elapsed() >= if is_stale { SHORTEST_SCAN_GAP } else { LONGEST_SCAN_GAP } {
                 hinted.changed().now_or_never();
-                (agenda, scanned_at, is_stale) = (self.scan(lines).await?, Instant::now(), false);
+                (agenda, scanned_at, is_stale) = (self.scan(budgets).await?, Instant::now(), false);
             }
         }
     }
 
-    async fn scan(&self, lines: &Lines) -> Result<Agenda, StoreError> {
-        let directory = self.store.directory();
-        let can_send = |hook| directory.hooks.get(hook).is_some_and(|hook| hook.target.is_some());
-        lines.retain(can_send);
-        let due = if directory.hooks.is_empty() { Vec::new() } else { self.store.hooks_due().await? };
+    async fn scan(&self, budgets: &HookBudgets) -> Result<Agenda, StoreError> {
+        let cached_settings = self.store.cached_settings();
+        let can_send = |hook| cached_settings.hooks.get(hook).is_some_and(|hook| hook.target.is_some());
+        budgets.retain(can_send);
+        let due = if cached_settings.hooks.is_empty() { Vec::new() } else { self.store.hooks_due().await? };
         Ok(due.into_iter().filter(|&(hook, _)| can_send(hook)).collect())
     }
 
     /// Starts what is due and has room. Says whether some hook ran out, so that its next time is unknown.
-    async fn claim(self: &Arc<Self>, lines: &Lines, agenda: &mut Agenda) -> Result<bool, StoreError> {
+    async fn claim(self: &Arc<Self>, budgets: &HookBudgets, agenda: &mut Agenda) -> Result<bool, StoreError> {
         let now = self.store.now();
-        let rooms = lines.rooms(agenda.iter().filter(|&(_, &due)| due <= now).map(|(&hook, _)| hook));
-        if rooms.is_empty() {
+        let capacities =
+            budgets.capacities(agenda.iter().filter(|&(_, &due)| due <= now).map(|(&hook, _)| hook));
+        if capacities.is_empty() {
             return Ok(false);
         }
-        let mut unused: HashMap<Uuid, usize> = rooms.iter().copied().collect();
-        for (delivery, unreadable) in self.store.claim_deliveries(&rooms, PLACE_BYTES, now + LEASE).await? {
-            let place = lines.take(delivery.hook, delivery.body.len());
-            unused.entry(delivery.hook).and_modify(|room| *room = room.saturating_sub(place.size()));
+        let mut unused: HashMap<Uuid, usize> = capacities.iter().copied().collect();
+        for (delivery, unreadable) in
+            self.store.claim_deliveries(&capacities, UNIT_BYTES, now + LEASE).await?
+        {
+            let reservation = budgets.take(delivery.hook, delivery.body.len());
+            unused
+                .entry(delivery.hook)
+                .and_modify(|capacity| *capacity = capacity.saturating_sub(reservation.size()));
             match unreadable {
-                None => self.start(delivery, place),
+                None => self.start(delivery, reservation),
                 // Another replica has the key, and may claim it once the lease is over.
                 Some(OpenError::MissingKey(_)) => {}
                 Some(OpenError::Damaged) => {
                     tracing::error!(delivery_id = %delivery.id, "the stored event is unreadable");
-                    let courier = self.clone();
+                    let webhook_sender = self.clone();
                     self.tasks.spawn(async move {
-                        courier.record(delivery.id, delivery.due_at, Some(Answer::UNREADABLE), None).await;
-                        drop(place);
+                        webhook_sender
+                            .record(delivery.id, delivery.due_at, Some(TryOutcome::UNREADABLE), None)
+                            .await;
+                        drop(reservation);
                     });
                 }
             }
         }
         let hooks = agenda.len();
-        agenda.retain(|hook, _| unused.get(hook).is_none_or(|&room| room == 0));
+        agenda.retain(|hook, _| unused.get(hook).is_none_or(|&capacity| capacity == 0));
         Ok(agenda.len() < hooks)
     }
 }

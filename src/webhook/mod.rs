@@ -3,46 +3,46 @@
 //! If this replica has room for a new delivery, it is stored already leased and sent from memory.
 //! Anything else (an overflow, a retry, what a dead replica had leased) is claimed when it is due.
 
+mod address_guard;
+mod budget;
 mod claim;
-mod guard;
-mod line;
-mod mail;
-mod post;
+mod client;
+mod pending;
 
 use std::{sync::Arc, time::Duration};
 
-pub use mail::Mail;
-pub use post::new_secret;
+pub use client::new_secret;
+pub use pending::PendingEvents;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use url::Url;
 
 use self::{
-    line::{Lines, Place},
-    post::Poster,
+    budget::{HookBudgets, Reservation},
+    client::WebhookClient,
 };
 use crate::{
     dispatch::{Hints, Topic},
-    job::{Answer, Time},
+    job::{Time, TryOutcome},
     store::{Delivery, Store},
 };
 
 /// How long a delivery is one replica's alone.
 const LEASE: Duration = Duration::from_secs(20);
 /// A try must begin this long before the lease ends, to be answered and recorded within it.
-const TIME_FOR_A_TRY: Duration = post::TIMEOUT.saturating_add(Duration::from_secs(2));
+const TIME_FOR_A_TRY: Duration = client::TIMEOUT.saturating_add(Duration::from_secs(2));
 /// Keeps a receiver that fails at once, and has a large backlog, from using up a core.
 const SHORTEST_FAILURE: Duration = Duration::from_millis(100);
 const STORE_RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-pub struct Courier {
+pub struct WebhookSender {
     store: Arc<Store>,
     hints: Arc<Hints>,
     /// Says that something new is due.
     topic: Topic,
-    poster: Poster,
+    client: WebhookClient,
     /// None on a replica that sends nothing.
-    lines: Option<Lines>,
+    budgets: Option<HookBudgets>,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -52,7 +52,7 @@ pub struct Settings {
     pub allow_private_targets: bool,
 }
 
-impl Courier {
+impl WebhookSender {
     pub fn new(
         store: Arc<Store>,
         hints: Arc<Hints>,
@@ -60,14 +60,14 @@ impl Courier {
         stopping: CancellationToken,
         tasks: TaskTracker,
     ) -> Arc<Self> {
-        let (poster, lines) =
-            (Poster::new(settings.allow_private_targets), settings.sends.then(Lines::default));
-        Arc::new(Self { store, hints, topic: Topic::named("webhooks"), poster, lines, stopping, tasks })
+        let (client, budgets) =
+            (WebhookClient::new(settings.allow_private_targets), settings.sends.then(HookBudgets::default));
+        Arc::new(Self { store, hints, topic: Topic::named("webhooks"), client, budgets, stopping, tasks })
     }
 
     /// The error says what is wrong with the URL.
     pub async fn check_url(&self, text: &str) -> Result<Url, String> {
-        self.poster.guard.check(text).await
+        self.client.guard.check(text).await
     }
 
     /// Tells every sender that a delivery is due.
@@ -75,40 +75,40 @@ impl Courier {
         self.hints.send(self.topic);
     }
 
-    fn start(self: &Arc<Self>, delivery: Delivery, place: Place) {
-        let courier = self.clone();
+    fn start(self: &Arc<Self>, delivery: Delivery, reservation: Reservation) {
+        let webhook_sender = self.clone();
         self.tasks.spawn(async move {
             let (id, lease, tries) = (delivery.id, delivery.due_at, delivery.tries + 1);
-            match courier.try_once(delivery, &place).await {
+            match webhook_sender.try_once(delivery, &reservation).await {
                 Some((answer, began)) => {
-                    let due_at = answer.retry_gap(tries).map(|gap| courier.store.now() + gap);
-                    let recorded = courier.record(id, lease, Some(answer), due_at);
+                    let due_at = answer.retry_gap(tries).map(|gap| webhook_sender.store.now() + gap);
+                    let recorded = webhook_sender.record(id, lease, Some(answer), due_at);
                     if answer.is_success() {
-                        drop(place);
+                        drop(reservation);
                         recorded.await;
                     } else {
                         tokio::join!(recorded, sleep_until(began + SHORTEST_FAILURE));
                     }
                 }
                 // As of when it was leased, so that it keeps its place ahead of newer ones.
-                None => courier.record(id, lease, None, Some(lease - LEASE)).await,
+                None => webhook_sender.record(id, lease, None, Some(lease - LEASE)).await,
             }
         });
     }
 
     /// None if the delivery's turn did not come in time, or its hook is gone.
-    async fn try_once(&self, delivery: Delivery, place: &Place) -> Option<(Answer, Instant)> {
+    async fn try_once(&self, delivery: Delivery, reservation: &Reservation) -> Option<(TryOutcome, Instant)> {
         let patience = (delivery.due_at - TIME_FOR_A_TRY - self.store.now()).to_std().ok()?;
-        let _turn = tokio::select! {
+        let _permit = tokio::select! {
             biased;
-            turn = place.turn() => turn,
+            permit = reservation.permit_to_try() => permit,
             () = self.stopping.cancelled() => return None,
             () = sleep(patience) => return None,
         };
-        let hook = self.store.directory().hooks.get(delivery.hook)?.clone();
+        let hook = self.store.cached_settings().hooks.get(delivery.hook)?.clone();
         let began = Instant::now();
-        let answer = self.poster.post(hook.target.as_ref()?, &delivery, self.store.now()).await;
-        place.note_try(answer, began.elapsed());
+        let answer = self.client.post(hook.target.as_ref()?, &delivery, self.store.now()).await;
+        reservation.note_try(answer, began.elapsed());
 
         let (webhook_id, delivery_id) = (hook.id, delivery.id);
         if answer.is_success() {
@@ -124,7 +124,7 @@ impl Courier {
     }
 
     /// If PostgreSQL stays down past the lease, the delivery is simply sent again.
-    async fn record(&self, id: uuid::Uuid, lease: Time, answer: Option<Answer>, due_at: Option<Time>) {
+    async fn record(&self, id: uuid::Uuid, lease: Time, answer: Option<TryOutcome>, due_at: Option<Time>) {
         while self.store.finish_delivery(id, lease, answer, due_at).await.is_err() && self.store.now() < lease
         {
             sleep(STORE_RETRY_PAUSE).await;

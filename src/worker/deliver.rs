@@ -7,11 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Halt, Turn, Unsealed};
+use super::{Execution, Halt, Unsealed};
 use crate::{
     dispatch::{Signal, Slot, When},
-    job::{Arrival, Call, Failure, Hold, Job, Setback, Stage},
-    opco::{Bearer, Caller, Gate, Reply, Turns},
+    job::{Arrival, Call, Failure, Job, PauseReason, RetryableFailure, Stage},
+    opco::{Bearer, Caller, LeaseCheck, Reply, SlotSource},
     relay::ticket,
     secret::Secret,
     store::{Evidence, Work},
@@ -20,7 +20,7 @@ use crate::{
 /// How long a job whose fresh token was refused waits to see if other tenants meet the same.
 const SECOND_OPINION: Duration = Duration::from_secs(1);
 
-impl Turn<'_> {
+impl Execution<'_> {
     pub(super) async fn deliver(&mut self, work: &mut Work) -> Result<(), Halt> {
         if work.job.doubted_call_at().is_some()
             && Box::pin(self.complete_from_evidence(&mut work.job)).await?
@@ -47,18 +47,18 @@ impl Turn<'_> {
         }
 
         let stopping = &self.relay.stopping;
-        let term = stopping.run_until_cancelled(self.relay.lease.term()).await.ok_or(Halt::Dropped)?;
+        let epoch = stopping.run_until_cancelled(self.relay.lease.epoch()).await.ok_or(Halt::Dropped)?;
         // If the lane came back through somebody's success, the token cannot be what is wrong.
         let token_is_cleared =
             job.stage() == Stage::HeldByCredentials && Box::pin(self.lane.has_cleared_the_token()).await;
-        job.begin_call(self.relay.store.now(), term.id);
+        job.begin_call(self.relay.store.now(), epoch.id);
         self.save(job, None).await?;
 
         self.slot.iter_mut().for_each(Slot::spend);
-        let gate: Gate = Arc::new(move || term.holds());
-        let mut reply = self.call(&bearer, &payload, job.call(), &gate).await;
+        let lease_holds: LeaseCheck = Arc::new(move || epoch.holds());
+        let mut reply = self.call(&bearer, &payload, job.call(), &lease_holds).await;
         if let Reply::Unauthorized(failure) = reply {
-            match Box::pin(self.repeat_with_fresh_token(&bearer, &payload, job.call(), &gate)).await {
+            match Box::pin(self.repeat_with_fresh_token(&bearer, &payload, job.call(), &lease_holds)).await {
                 Ok(second) => reply = second,
                 Err(hold) => return Box::pin(self.hold(job, failure, hold)).await,
             }
@@ -73,29 +73,37 @@ impl Turn<'_> {
     /// Whether this probe would need a person if the outage took its reply.
     fn is_costly_probe(&self, job: &Job) -> bool {
         self.slot.as_ref().is_some_and(|slot| slot.is_probe)
-            && self.lane.hold() == Some(Hold::Outage)
+            && self.lane.hold() == Some(PauseReason::Outage)
             && job.call().must_not_repeat()
-            && !self.recourse(job).look_up
+            && !self.recovery(job).look_up
             && self.relay.store.now() < job.created_at + self.relay.policy.outage_patience
     }
 
     /// Asks the OPCO's status first, and says whether the call may follow.
     async fn probe_by_reading(&mut self, job: &Job, api_key: &Secret) -> bool {
-        let Some(turns) = self.slot.take().map(Slot::into_turns) else { return false };
-        let status = self.opco.status(&Caller { tenant: job.tenant, api_key, turns: &turns }).await;
+        let Some(slots) = self.slot.take().map(Slot::into_turns) else { return false };
+        let status = self.opco.status(&Caller { tenant: job.tenant, api_key, slots: &slots }).await;
         if status.is_ok_and(|status| status.status == "unhealthy") {
             self.lane.signal(Signal::Failed(job.id));
             return false;
         }
-        drop(turns);
+        drop(slots);
         self.slot = self.lane.next().await;
         self.slot.is_some()
     }
 
-    async fn call(&self, bearer: &Bearer, payload: &Unsealed<'_>, call: Call, gate: &Gate) -> Reply {
+    async fn call(
+        &self,
+        bearer: &Bearer,
+        payload: &Unsealed<'_>,
+        call: Call,
+        lease_holds: &LeaseCheck,
+    ) -> Reply {
         let started = Instant::now();
-        let reply =
-            self.opco.send(bearer, &payload.api_key, call, payload.parcel.clone(), gate.clone()).await;
+        let reply = self
+            .opco
+            .send(bearer, &payload.api_key, call, payload.call_body.clone(), lease_holds.clone())
+            .await;
         let outcome = match reply {
             Reply::Accepted { .. } => "accepted",
             Reply::Rejected(_) | Reply::Unauthorized(_) => "refused",
@@ -115,8 +123,8 @@ impl Turn<'_> {
         refused: &Bearer,
         payload: &Unsealed<'_>,
         call: Call,
-        gate: &Gate,
-    ) -> Result<Reply, Hold> {
+        lease_holds: &LeaseCheck,
+    ) -> Result<Reply, PauseReason> {
         let bearer = match self.opco.renew(refused).await {
             Ok(bearer) => bearer,
             Err(error) => return Err(self.report_no_token(&error).await),
@@ -124,7 +132,11 @@ impl Turn<'_> {
         // The repeat spends no attempt, but it does need a rate permit.
         self.slot = None;
         self.slot = self.lane.next().await;
-        Ok(if self.slot.is_some() { self.call(&bearer, payload, call, gate).await } else { Reply::Withheld })
+        Ok(if self.slot.is_some() {
+            self.call(&bearer, payload, call, lease_holds).await
+        } else {
+            Reply::Withheld
+        })
     }
 
     async fn record_success(
@@ -135,7 +147,7 @@ impl Turn<'_> {
     ) -> Result<(), Halt> {
         self.lane.signal(Signal::Answered);
         // A composite keeps its slot until its next step is in the lane, ahead of lower priorities.
-        if job.step() + 1 == job.ledger.plans.len() {
+        if job.step() + 1 == job.history.steps.len() {
             self.slot = None;
         }
         let (store, step) = (&self.relay.store, job.step());
@@ -177,7 +189,7 @@ impl Turn<'_> {
             }
             Reply::Unauthorized(failure) => {
                 if !token_is_cleared && self.is_token_at_fault(job).await {
-                    return self.hold(job, failure, Hold::Credentials).await;
+                    return self.hold(job, failure, PauseReason::Credentials).await;
                 }
                 job.fail(store.now(), failure);
                 return self.record(job).await;
@@ -188,7 +200,7 @@ impl Turn<'_> {
             }
         };
         let hold = lane.report(signal).await.filter(|_| signal == failed);
-        self.set_back(job, Setback { failure, arrival, retry_after, hold });
+        self.fail_call(job, RetryableFailure { failure, arrival, retry_after, hold });
         self.record(job).await
     }
 
@@ -197,13 +209,16 @@ impl Turn<'_> {
         if hold.is_none() {
             self.slot = None;
             tokio::time::sleep(SECOND_OPINION).await;
-            hold = self.lane.flush().await.ok().and_then(|standing| standing.hold);
+            hold = self.lane.flush().await.ok().and_then(|status| status.hold);
         }
-        hold == Some(Hold::Credentials)
+        hold == Some(PauseReason::Credentials)
     }
 
-    async fn hold(&mut self, job: &mut Job, failure: Failure, hold: Hold) -> Result<(), Halt> {
-        self.set_back(job, Setback { failure, arrival: Arrival::No, retry_after: None, hold: Some(hold) });
+    async fn hold(&mut self, job: &mut Job, failure: Failure, hold: PauseReason) -> Result<(), Halt> {
+        self.fail_call(
+            job,
+            RetryableFailure { failure, arrival: Arrival::No, retry_after: None, hold: Some(hold) },
+        );
         self.record(job).await
     }
 

@@ -3,14 +3,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Halt, Turn};
+use super::{Execution, Halt};
 use crate::{
     job::{Job, Time},
     opco::{Caller, Candidate, Doubt, Findings},
     store::{Evidence, Work},
 };
 
-impl Turn<'_> {
+impl Execution<'_> {
     pub(super) async fn look_up(&mut self, work: &mut Work) -> Result<(), Halt> {
         if self.complete_from_evidence(&mut work.job).await? {
             return Ok(());
@@ -19,12 +19,12 @@ impl Turn<'_> {
         self.slot = None;
         let (api_key, sent_json) = {
             let mut payload = self.unseal(work).await?;
-            self.fill_known_numbers(&work.job, &mut payload.parcel).ok();
-            (payload.api_key, payload.parcel.json.to_vec())
+            self.fill_known_numbers(&work.job, &mut payload.call_body).ok();
+            (payload.api_key, payload.call_body.json.to_vec())
         };
         let (job, store, policy) = (&mut work.job, &self.relay.store, &self.relay.policy);
         let (asked, asked_at) = (Instant::now(), store.now());
-        let overdue_ms = asked_at.timestamp_millis() - job.ledger.trial.list_after_ms;
+        let overdue_ms = asked_at.timestamp_millis() - job.history.retry.list_after_ms;
         let overdue = Duration::from_millis(overdue_ms.max(0) as u64);
         let doubt = Doubt {
             call: job.call(),
@@ -32,7 +32,7 @@ impl Turn<'_> {
             sent_at: job.doubted_call_at().unwrap_or(job.created_at),
             listed_after: asked.checked_sub(overdue).unwrap_or(asked),
         };
-        let caller = Caller { tenant: job.tenant, api_key: &api_key, turns: self.lane };
+        let caller = Caller { tenant: job.tenant, api_key: &api_key, slots: self.lane };
         let findings = self.relay.stopping.run_until_cancelled(self.opco.look_up(&caller, &doubt));
 
         match findings.await.ok_or(Halt::Dropped)? {
@@ -45,7 +45,7 @@ impl Turn<'_> {
                     job.note_undecided(
                         store.now(),
                         format!("The look-up failed: {error}"),
-                        self.recourse(job),
+                        self.recovery(job),
                         policy,
                     );
                 }
@@ -80,7 +80,7 @@ impl Turn<'_> {
                 Vec::from_iter(open.iter().take(20).map(|(_, found)| found.number.as_str())).join(", ");
             let why =
                 format!("The OPCO holds similar paperwork that cannot be told to be this one: {numbers}.");
-            job.note_undecided(store.now(), why, self.recourse(job), policy);
+            job.note_undecided(store.now(), why, self.recovery(job), policy);
         }
         self.save(job, None).await
     }

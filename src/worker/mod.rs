@@ -18,8 +18,11 @@ use tokio::{
 use uuid::Uuid;
 
 use crate::{
-    dispatch::{Lane, Signal, Slot, Taker},
-    job::{Arrival, Failure, FailureCode, Hold, Job, JobType, Parcel, Patience, Recourse, Setback, Stage},
+    dispatch::{JobRunner, Lane, Signal, Slot},
+    job::{
+        Arrival, CallBody, Failure, FailureCode, Job, JobType, PauseReason, RecoveryOptions, RetryClass,
+        RetryableFailure, Stage,
+    },
     opco::{Opco, ReadError, TokenError},
     relay::Relay,
     secret::{OpenError, Secret},
@@ -47,10 +50,12 @@ impl Worker {
     }
 }
 
-impl Taker for Arc<Worker> {
+impl JobRunner for Arc<Worker> {
     fn is_ready(&self, opco: &str) -> bool {
         let relay = &self.relay;
-        !relay.stopping.is_cancelled() && relay.lease.is_held() && !relay.store.directory().is_paused(opco)
+        !relay.stopping.is_cancelled()
+            && relay.lease.is_held()
+            && !relay.store.cached_settings().is_paused(opco)
     }
 
     fn start(&self, id: Uuid, slot: Slot) {
@@ -58,10 +63,10 @@ impl Taker for Arc<Worker> {
         self.relay.tasks.spawn(async move {
             let lane = slot.lane().clone();
             let (relay, memory) = (&*worker.relay, &worker.memory);
-            let mut turn =
-                Turn { relay, memory, opco: &relay.opcos[lane.opco()], lane: &lane, slot: Some(slot) };
-            if AssertUnwindSafe(turn.take(id)).catch_unwind().await.is_err() {
-                Box::pin(turn.after_panic(id)).await;
+            let mut execution =
+                Execution { relay, memory, opco: &relay.opcos[lane.opco()], lane: &lane, slot: Some(slot) };
+            if AssertUnwindSafe(execution.take(id)).catch_unwind().await.is_err() {
+                Box::pin(execution.after_panic(id)).await;
             }
         });
     }
@@ -83,7 +88,7 @@ impl From<StoreError> for Halt {
 }
 
 /// One job's turn in its lane.
-struct Turn<'a> {
+struct Execution<'a> {
     relay: &'a Relay,
     memory: &'a Semaphore,
     opco: &'a Opco,
@@ -95,11 +100,11 @@ struct Turn<'a> {
 /// A step's payload in the clear.
 struct Unsealed<'a> {
     api_key: Secret,
-    parcel: Parcel,
+    call_body: CallBody,
     _memory: Option<SemaphorePermit<'a>>,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Execution<'a> {
     async fn take(&mut self, id: Uuid) {
         // The slot is kept while PostgreSQL is down, so that the lane is not drained for nothing.
         while !self.relay.stopping.is_cancelled() {
@@ -143,7 +148,7 @@ impl<'a> Turn<'a> {
             other => other?,
         }
         if work.job.step() > step {
-            self.relay.store.hand_over(&mut work);
+            self.relay.store.keep_recent(&mut work);
         }
         self.relay.requeue(&work.job);
         Ok(())
@@ -155,8 +160,8 @@ impl<'a> Turn<'a> {
             0 => None,
             bytes => self.memory.acquire_many(bytes as u32).await.ok(),
         };
-        let (api_key, parcel) = self.relay.store.unseal(work.job.id, payload).await?.ok_or(Halt::Stale)?;
-        Ok(Unsealed { api_key, parcel, _memory: memory })
+        let (api_key, call_body) = self.relay.store.unseal(work.job.id, payload).await?.ok_or(Halt::Stale)?;
+        Ok(Unsealed { api_key, call_body, _memory: memory })
     }
 
     /// Does not give up while PostgreSQL is down: the write may record a call that has left.
@@ -176,24 +181,27 @@ impl<'a> Turn<'a> {
         }
     }
 
-    fn recourse(&self, job: &Job) -> Recourse {
-        Recourse {
+    fn recovery(&self, job: &Job) -> RecoveryOptions {
+        RecoveryOptions {
             look_up: self.opco.can_look_up(job.call()),
             resend: self.opco.settings().resend_when_unknown,
         }
     }
 
-    fn set_back(&self, job: &mut Job, setback: Setback) {
-        let cause = setback.failure.code().name();
-        tracing::info!(job_id = %job.id, opco = self.opco.id(), cause, arrival = ?setback.arrival, "call failed");
-        job.set_back(self.relay.store.now(), setback, self.recourse(job), &self.relay.policy);
+    fn fail_call(&self, job: &mut Job, last_failure: RetryableFailure) {
+        let cause = last_failure.failure.code().name();
+        tracing::info!(job_id = %job.id, opco = self.opco.id(), cause, arrival = ?last_failure.arrival, "call failed");
+        job.fail_call(self.relay.store.now(), last_failure, self.recovery(job), &self.relay.policy);
     }
 
     /// Whoever had the call out will never say how it ended.
     async fn lose_call(&self, job: &mut Job) -> Result<(), Halt> {
         let failure =
             Failure::new(FailureCode::WorkerLost, "The worker stopped while the call was under way.");
-        self.set_back(job, Setback { failure, arrival: Arrival::Unknown, retry_after: None, hold: None });
+        self.fail_call(
+            job,
+            RetryableFailure { failure, arrival: Arrival::Unknown, retry_after: None, hold: None },
+        );
         self.save(job, None).await
     }
 
@@ -220,7 +228,7 @@ impl<'a> Turn<'a> {
                 let failure =
                     Failure::new(FailureCode::PayloadUnreadable, "The stored job was altered or moved.");
                 if job.job_type == JobType::SyncBatch {
-                    return self.record_finding(job, Finding::Fault(failure, Patience::None)).await;
+                    return self.record_finding(job, Finding::Fault(failure, RetryClass::None)).await;
                 }
                 job.fail(now, failure);
                 self.save(job, None).await
@@ -229,9 +237,9 @@ impl<'a> Turn<'a> {
     }
 
     /// Our own credentials are at fault, or the token server is down. No job pays for that.
-    async fn report_no_token(&self, error: &TokenError) -> Hold {
+    async fn report_no_token(&self, error: &TokenError) -> PauseReason {
         tracing::error!(opco = self.opco.id(), %error, "no token");
-        let hold = if error.refused { Hold::Credentials } else { Hold::Outage };
+        let hold = if error.refused { PauseReason::Credentials } else { PauseReason::Outage };
         self.lane.report(Signal::Down(hold)).await;
         hold
     }
@@ -251,7 +259,7 @@ impl<'a> Turn<'a> {
                 self.lane
                     .report(Signal::TokenRefused(job.tenant))
                     .await
-                    .filter(|&hold| hold == Hold::Credentials)?;
+                    .filter(|&hold| hold == PauseReason::Credentials)?;
             }
             ReadError::Unsupported | ReadError::Refused(_) | ReadError::Invalid(_) => return None,
         }

@@ -2,17 +2,17 @@
 
 use serde_json::json;
 
-use super::{Halt, Turn, Unsealed};
+use super::{Execution, Halt, Unsealed};
 use crate::{
-    job::{Failure, FailureCode, Job, Kind, Parcel},
+    job::{CallBody, Failure, FailureCode, Job, Kind},
     opco::{Caller, DossierNumbers, ReadError, is_void},
-    paperwork::{self, Lack, Numbers},
+    paperwork::{self, MissingNumber, Numbers},
 };
 
 fn known_numbers(job: &Job) -> Numbers {
     let mut numbers = Numbers::default();
     for (&step, result) in &job.outcome.results {
-        numbers.learn(job.ledger.plans[step as usize].kind(), result);
+        numbers.learn(job.history.steps[step as usize].kind(), result);
     }
     if let Some(read) = &job.outcome.numbers_read {
         numbers.learn(Kind::Dossier, read);
@@ -24,10 +24,14 @@ fn not_ready(message: impl Into<String>) -> Failure {
     Failure::new(FailureCode::NotReady, message)
 }
 
-impl Turn<'_> {
-    pub(super) fn fill_known_numbers(&self, job: &Job, parcel: &mut Parcel) -> Result<(), Lack> {
+impl Execution<'_> {
+    pub(super) fn fill_known_numbers(
+        &self,
+        job: &Job,
+        call_body: &mut CallBody,
+    ) -> Result<(), MissingNumber> {
         if job.step() > 0 {
-            parcel.json = paperwork::fill(job.call(), &parcel.json, &known_numbers(job))?;
+            call_body.json = paperwork::fill(job.call(), &call_body.json, &known_numbers(job))?;
         }
         Ok(())
     }
@@ -38,10 +42,10 @@ impl Turn<'_> {
         job: &mut Job,
         payload: &mut Unsealed<'_>,
     ) -> Result<bool, Halt> {
-        match self.fill_known_numbers(job, &mut payload.parcel) {
+        match self.fill_known_numbers(job, &mut payload.call_body) {
             Ok(()) => return Ok(true),
-            Err(Lack::DossierNumbers) => Box::pin(self.read_numbers(job, payload)).await,
-            Err(Lack::Other(detail)) => {
+            Err(MissingNumber::DossierNumbers) => Box::pin(self.read_numbers(job, payload)).await,
+            Err(MissingNumber::Other(detail)) => {
                 let failure = not_ready("An earlier step did not give a number that this one needs.");
                 job.fail(self.relay.store.now(), Failure { details: vec![detail], ..failure });
             }
@@ -51,7 +55,7 @@ impl Turn<'_> {
 
     async fn read_numbers(&mut self, job: &mut Job, payload: &mut Unsealed<'_>) {
         let Some(slot) = self.slot.take() else { return };
-        let caller = Caller { tenant: job.tenant, api_key: &payload.api_key, turns: &slot.into_turns() };
+        let caller = Caller { tenant: job.tenant, api_key: &payload.api_key, slots: &slot.into_turns() };
         let read = self.opco.dossier(&caller, &known_numbers(job).numero_interne.unwrap_or_default()).await;
         let (now, policy) = (self.relay.store.now(), &self.relay.policy);
         match read {
@@ -59,7 +63,7 @@ impl Turn<'_> {
                 let read = json!({"numeroExterne": numero_externe, "numeroDeca": numero_deca}).to_string();
                 let mut informed = job.clone();
                 informed.learn_numbers(now, read);
-                if self.fill_known_numbers(&informed, &mut payload.parcel).is_ok() {
+                if self.fill_known_numbers(&informed, &mut payload.call_body).is_ok() {
                     *job = informed;
                 } else if let Some(etat) = etat.filter(|etat| is_void(Some(etat))) {
                     job.fail(

@@ -2,14 +2,14 @@
 
 use parking_lot::Mutex;
 
-use super::{Halt, Turn};
+use super::{Execution, Halt};
 use crate::{
     dispatch::{Lane, Signal, Slot},
-    job::{Failure, FailureCode, Job, JobType, Patience, Stage},
-    opco::{Caller, DossierState, ReadError, Turns},
+    job::{Failure, FailureCode, Job, JobType, RetryClass, Stage},
+    opco::{Caller, DossierState, ReadError, SlotSource},
     secret::{OpenError, Secret},
     store::{StoreError, Work, Written},
-    sync::{Finding, Phase, Survey},
+    sync::{Finding, Phase, SyncProgress},
 };
 
 const DAMAGED: Halt = Halt::Store(StoreError::Sealed(OpenError::Damaged));
@@ -22,8 +22,8 @@ struct KeptSlot<'a> {
     held: Mutex<(Option<Slot>, u32)>,
 }
 
-impl Turns for KeptSlot<'_> {
-    type Turn = ();
+impl SlotSource for KeptSlot<'_> {
+    type Slot = ();
 
     async fn next(&self) -> Option<()> {
         let (slot, calls) = std::mem::take(&mut *self.held.lock());
@@ -38,7 +38,7 @@ impl Turns for KeptSlot<'_> {
 }
 
 enum Question {
-    Page(Box<Survey>),
+    Page(Box<SyncProgress>),
     Dossiers(Vec<DossierState>),
 }
 
@@ -50,26 +50,26 @@ fn after(written: Written) -> Halt {
     }
 }
 
-impl Turn<'_> {
+impl Execution<'_> {
     pub(super) async fn sync(&mut self, work: &mut Work) -> Result<(), Halt> {
         let (api_key, question) = if work.job.job_type == JobType::SyncBatch {
             let sync = self.relay.store.load(work.job.sync_id()).await?;
             let Some(mut sync) = sync.filter(|sync| !sync.job.state().is_final()) else {
                 return Err(after(self.relay.abandon(&mut work.job).await?));
             };
-            let listed = serde_json::from_slice(&self.unseal(work).await?.parcel.json).or(Err(DAMAGED))?;
+            let listed = serde_json::from_slice(&self.unseal(work).await?.call_body.json).or(Err(DAMAGED))?;
             (self.unseal(&mut sync).await?.api_key, Question::Dossiers(listed))
         } else {
-            let survey = Survey::of(&work.job).ok_or(DAMAGED)?;
-            if survey.phase == Phase::Batches {
+            let progress = SyncProgress::of(&work.job).ok_or(DAMAGED)?;
+            if progress.phase == Phase::Batches {
                 return Err(Halt::Dropped);
             }
-            (self.unseal(work).await?.api_key, Question::Page(survey.into()))
+            (self.unseal(work).await?.api_key, Question::Page(progress.into()))
         };
 
         let job = &mut work.job;
-        let turns = KeptSlot { lane: self.lane, held: Mutex::new((self.slot.take(), 0)) };
-        let caller = Caller { tenant: job.tenant, api_key: &api_key, turns: &turns };
+        let slots = KeptSlot { lane: self.lane, held: Mutex::new((self.slot.take(), 0)) };
+        let caller = Caller { tenant: job.tenant, api_key: &api_key, slots: &slots };
         let read = self.relay.stopping.run_until_cancelled(self.ask(&caller, question)).await;
         let Some(read) = read else { return Ok(()) };
         let finding = match read {
@@ -78,7 +78,7 @@ impl Turn<'_> {
                 finding
             }
             Err(error) => {
-                drop(turns);
+                drop(slots);
                 self.judge(job, &api_key, error).await
             }
         };
@@ -91,11 +91,11 @@ impl Turn<'_> {
 
     async fn ask(&self, caller: &Caller<'_, KeptSlot<'_>>, question: Question) -> Result<Finding, ReadError> {
         Ok(match question {
-            Question::Page(survey) if survey.phase == Phase::Dossiers => Finding::States(
-                self.opco.dossier_states(caller, survey.modified_since(), &survey.walk.cursor).await?,
+            Question::Page(progress) if progress.phase == Phase::Dossiers => Finding::States(
+                self.opco.dossier_states(caller, progress.modified_since(), &progress.scan.cursor).await?,
             ),
-            Question::Page(survey) => {
-                Finding::Factures(self.opco.invoice_states(caller, &survey.walk.cursor).await?)
+            Question::Page(progress) => {
+                Finding::Factures(self.opco.invoice_states(caller, &progress.scan.cursor).await?)
             }
             Question::Dossiers(listed) => {
                 let numbers = Vec::from_iter(listed.iter().map(|state| state.numero_interne.clone()));
@@ -117,16 +117,16 @@ impl Turn<'_> {
         let token_is_cleared =
             job.stage() == Stage::HeldByCredentials && self.lane.has_cleared_the_token().await;
         let patience = match passing {
-            Some(at_least) => Patience::Passing(at_least),
-            None if failure.code() != FailureCode::OpcoForbidden => Patience::Attempts,
+            Some(at_least) => RetryClass::Passing(at_least),
+            None if failure.code() != FailureCode::OpcoForbidden => RetryClass::Attempts,
             // The key was replaced while the read was out, and the next try has the new one.
-            None if self.relay.store.directory().tenant_of(api_key).is_none() => Patience::Attempts,
+            None if self.relay.store.cached_settings().tenant_of(api_key).is_none() => RetryClass::Attempts,
             None if met_a_401 && !token_is_cleared && self.is_token_at_fault(job).await => {
-                Patience::Credentials
+                RetryClass::Credentials
             }
             // The key has just listed these dossiers, and a 403 can also mean that one is another CFA's.
-            None if job.job_type == JobType::SyncBatch => Patience::Attempts,
-            None => Patience::KeyRefused,
+            None if job.job_type == JobType::SyncBatch => RetryClass::Attempts,
+            None => RetryClass::KeyRefused,
         };
         Finding::Fault(failure, patience)
     }

@@ -9,33 +9,33 @@ use http_body::Body;
 use http_body_util::BodyExt;
 
 use crate::{
-    job::{MediaType, Parcel},
-    opco::body::{self, Fate, GatedBody, Receipt},
+    job::{CallBody, MediaType},
+    opco::body::{self, GuardedBody, SendState, SendTracker},
 };
 
-fn parcel(file: &Bytes) -> Parcel {
-    Parcel { json: r#"{"nom":"Zoé"}"#.into(), file: file.clone(), media_type: MediaType::Png.into() }
+fn call_body(file: &Bytes) -> CallBody {
+    CallBody { json: r#"{"nom":"Zoé"}"#.into(), file: file.clone(), media_type: MediaType::Png.into() }
 }
 
 /// A body of five frames when the file is small, and the switch of its gate.
-fn upload(file: &Bytes) -> (GatedBody, Receipt, Arc<AtomicBool>) {
+fn upload(file: &Bytes) -> (GuardedBody, SendTracker, Arc<AtomicBool>) {
     let open = Arc::new(AtomicBool::new(true));
-    let gate = Arc::clone(&open);
-    let (_, frames) = body::multipart("facture", parcel(file));
-    let (body, receipt) = GatedBody::new(frames, Arc::new(move || gate.load(Ordering::SeqCst)));
-    (body, receipt, open)
+    let lease_holds = Arc::clone(&open);
+    let (_, frames) = body::multipart("facture", call_body(file));
+    let (body, tracker) = GuardedBody::new(frames, Arc::new(move || lease_holds.load(Ordering::SeqCst)));
+    (body, tracker, open)
 }
 
-fn take(body: &mut GatedBody) -> Option<Bytes> {
+fn take(body: &mut GuardedBody) -> Option<Bytes> {
     body.frame().now_or_never().expect("ready").expect("a frame").ok().map(|frame| frame.into_data().unwrap())
 }
 
 #[tokio::test]
 async fn a_stock_parser_reads_the_parts() {
     for file in [Bytes::from("\r\n--\r\n\0png\r\n"), Bytes::new()] {
-        let (content_type, frames) = body::multipart("infosFichier", parcel(&file));
+        let (content_type, frames) = body::multipart("infosFichier", call_body(&file));
         let boundary = multer::parse_boundary(content_type.to_str().unwrap()).unwrap();
-        let (body, _receipt) = GatedBody::new(frames, Arc::new(|| true));
+        let (body, _receipt) = GuardedBody::new(frames, Arc::new(|| true));
         let mut parts = multer::Multipart::new(body.into_data_stream(), boundary);
 
         let text = parts.next_field().await.unwrap().unwrap();
@@ -54,7 +54,7 @@ async fn a_stock_parser_reads_the_parts() {
 #[test]
 fn a_file_is_not_copied_and_the_end_waits_until_it_is_written() {
     let file = Bytes::from(vec![7; 1 << 20]);
-    let (mut body, receipt, _) = upload(&file);
+    let (mut body, tracker, _) = upload(&file);
     let length = body.size_hint().exact().unwrap();
     let frames: Vec<_> = (0..7).map(|_| take(&mut body).unwrap()).collect();
     assert!(frames[3..].iter().map(|frame| frame.as_ptr()).eq(file.chunks(1 << 18).map(<[u8]>::as_ptr)));
@@ -63,25 +63,25 @@ fn a_file_is_not_copied_and_the_end_waits_until_it_is_written() {
     let written: usize = frames.into_iter().map(|frame| frame.len()).sum();
     assert_eq!((written + take(&mut body).unwrap().len()) as u64, length);
     assert!(body.is_end_stream());
-    assert_eq!(receipt.settle(), Fate::Whole);
+    assert_eq!(tracker.finish(), SendState::Whole);
 }
 
 #[test]
 fn a_gate_that_closes_before_any_frame_withholds_the_request() {
     for handed_over in 0..5 {
-        let (mut body, receipt, open) = upload(&"png".into());
+        let (mut body, tracker, open) = upload(&"png".into());
         (0..handed_over).for_each(|_| drop(take(&mut body).unwrap()));
         open.store(false, Ordering::SeqCst);
         assert_eq!(take(&mut body), None);
-        assert_eq!(receipt.settle(), Fate::Withheld);
+        assert_eq!(tracker.finish(), SendState::Withheld);
     }
 }
 
 #[test]
 fn a_request_reported_as_unsent_is_never_completed_afterwards() {
-    let (mut body, receipt, _) = upload(&"png".into());
+    let (mut body, tracker, _) = upload(&"png".into());
     (0..4).for_each(|_| drop(take(&mut body).unwrap()));
-    drop(receipt);
+    drop(tracker);
     assert_eq!(take(&mut body), None);
 }
 

@@ -5,19 +5,19 @@ use serde_json::{Value, json};
 
 use crate::{
     job::{Call, Detail, Failure, FailureCode},
-    opco::{Reply, mask::Mask, transport::Answer},
+    opco::{Reply, mask::Mask, transport::HttpReply},
 };
 
 const KEY: &str = "cfa/key+\"0123456789";
 
-fn answer(status: u16, body: impl ToString) -> Answer {
-    Answer { status: status.try_into().unwrap(), headers: http::HeaderMap::new(), text: body.to_string() }
+fn http_reply(status: u16, body: impl ToString) -> HttpReply {
+    HttpReply { status: status.try_into().unwrap(), headers: http::HeaderMap::new(), text: body.to_string() }
 }
 
 fn reply(call: Call, status: u16, body: impl ToString) -> Reply {
-    Reply::from_answer(
+    Reply::from_http_reply(
         call,
-        &answer(status, body),
+        &http_reply(status, body),
         &Mask::new([KEY, "the-bearer-token", "the-client-secret"]),
     )
 }
@@ -164,7 +164,7 @@ fn retry_after_is_read_in_all_its_forms() {
         ("NaN", None),
         ("soon", None),
     ] {
-        let mut answer = answer(429, "");
+        let mut answer = http_reply(429, "");
         answer.headers.insert("date", "Sun, 06 Nov 1994 08:49:00 GMT".try_into().unwrap());
         answer.headers.insert("retry-after", text.try_into().unwrap());
         assert_eq!(answer.retry_after(), seconds.map(Duration::from_secs_f64), "{text}");

@@ -31,9 +31,9 @@ fn all_numbers() -> Numbers {
     numbers
 }
 
-fn filled(step: &Step, numbers: &Numbers) -> Result<Value, Lack> {
-    let (call, parcel) = step.send.as_ref().unwrap();
-    fill(*call, &parcel.json, numbers).map(|json| serde_json::from_slice(&json).unwrap())
+fn filled(step: &Step, numbers: &Numbers) -> Result<Value, MissingNumber> {
+    let (call, call_body) = step.send.as_ref().unwrap();
+    fill(*call, &call_body.json, numbers).map(|json| serde_json::from_slice(&json).unwrap())
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn v2_carries_the_convention_without_what_repeats_the_cerfa() {
     let repeats =
         ["numeroInterneDossier", "employeur", "apprenti", "contrat", "organismeFormation", "formation"];
     assert_eq!(sent(&merged), with(sample(Kind::Dossier), "convention", without(sent(&alone), &repeats)));
-    assert_eq!(parcel(&merged).file, parcel(&alone).file);
+    assert_eq!(call_body(&merged).file, call_body(&alone).file);
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn a_dry_run_shows_what_the_merge_would_lose() {
 #[test]
 fn a_composite_is_the_same_however_it_travels() {
     let expected = submit(composite(whole())).unwrap();
-    let file = &parcel(&expected.steps[4]).file;
+    let file = &call_body(&expected.steps[4]).file;
     let bare = without(whole(), &["documents.0._files"]);
     let json = Some(bare.to_string());
     let with_file_part = Request::Composite { json, parts: vec![(Kind::Document, input("", Some(file)))] };
@@ -141,7 +141,7 @@ fn a_certificat_becomes_a_document_where_it_must() {
         {"typeObjet": "FACTURE", "idObjet": "42"},
     ]);
     assert_eq!(sent(&step), json!({"typeFichier": "CERTIFICAT_REALISATION", "objets": objets}));
-    assert!(parcel(&step).file.starts_with(b"%PDF-"));
+    assert!(call_body(&step).file.starts_with(b"%PDF-"));
 
     let fileless = read_lacking(V1_ONLY, single(Kind::Certificat, without(body, &["_files"])));
     assert_only(&faults(fileless), "_files.certificat", "only as a document");
@@ -182,16 +182,19 @@ fn only_a_line_of_our_dossier_waits_for_its_deca_number() {
     };
     let waiting = Numbers { numero_deca: None, ..all_numbers() };
     assert_eq!(line("E\"1", &all_numbers()), Ok(Some(json!("044"))));
-    assert_eq!(line("E\"1", &waiting), Err(Lack::DossierNumbers));
-    assert_eq!(line("", &waiting), Err(Lack::DossierNumbers));
+    assert_eq!(line("E\"1", &waiting), Err(MissingNumber::DossierNumbers));
+    assert_eq!(line("", &waiting), Err(MissingNumber::DossierNumbers));
     assert_eq!(line("E2", &all_numbers()), Ok(None));
     assert_eq!(line("E2", &waiting), Ok(None));
-    assert_eq!(line("E2", &Numbers { numero_externe: None, ..all_numbers() }), Err(Lack::DossierNumbers));
+    assert_eq!(
+        line("E2", &Numbers { numero_externe: None, ..all_numbers() }),
+        Err(MissingNumber::DossierNumbers)
+    );
 }
 
 #[test]
 fn a_number_that_never_came_is_named() {
     let steps = read_lacking(V1_ONLY, composite(whole())).unwrap().steps;
     let lack = filled(&steps[3], &Numbers { numero_interne_facture: None, ..all_numbers() });
-    assert!(matches!(lack, Err(Lack::Other(detail)) if detail.path == "objets[1].idObjet"));
+    assert!(matches!(lack, Err(MissingNumber::Other(detail)) if detail.path == "objets[1].idObjet"));
 }

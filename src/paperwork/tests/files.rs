@@ -15,7 +15,7 @@ fn a_file_is_the_same_however_it_travels() {
     let base64 = base64_simd::STANDARD.encode_to_string(&file);
     let lines: Vec<_> = base64.as_bytes().chunks(76).map(|line| str::from_utf8(line).unwrap()).collect();
     let expected = first_step(attached(&file));
-    assert_eq!(parcel(&expected).file, file);
+    assert_eq!(call_body(&expected).file, file);
     assert!(base64.ends_with('='));
     for text in [
         base64.clone(),
@@ -36,7 +36,7 @@ fn the_media_type_comes_from_the_content() {
         (b"\xFF\xD8\xFF\xE0 %PDF-", MediaType::Jpeg),
         (b"\x89PNG\r\n\x1A\n", MediaType::Png),
     ] {
-        assert_eq!(parcel(&first_step(attached(file))).media_type(), media_type);
+        assert_eq!(call_body(&first_step(attached(file))).media_type(), media_type);
     }
 }
 

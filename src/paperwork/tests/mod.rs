@@ -82,12 +82,12 @@ fn first_step(request: Request) -> Step {
     submit(request).unwrap().steps.remove(0)
 }
 
-fn parcel(step: &Step) -> &Parcel {
+fn call_body(step: &Step) -> &CallBody {
     &step.send.as_ref().unwrap().1
 }
 
 fn sent(step: &Step) -> Value {
-    serde_json::from_slice(&parcel(step).json).unwrap()
+    serde_json::from_slice(&call_body(step).json).unwrap()
 }
 
 fn faults(outcome: Result<Reading, Refusal>) -> Vec<Detail> {

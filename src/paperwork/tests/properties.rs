@@ -84,8 +84,8 @@ fn read_every_way(kind: Kind, text: &str) {
     ] {
         match read_lacking(lacking, request) {
             Ok(reading) => {
-                for (call, parcel) in reading.steps.into_iter().filter_map(|step| step.send) {
-                    let json = fill(call, &parcel.json, &numbers).unwrap_or(parcel.json);
+                for (call, call_body) in reading.steps.into_iter().filter_map(|step| step.send) {
+                    let json = fill(call, &call_body.json, &numbers).unwrap_or(call_body.json);
                     serde_json::from_slice::<serde::de::IgnoredAny>(&json).unwrap();
                 }
             }

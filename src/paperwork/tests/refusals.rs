@@ -96,7 +96,7 @@ fn the_json_limit_is_exact_and_leaves_files_aside() {
 
     let limits = Limits { json_bytes, ..Limits::default() };
     let step = submit_within(limits, single(Kind::Document, &body)).unwrap().steps.remove(0);
-    assert_eq!((parcel(&step).file.len(), &sent(&step)["zeros"]), (1_200_000, &body["zeros"]));
+    assert_eq!((call_body(&step).file.len(), &sent(&step)["zeros"]), (1_200_000, &body["zeros"]));
     assert_too_large(
         Limits { json_bytes: json_bytes - 1, ..limits },
         single(Kind::Document, &body),

@@ -8,7 +8,7 @@ fn arrives_as(kind: Kind, path: &str, typed: &str) -> Value {
 #[test]
 fn a_clean_dossier_arrives_as_sent_in_its_own_order() {
     let compact = String::from_utf8(
-        parcel(&first_step(single(Kind::Dossier, sample_text(Kind::Dossier)))).json.to_vec(),
+        call_body(&first_step(single(Kind::Dossier, sample_text(Kind::Dossier)))).json.to_vec(),
     );
     assert_eq!(compact.unwrap().replace(' ', ""), sample_text(Kind::Dossier).replace([' ', '\n'], ""));
 }
@@ -88,7 +88,7 @@ fn a_doubtful_date_is_refused() {
 fn the_digits_of_numbers_arrive_as_sent() {
     let numbers = r#""autres":[929.70,1e3,-0.0,12345678901234567890123,0.1000000000000000055511,1E400]"#;
     let text = sample_text(Kind::Facture).replacen('{', &format!("{{{numbers},"), 1);
-    assert!(parcel(&first_step(single(Kind::Facture, text))).json[1..].starts_with(numbers.as_bytes()));
+    assert!(call_body(&first_step(single(Kind::Facture, text))).json[1..].starts_with(numbers.as_bytes()));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn bodies_in_the_style_of_opcovia_are_accepted() {
 
     for kind in [Kind::Certificat, Kind::Document] {
         for body in [without(sample(kind), &["_files"]), with(sample(kind), "_files", Value::Null)] {
-            assert!(parcel(&first_step(single(kind, body))).file.is_empty());
+            assert!(call_body(&first_step(single(kind, body))).file.is_empty());
         }
     }
 }

@@ -68,13 +68,13 @@ type LookUp = Shared<BoxFuture<'static, Vec<SocketAddr>>>;
 
 /// As the client's resolver, it checks the very addresses that each connection is made to.
 #[derive(Clone)]
-pub struct Guard {
+pub struct AddressGuard {
     allows_private: bool,
     /// A look-up blocks a thread, so those of one name are shared.
     under_way: Arc<Mutex<HashMap<String, LookUp>>>,
 }
 
-impl Guard {
+impl AddressGuard {
     pub fn new(allows_private: bool) -> Self {
         Self { allows_private, under_way: Arc::default() }
     }
@@ -141,7 +141,7 @@ impl Guard {
     }
 }
 
-impl Resolve for Guard {
+impl Resolve for AddressGuard {
     fn resolve(&self, name: Name) -> Resolving {
         let guard = self.clone();
         Box::pin(async move { Ok(Box::new(guard.addresses(name.as_str()).await?.into_iter()) as Addrs) })

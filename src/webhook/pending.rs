@@ -7,7 +7,7 @@ use chrono::SecondsFormat;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Courier, LEASE, line::Place};
+use super::{LEASE, WebhookSender, budget::Reservation};
 use crate::{
     job::{Event, Job, JobType, State, Time},
     store::{Delivery, Hook, StoreError},
@@ -31,40 +31,40 @@ fn render(event: Event, opco_id: Option<&str>, at: Time, data: impl Serialize) -
 }
 
 /// Dropping it sends nothing.
-pub struct Mail<'a> {
-    courier: &'a Arc<Courier>,
+pub struct PendingEvents<'a> {
+    webhook_sender: &'a Arc<WebhookSender>,
     hooks: Option<Arc<Vec<Arc<Hook>>>>,
     /// To be stored.
     pub deliveries: Vec<Delivery>,
     /// For each delivery, if it is leased to this replica.
-    places: Vec<Option<Place>>,
+    reservations: Vec<Option<Reservation>>,
 }
 
-impl Courier {
-    pub fn mail(self: &Arc<Self>, tenant: Uuid) -> Mail<'_> {
-        let hooks = self.store.directory().hooks.of(tenant).cloned();
-        Mail { courier: self, hooks, deliveries: Vec::new(), places: Vec::new() }
+impl WebhookSender {
+    pub fn events(self: &Arc<Self>, tenant: Uuid) -> PendingEvents<'_> {
+        let hooks = self.store.cached_settings().hooks.of(tenant).cloned();
+        PendingEvents { webhook_sender: self, hooks, deliveries: Vec::new(), reservations: Vec::new() }
     }
 
     /// Gives the delivery's id.
     pub async fn send_test(self: &Arc<Self>, hook: &Hook) -> Result<Uuid, StoreError> {
-        let (mut mail, now) = (self.mail(hook.tenant), self.store.now());
+        let (mut events, now) = (self.events(hook.tenant), self.store.now());
         let body = render(Event::Test, None, now, serde_json::json!({ "webhookId": hook.id }));
-        mail.address(hook, Event::Test, body, now);
-        self.store.queue_deliveries(&mail.deliveries).await?;
-        let id = mail.deliveries[0].id;
-        mail.send();
+        events.address(hook, Event::Test, body, now);
+        self.store.queue_deliveries(&events.deliveries).await?;
+        let id = events.deliveries[0].id;
+        events.send();
         Ok(id)
     }
 }
 
-impl Mail<'_> {
+impl PendingEvents<'_> {
     /// `data` is made only if some hook wants the event.
     pub fn add<T: Serialize>(&mut self, event: Event, opco: &str, data: impl FnOnce() -> T) {
         let Some(hooks) = self.hooks.clone() else { return };
         let mut subscribed = hooks.iter().filter(|hook| hook.events.contains(&event)).peekable();
         if subscribed.peek().is_some() {
-            let now = self.courier.store.now();
+            let now = self.webhook_sender.store.now();
             let body = render(event, Some(opco), now, data());
             subscribed.for_each(|hook| self.address(hook, event, body.clone(), now));
         }
@@ -72,7 +72,7 @@ impl Mail<'_> {
 
     /// The `job.*` events of the moves made on `job` since it was stored.
     pub fn add_moves(&mut self, job: &Job) {
-        let revision = job.ledger.revision();
+        let revision = job.history.revision();
         if self.hooks.is_none() || revision == job.stored_revision || job.job_type == JobType::SyncBatch {
             return;
         }
@@ -88,21 +88,21 @@ impl Mail<'_> {
     }
 
     fn address(&mut self, hook: &Hook, event: Event, body: Bytes, now: Time) {
-        let lines = self.courier.lines.as_ref().filter(|_| hook.target.is_some());
-        let place = lines.and_then(|lines| lines.try_take(hook.id, body.len()));
-        let due_at = if place.is_some() { now + LEASE } else { now };
+        let budgets = self.webhook_sender.budgets.as_ref().filter(|_| hook.target.is_some());
+        let reservation = budgets.and_then(|budgets| budgets.try_take(hook.id, body.len()));
+        let due_at = if reservation.is_some() { now + LEASE } else { now };
         self.deliveries.push(Delivery::new(hook.id, event, body, now, due_at));
-        self.places.push(place);
+        self.reservations.push(reservation);
     }
 
     /// For when the deliveries are committed.
     pub fn send(self) {
-        if self.places.iter().any(Option::is_none) {
-            self.courier.wake();
+        if self.reservations.iter().any(Option::is_none) {
+            self.webhook_sender.wake();
         }
-        for (delivery, place) in self.deliveries.into_iter().zip(self.places) {
-            if let Some(place) = place {
-                self.courier.start(delivery, place);
+        for (delivery, reservation) in self.deliveries.into_iter().zip(self.reservations) {
+            if let Some(reservation) = reservation {
+                self.webhook_sender.start(delivery, reservation);
             }
         }
     }

@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde_json::{Map, Value};
 
-use super::{mask::Mask, transport::Answer};
+use super::{mask::Mask, transport::HttpReply};
 use crate::job::{Detail, Failure, FailureCode};
 
 const MESSAGE_KEYS: [&str; 9] = [
@@ -28,20 +28,20 @@ const MAX_FAILURE_BYTES: usize = 16_000;
 const MAX_EXCERPT_BYTES: usize = 1000;
 
 /// The failure that a reply's status stands for.
-pub fn refusal(answer: &Answer, mask: &Mask) -> Failure {
-    let code = match answer.status {
+pub fn refusal(reply: &HttpReply, mask: &Mask) -> Failure {
+    let code = match reply.status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => FailureCode::OpcoForbidden,
         StatusCode::NOT_FOUND => FailureCode::OpcoNotFound,
         StatusCode::TOO_MANY_REQUESTS => FailureCode::OpcoUnavailable,
         status if status.is_server_error() => FailureCode::OpcoUnavailable,
         _ => FailureCode::OpcoRejected,
     };
-    let remark = match answer.status.as_u16() {
+    let remark = match reply.status.as_u16() {
         200..300 => " with status \"error\"",
         300..400 => ", a redirect, which is never followed (check base_url)",
         _ => "",
     };
-    failure(code, &format!("The OPCO answered {}{remark}", answer.status.as_u16()), &answer.text, mask)
+    failure(code, &format!("The OPCO answered {}{remark}", reply.status.as_u16()), &reply.text, mask)
 }
 
 /// `lead`, followed by every message in `body`.
@@ -49,7 +49,7 @@ pub fn failure(code: FailureCode, lead: &str, body: &str, mask: &Mask) -> Failur
     let mut found = Messages::default();
     let json = serde_json::from_str::<Value>(body);
     if let Ok(json) = &json {
-        found.gather(json, Place { path: "", code: None, listed: json.is_array() });
+        found.gather(json, Position { path: "", code: None, listed: json.is_array() });
     }
     let tidy = |text: &str, limit| shorten(&mask.text(text), limit);
     let headline = match (found.headlines.is_empty(), found.details.first()) {
@@ -89,7 +89,7 @@ struct Messages {
 }
 
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct Position<'a> {
     path: &'a str,
     code: Option<&'a Value>,
     /// Inside a list of errors, as opposed to at the top of the reply.
@@ -97,40 +97,40 @@ struct Place<'a> {
 }
 
 impl Messages {
-    fn gather<'a>(&mut self, value: &'a Value, place: Place<'a>) {
+    fn gather<'a>(&mut self, value: &'a Value, position: Position<'a>) {
         match value {
-            Value::String(text) if !text.trim().is_empty() => self.add(text, place),
-            Value::Array(items) => items.iter().for_each(|item| self.gather(item, place)),
-            Value::Object(fields) if place.listed && is_keyed_by_path(fields) => {
+            Value::String(text) if !text.trim().is_empty() => self.add(text, position),
+            Value::Array(items) => items.iter().for_each(|item| self.gather(item, position)),
+            Value::Object(fields) if position.listed && is_keyed_by_path(fields) => {
                 for (path, messages) in fields {
-                    self.gather(messages, Place { path: path.trim_start_matches("$."), ..place });
+                    self.gather(messages, Position { path: path.trim_start_matches("$."), ..position });
                 }
             }
             Value::Object(fields) => {
-                let path = named(fields, &PLACE_KEYS).find_map(Value::as_str).unwrap_or(place.path);
+                let path = named(fields, &PLACE_KEYS).find_map(Value::as_str).unwrap_or(position.path);
                 let code = named(fields, &["code"]).next();
                 let before = self.details.len();
                 named(fields, &MESSAGE_KEYS)
-                    .for_each(|text| self.gather(text, Place { path, code, ..place }));
-                let inner = Place { path, code: None, listed: true };
+                    .for_each(|text| self.gather(text, Position { path, code, ..position }));
+                let inner = Position { path, code: None, listed: true };
                 named(fields, &LIST_KEYS).for_each(|list| self.gather(list, inner));
-                if place.listed && code.is_some() && self.details.len() == before {
-                    self.add("No description", Place { path, code, ..place });
+                if position.listed && code.is_some() && self.details.len() == before {
+                    self.add("No description", Position { path, code, ..position });
                 }
             }
             Value::String(_) | Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
     }
 
-    fn add(&mut self, text: &str, place: Place) {
+    fn add(&mut self, text: &str, position: Position) {
         // A code or a path is copied into each of its messages, so a huge one is dropped.
-        let message = match place.code {
+        let message = match position.code {
             Some(Value::String(code)) if code.len() <= MAX_PATH_BYTES => format!("{text} (code {code})"),
             Some(Value::Number(code)) => format!("{text} (code {code})"),
             _ => text.to_owned(),
         };
-        let path = if place.path.len() <= MAX_PATH_BYTES { place.path } else { "" };
-        if place.listed || !path.is_empty() {
+        let path = if position.path.len() <= MAX_PATH_BYTES { position.path } else { "" };
+        if position.listed || !path.is_empty() {
             self.details.push(Detail::new(path, message));
         } else {
             self.headlines.push(message);

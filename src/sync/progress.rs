@@ -3,11 +3,11 @@
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
-use super::walk::Walk;
+use super::scan::PageScan;
 use crate::{
     job::{Job, Time},
     opco::DossierState,
-    store::Bookmark,
+    store::SyncCheckpoint,
 };
 
 /// Covers any OPCO's time zone and clock. A dossier that is read twice raises nothing twice.
@@ -25,7 +25,7 @@ pub enum Phase {
 
 /// The sync's result.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct SyncStats {
     /// No earlier sync saw the whole lists, so what this one sees first raises no event.
     pub baseline: bool,
     pub dossiers: u64,
@@ -36,49 +36,52 @@ pub struct Tally {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Survey {
+pub struct SyncProgress {
     pub phase: Phase,
-    pub walk: Walk,
+    #[serde(rename = "walk")]
+    pub scan: PageScan,
     /// Tells a page that another worker has already recorded.
     pub(super) pages_read: u32,
-    pub(super) bookmark: Bookmark,
+    #[serde(rename = "bookmark")]
+    pub(super) checkpoint: SyncCheckpoint,
     pub(super) has_factures: bool,
     /// Too few for a batch so far.
     pub(super) unbatched: Vec<DossierState>,
     pub(super) batches_failed: u32,
     /// The code and message of the first batch that failed.
     pub(super) first_failure: Option<(i32, String)>,
-    pub(super) tally: Tally,
+    #[serde(rename = "tally")]
+    pub(super) stats: SyncStats,
 }
 
-impl Survey {
-    pub(super) fn new(bookmark: Bookmark, has_dossiers: bool, has_factures: bool) -> Self {
+impl SyncProgress {
+    pub(super) fn new(checkpoint: SyncCheckpoint, has_dossiers: bool, has_factures: bool) -> Self {
         let baseline =
-            (has_dossiers && !bookmark.knows_dossiers) || (has_factures && !bookmark.knows_factures);
+            (has_dossiers && !checkpoint.knows_dossiers) || (has_factures && !checkpoint.knows_factures);
         Self {
             phase: if has_dossiers { Phase::Dossiers } else { Phase::Factures },
-            walk: Walk::new(),
+            scan: PageScan::new(),
             pages_read: 0,
-            bookmark,
+            checkpoint,
             has_factures,
             unbatched: Vec::new(),
             batches_failed: 0,
             first_failure: None,
-            tally: Tally { baseline, ..Tally::default() },
+            stats: SyncStats { baseline, ..SyncStats::default() },
         }
     }
 
     /// None if the sync has ended, or its outcome did not open.
     pub fn of(sync: &Job) -> Option<Self> {
-        serde_json::from_str(sync.outcome.survey.as_deref()?).ok()
+        serde_json::from_str(sync.outcome.sync_progress.as_deref()?).ok()
     }
 
     pub(super) fn keep_in(&self, sync: &mut Job) {
-        sync.outcome.survey = serde_json::to_string(self).ok().filter(|_| !sync.state().is_final());
+        sync.outcome.sync_progress = serde_json::to_string(self).ok().filter(|_| !sync.state().is_final());
     }
 
     /// Dossiers that the OPCO has not changed since this need no reading.
     pub fn modified_since(&self) -> Option<Time> {
-        self.bookmark.dossiers_as_of.map(|as_of| as_of - WINDOW_MARGIN)
+        self.checkpoint.dossiers_as_of.map(|as_of| as_of - WINDOW_MARGIN)
     }
 }

@@ -15,7 +15,7 @@ use super::{Result, Store, hooks::Hooks, sealed::API_KEY};
 use crate::{job::TenantHash, secret::Secret};
 
 #[derive(Default)]
-pub struct Directory {
+pub struct CachedSettings {
     pub(super) version: i64,
     /// By the hash of a key: its tenant's hash, and whether the key is retired.
     api_keys: HashMap<[u8; 32], ([u8; 32], bool)>,
@@ -23,7 +23,7 @@ pub struct Directory {
     pub hooks: Hooks,
 }
 
-impl Directory {
+impl CachedSettings {
     /// None if the key has been replaced.
     pub fn tenant_of(&self, api_key: &Secret) -> Option<TenantHash> {
         let hash = TenantHash::of(api_key.expose());
@@ -52,12 +52,12 @@ pub enum KeyChange {
 }
 
 impl Store {
-    pub fn directory(&self) -> Arc<Directory> {
-        self.directory.read().clone()
+    pub fn cached_settings(&self) -> Arc<CachedSettings> {
+        self.cached_settings.read().clone()
     }
 
     /// `version` was read first, so the directory is at least that new.
-    pub(super) async fn load_directory(
+    pub(super) async fn load_settings(
         &self,
         connection: &mut PgConnection,
         version: i64,
@@ -69,19 +69,19 @@ impl Store {
         let paused: Vec<String> =
             sqlx::query_scalar("SELECT opco FROM paused_lanes").fetch_all(&mut *connection).await?;
         let hooks = self.load_hooks(connection).await?;
-        *self.directory.write() = Arc::new(Directory {
+        *self.cached_settings.write() = Arc::new(CachedSettings {
             version,
             api_keys: api_keys.into_iter().map(|(hash, tenant, retired)| (hash, (tenant, retired))).collect(),
             paused_lanes: paused.into_iter().collect(),
             hooks,
         });
         // It may hold a key that has just been replaced.
-        self.handover.clear();
+        self.recent_jobs.clear();
         Ok(())
     }
 
     /// Begins a change to the directory, one at a time, and gives the version that it will have.
-    pub(super) async fn change_directory(&self) -> Result<(PgTransaction<'static>, i64)> {
+    pub(super) async fn change_settings(&self) -> Result<(PgTransaction<'static>, i64)> {
         let mut change = self.pool.begin().await?;
         let raise =
             "UPDATE deployment SET directory_version = directory_version + 1 RETURNING directory_version";
@@ -90,14 +90,14 @@ impl Store {
     }
 
     /// Whether every replica that holds a lease has this version.
-    pub async fn is_directory_adopted(&self, version: i64) -> Result<bool> {
+    pub async fn are_settings_adopted(&self, version: i64) -> Result<bool> {
         let adopted =
             "SELECT NOT EXISTS (SELECT FROM replicas WHERE directory_version < $1 AND lease_until > now())";
         Ok(sqlx::query_scalar(adopted).bind(version).fetch_one(&self.pool).await?)
     }
 
     pub async fn set_paused(&self, opco: &str, paused: bool) -> Result<i64> {
-        let (mut change, version) = self.change_directory().await?;
+        let (mut change, version) = self.change_settings().await?;
         let statement = if paused {
             "INSERT INTO paused_lanes VALUES ($1) ON CONFLICT DO NOTHING"
         } else {
@@ -110,7 +110,7 @@ impl Store {
 
     pub async fn replace_api_key(&self, old: &Secret, new: &Secret) -> Result<KeyChange> {
         let (old, new) = (TenantHash::of(old.expose()), TenantHash::of(new.expose()));
-        let (mut change, version) = self.change_directory().await?;
+        let (mut change, version) = self.change_settings().await?;
         let entry = |hash: TenantHash| {
             sqlx::query_as::<_, ([u8; 32], bool)>("SELECT tenant_hash, retired FROM api_keys WHERE hash = $1")
                 .bind(hash.0)

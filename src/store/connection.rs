@@ -32,12 +32,12 @@ pub async fn connect(url: &Secret) -> anyhow::Result<(PgConnectOptions, PgConnec
 }
 
 /// A connection held by one hot loop, since each pool checkout costs a round trip.
-pub struct Link {
+pub struct DedicatedConnection {
     options: PgConnectOptions,
     connection: Option<PgConnection>,
 }
 
-impl Link {
+impl DedicatedConnection {
     pub fn new(options: PgConnectOptions) -> Self {
         Self { options, connection: None }
     }

@@ -18,7 +18,7 @@ pub enum Progress {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Walk {
+pub struct PageScan {
     pub cursor: Cursor,
     /// Drawn at random. Each pass stamps with the next number.
     first_stamp: i64,
@@ -31,7 +31,7 @@ pub struct Walk {
     has_shrunk: bool,
 }
 
-impl Walk {
+impl PageScan {
     pub(super) fn new() -> Self {
         Self { first_stamp: rand::random::<i64>() / 2, ..Self::default() }
     }

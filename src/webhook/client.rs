@@ -8,9 +8,9 @@ use reqwest::{Client, Response};
 use sha2::Sha256;
 use tokio::time::{Instant, timeout_at};
 
-use super::guard::{Guard, PrivateAddress};
+use super::address_guard::{AddressGuard, PrivateAddress};
 use crate::{
-    job::{Answer, Time},
+    job::{Time, TryOutcome},
     secret::Secret,
     store::{Delivery, Target},
 };
@@ -31,22 +31,22 @@ fn hmac(key: &[u8], parts: &[&[u8]]) -> [u8; 32] {
     parts.iter().fold(mac, Mac::chain_update).finalize().into_bytes().into()
 }
 
-pub struct Poster {
-    pub guard: Guard,
+pub struct WebhookClient {
+    pub guard: AddressGuard,
     /// Without and with TLS. Each is made when first needed, since root certificates take memory.
     clients: [OnceLock<Option<Client>>; 2],
 }
 
-impl Poster {
+impl WebhookClient {
     pub fn new(allow_private_targets: bool) -> Self {
-        Self { guard: Guard::new(allow_private_targets), clients: Default::default() }
+        Self { guard: AddressGuard::new(allow_private_targets), clients: Default::default() }
     }
 
-    pub async fn post(&self, Target { url, secret }: &Target, delivery: &Delivery, now: Time) -> Answer {
+    pub async fn post(&self, Target { url, secret }: &Target, delivery: &Delivery, now: Time) -> TryOutcome {
         if self.guard.refuses_literal(url) {
-            return Answer::PRIVATE_ADDRESS;
+            return TryOutcome::PRIVATE_ADDRESS;
         }
-        let Some(client) = self.client(url.scheme() == "https") else { return Answer::NO_CONNECTION };
+        let Some(client) = self.client(url.scheme() == "https") else { return TryOutcome::NO_CONNECTION };
         let (id, timestamp, body) = (delivery.id.to_string(), now.timestamp().to_string(), &delivery.body);
         let key =
             STANDARD.decode_to_vec(&secret.expose()[SECRET_PREFIX.len()..]).expect("made by new_secret");
@@ -64,14 +64,14 @@ impl Poster {
         let deadline = Instant::now() + TIMEOUT;
         match timeout_at(deadline, request.send()).await {
             Ok(Ok(response)) => {
-                let answer = Answer(response.status().as_u16() as i16);
+                let answer = TryOutcome(response.status().as_u16() as i16);
                 timeout_at(deadline, drain(response)).await.ok();
                 answer
             }
-            Ok(Err(error)) if is_private_address(&error) => Answer::PRIVATE_ADDRESS,
-            Ok(Err(error)) if error.is_connect() => Answer::NO_CONNECTION,
-            Ok(Err(_)) => Answer::CUT,
-            Err(_) => Answer::TIMEOUT,
+            Ok(Err(error)) if is_private_address(&error) => TryOutcome::PRIVATE_ADDRESS,
+            Ok(Err(error)) if error.is_connect() => TryOutcome::NO_CONNECTION,
+            Ok(Err(_)) => TryOutcome::CUT,
+            Err(_) => TryOutcome::TIMEOUT,
         }
     }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 #[derive(Clone, PartialEq, Eq, prost::Message)]
 #[prost(skip_debug)]
-pub struct Parcel {
+pub struct CallBody {
     /// The JSON body, or the JSON part of a multipart call.
     #[prost(bytes = "bytes", tag = "1")]
     pub json: Bytes,

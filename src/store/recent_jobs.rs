@@ -26,9 +26,9 @@ struct Entries {
 }
 
 #[derive(Default)]
-pub struct Handover(Mutex<Entries>);
+pub struct RecentJobs(Mutex<Entries>);
 
-impl Handover {
+impl RecentJobs {
     /// When full it drops the newcomer, since the older jobs are the next to be asked for.
     pub fn put(&self, job: Job, payloads: Vec<Payload>) {
         let bytes = BYTES_PER_JOB + payloads.iter().map(|payload| payload.bytes).sum::<usize>();

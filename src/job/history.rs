@@ -64,7 +64,7 @@ pub enum Stage {
 
 /// A step as it was accepted.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Plan {
+pub struct StepSpec {
     #[prost(enumeration = "Kind", tag = "1")]
     pub kind: i32,
     /// None for a convention that travels in the dossier's call.
@@ -74,7 +74,7 @@ pub struct Plan {
     pub fingerprint: Vec<u8>,
 }
 
-impl Plan {
+impl StepSpec {
     pub fn has_same_content(&self, other: &Self) -> bool {
         self.kind == other.kind && self.fingerprint == other.fingerprint
     }
@@ -111,7 +111,7 @@ impl Change {
 
 /// What the present step has used up. It starts afresh with each step.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
-pub struct Trial {
+pub struct RetryState {
     /// When the step could first be tried; none stands for the job's creation.
     #[prost(int64, optional, tag = "1")]
     pub since_ms: Option<i64>,
@@ -134,22 +134,22 @@ pub struct Trial {
 
 /// Stored in the clear: it holds nothing that a caller or an OPCO wrote.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Ledger {
+pub struct History {
     #[prost(message, repeated, tag = "1")]
-    pub plans: Vec<Plan>,
+    pub steps: Vec<StepSpec>,
     /// Oldest first. Revision 1 is the job as accepted, and needs none.
     #[prost(message, repeated, tag = "2")]
     pub changes: Vec<Change>,
     #[prost(message, required, tag = "3")]
-    pub trial: Trial,
+    pub retry: RetryState,
     /// For a batch, the id of its sync.
     #[prost(bytes = "vec", tag = "4")]
     pub sync: Vec<u8>,
 }
 
-impl Ledger {
-    pub fn new(plans: Vec<Plan>) -> Self {
-        Self { plans, ..Self::default() }
+impl History {
+    pub fn new(steps: Vec<StepSpec>) -> Self {
+        Self { steps, ..Self::default() }
     }
 
     pub fn revision(&self) -> u32 {
@@ -174,7 +174,7 @@ impl Ledger {
     }
 
     pub fn step_at(&self, revision: u32) -> usize {
-        let last = self.plans.len() - 1;
+        let last = self.steps.len() - 1;
         (0..last).find(|&step| self.latest(step, revision).stage() != Stage::Completed).unwrap_or(last)
     }
 
@@ -224,13 +224,13 @@ pub struct Outcome {
     pub failures: std::collections::BTreeMap<u32, Failure>,
     /// What went wrong with the present step's last call.
     #[prost(message, optional, tag = "3")]
-    pub setback: Option<Failure>,
+    pub last_failure: Option<Failure>,
     /// The dossier's numbers, as JSON text, where they had to be read back.
     #[prost(string, optional, tag = "4")]
     pub numbers_read: Option<String>,
     /// How far a sync has got, as JSON text.
     #[prost(string, optional, tag = "5")]
-    pub survey: Option<String>,
+    pub sync_progress: Option<String>,
 }
 
 impl Outcome {

@@ -44,32 +44,32 @@ impl Tokens {
     }
 }
 
-pub struct Door {
+pub struct RequestGuard {
     pub tokens: Tokens,
     pub admission: Arc<Admission>,
     pub tasks: TaskTracker,
 }
 
-impl Door {
+impl RequestGuard {
     pub fn guard(self, routes: Router) -> Router {
-        let door = Arc::new(self);
+        let guard = Arc::new(self);
         routes.route_layer(layer_fn(move |route: Route| {
-            let door = door.clone();
-            service_fn(move |request| pass(door.clone(), request, route.clone()))
+            let guard = guard.clone();
+            service_fn(move |request| pass(guard.clone(), request, route.clone()))
         }))
     }
 }
 
 /// A request runs to its end in a task of its own. So a caller who hangs up neither stops it
 /// between two writes, nor frees its place while its bytes are still in memory.
-async fn pass(door: Arc<Door>, request: Request, route: Route) -> Result<Response, Infallible> {
+async fn pass(guard: Arc<RequestGuard>, request: Request, route: Route) -> Result<Response, Infallible> {
     let content_type = request.headers().get(header::CONTENT_TYPE);
     let is_grpc = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-    let answering = door.tasks.clone().spawn(async move {
+    let answering = guard.tasks.clone().spawn(async move {
         let (head, body) = request.into_parts();
         // The token comes first, so that a stranger's upload costs no memory.
-        door.tokens.check(&head.headers)?;
-        let (body, _place) = door.admission.admit(body, is_grpc).await?;
+        guard.tokens.check(&head.headers)?;
+        let (body, _reservation) = guard.admission.admit(body, is_grpc).await?;
         let Ok(response) = route.oneshot(Request::from_parts(head, Body::from(body))).await;
         Ok(response)
     });

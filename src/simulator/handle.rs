@@ -110,6 +110,11 @@ impl Simulator {
         self.world().opco(opco).records.invoices.clone()
     }
 
+    /// Adds records that another simulator held, under their own numbers.
+    pub fn restore(&self, opco: &str, dossiers: Vec<Dossier>, invoices: Vec<Invoice>) {
+        self.world().opco(opco).records.restore(dossiers, invoices);
+    }
+
     /// Adds dossiers of distinct apprentices, and returns each `numeroInterne`.
     pub fn seed_dossiers(&self, opco: &str, api_key: &str, count: usize) -> Vec<String> {
         let mut world = self.world();

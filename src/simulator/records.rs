@@ -56,10 +56,18 @@ pub(super) struct Records {
     positions: HashMap<String, usize>,
 }
 
+static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+
 /// No two records get the same number, even at different OPCOs.
 pub(super) fn number(prefix: &str) -> String {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    format!("{prefix}{:07}", NEXT.fetch_add(1, Ordering::Relaxed))
+    format!("{prefix}{:07}", NEXT_SERIAL.fetch_add(1, Ordering::Relaxed))
+}
+
+/// Keeps [`number`] from giving this number, or an earlier one.
+fn reserve(number: &str) {
+    if let Some(serial) = number.rsplit('-').next().and_then(|digits| digits.parse::<u64>().ok()) {
+        NEXT_SERIAL.fetch_max(serial + 1, Ordering::Relaxed);
+    }
 }
 
 fn deca_number() -> String {
@@ -80,6 +88,19 @@ impl Records {
             created: Utc::now(),
             modified: settings.now(),
         };
+        self.keep(dossier)
+    }
+
+    pub fn restore(&mut self, dossiers: Vec<Dossier>, invoices: Vec<Invoice>) {
+        for dossier in dossiers {
+            reserve(&self.keep(dossier).numero_externe);
+        }
+        for invoice in invoices {
+            reserve(&self.invoices.push_mut(invoice).numero_interne_facture);
+        }
+    }
+
+    fn keep(&mut self, dossier: Dossier) -> &Dossier {
         let position = self.dossiers.len();
         self.positions.insert(dossier.numero_interne.clone(), position);
         self.positions.insert(dossier.numero_externe.clone(), position);

@@ -4,6 +4,8 @@ mod args;
 mod connection;
 mod draft;
 mod error;
+#[cfg(test)]
+mod golden;
 mod jobs;
 mod lanes;
 mod output;

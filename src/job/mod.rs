@@ -3,6 +3,8 @@
 mod call_body;
 mod event;
 mod failure;
+#[cfg(test)]
+mod golden;
 mod history;
 mod identity;
 mod kind;

@@ -1,6 +1,8 @@
 //! Sealing, and the types that keep secrets out of logs.
 
 mod fingerprint;
+#[cfg(test)]
+mod golden;
 mod ring;
 mod text;
 

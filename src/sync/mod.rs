@@ -5,6 +5,8 @@
 //! then records what it found in one transaction (`step`), so a crash loses and repeats nothing.
 
 mod compare;
+#[cfg(test)]
+mod golden;
 mod poll;
 mod progress;
 mod scan;

@@ -2,6 +2,7 @@
 
 mod composites;
 mod files;
+mod golden;
 mod properties;
 mod refusals;
 mod tidying;

@@ -18,3 +18,4 @@ mod retry;
 mod sealing;
 mod simulator;
 mod stream;
+mod upgrade;

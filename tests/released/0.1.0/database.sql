@@ -1,0 +1,480 @@
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+
+SET default_tablespace = '';
+
+SET default_table_access_method = heap;
+
+CREATE TABLE public.deliveries (
+    id uuid NOT NULL,
+    hook uuid NOT NULL,
+    due_at timestamp with time zone,
+    tried_at timestamp with time zone,
+    event smallint NOT NULL,
+    tries smallint DEFAULT 0 NOT NULL,
+    answer smallint,
+    body bytea NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.02');
+ALTER TABLE ONLY public.deliveries ALTER COLUMN body SET STORAGE EXTERNAL;
+
+CREATE FUNCTION public.claim_deliveries(hooks uuid[], rooms integer[], place_bytes integer, due_by timestamp with time zone, until timestamp with time zone) RETURNS SETOF public.deliveries
+    LANGUAGE plpgsql
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    AS $$
+BEGIN
+    RETURN QUERY
+    UPDATE deliveries SET due_at = until WHERE id = ANY (ARRAY(
+        SELECT sized.id FROM unnest(hooks, rooms) wanted (hook, room), LATERAL (
+            SELECT id, sum(places) OVER (ROWS UNBOUNDED PRECEDING) - places AS used
+            FROM (SELECT d.id, 1 + octet_length(d.body) / place_bytes AS places FROM deliveries d
+                  WHERE d.hook = wanted.hook AND d.due_at <= due_by
+                  ORDER BY d.due_at LIMIT wanted.room FOR UPDATE SKIP LOCKED) due
+        ) sized WHERE sized.used < wanted.room))
+    RETURNING *;
+END $$;
+
+CREATE FUNCTION public.finish_deliveries(ids uuid[], leases timestamp with time zone[], due timestamp with time zone[], answers smallint[]) RETURNS void
+    LANGUAGE plpgsql
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET random_page_cost TO '0'
+    AS $$
+BEGIN
+    UPDATE deliveries SET due_at = due[i], answer = coalesce(answers[i], answer),
+        tries = tries + (answers[i] IS NOT NULL)::integer,
+        tried_at = CASE WHEN answers[i] IS NULL THEN tried_at ELSE now() END
+    FROM generate_series(1, cardinality(ids)) i
+    -- Not `=`, which would let the planner walk all of deliveries_due.
+    WHERE id = ids[i] AND due_at IS NOT DISTINCT FROM leases[i];
+END $$;
+
+CREATE FUNCTION public.hooks_due() RETURNS TABLE(hook uuid, due_at timestamp with time zone)
+    LANGUAGE plpgsql STABLE
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE earliest AS (
+        (SELECT d.hook, d.due_at FROM deliveries d WHERE d.due_at IS NOT NULL ORDER BY 1, 2 LIMIT 1)
+        UNION ALL
+        SELECT later.* FROM earliest e, LATERAL (
+            SELECT d.hook, d.due_at FROM deliveries d WHERE d.due_at IS NOT NULL AND d.hook > e.hook
+            ORDER BY 1, 2 LIMIT 1
+        ) later
+    )
+    SELECT * FROM earliest;
+END $$;
+
+CREATE FUNCTION public.insert_jobs(ids uuid[], tenants uuid[], fences bigint[], created timestamp with time zone[], job_types smallint[], priorities smallint[], steps smallint[], resumed uuid[], opcos text[], ledgers bytea[], outcomes bytea[], owners integer[], payload_steps smallint[], api_keys bytea[], parcels bytea[]) RETURNS bigint[]
+    LANGUAGE plpgsql
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    AS $$
+DECLARE
+    added bigint[];
+BEGIN
+    WITH inserted AS (
+        INSERT INTO jobs (id, tenant, fence, created_at, job_type, priority, lane_priority, state, step,
+                          resumes, opco, ledger, outcome)
+        SELECT ids[i], tenants[i], fences[i], created[i], job_types[i], priorities[i], priorities[i], 1,
+               steps[i], resumed[i], opcos[i], ledgers[i], outcomes[i]
+        FROM generate_series(1, cardinality(ids)) i
+        ON CONFLICT DO NOTHING
+        RETURNING fence
+    )
+    SELECT coalesce(array_agg(fence), '{}') INTO added FROM inserted;
+
+    -- `owners` holds each payload's position in the arrays of jobs.
+    INSERT INTO payloads (job_id, tenant, step, api_key, parcel)
+    SELECT ids[owners[i]], tenants[owners[i]], payload_steps[i], api_keys[i], parcels[i]
+    FROM generate_series(1, cardinality(owners)) i
+    WHERE cardinality(added) = cardinality(ids) OR fences[owners[i]] = ANY (added);
+    RETURN added;
+END $$;
+
+CREATE FUNCTION public.queue_deliveries(written bigint[], causes bigint[], ids uuid[], hooks uuid[], due timestamp with time zone[], events smallint[], bodies bytea[]) RETURNS bigint[]
+    LANGUAGE plpgsql
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    AS $$
+BEGIN
+    INSERT INTO deliveries (id, hook, due_at, event, body)
+    SELECT ids[i], hooks[i], due[i], events[i], bodies[i]
+    FROM generate_series(1, cardinality(ids)) i
+    WHERE causes[i] = ANY (written);
+    RETURN written;
+END $$;
+
+CREATE FUNCTION public.read_jobs(ids uuid[], inline_bytes integer) RETURNS TABLE(id uuid, tenant uuid, fence bigint, created_at timestamp with time zone, due_at timestamp with time zone, job_type smallint, priority smallint, holder uuid, resumes uuid, opco text, ledger bytea, outcome bytea, holder_lost boolean, api_key bytea, parcel_bytes integer, parcel bytea)
+    LANGUAGE plpgsql STABLE
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    AS $$
+BEGIN
+    RETURN QUERY
+    SELECT j.id, j.tenant, j.fence, j.created_at, j.due_at, j.job_type, j.priority, j.holder, j.resumes,
+           j.opco, j.ledger, j.outcome,
+           j.holder IS NOT NULL AND NOT EXISTS (SELECT FROM replicas r WHERE r.id = j.holder),
+           p.api_key, octet_length(p.parcel), CASE WHEN octet_length(p.parcel) <= inline_bytes THEN p.parcel END
+    FROM jobs j
+    LEFT JOIN LATERAL (
+        SELECT * FROM payloads p WHERE inline_bytes IS NOT NULL AND p.job_id = j.id AND p.step = j.step LIMIT 1
+    ) p ON true
+    WHERE j.id = ANY (ids);
+END $$;
+
+CREATE FUNCTION public.write_jobs(ids uuid[], read_fences bigint[], fences bigint[], due timestamp with time zone[], finished timestamp with time zone[], lane_priorities smallint[], states smallint[], steps smallint[], holders uuid[], error_codes text[], new_marks bigint[], ledgers bytea[], outcomes bytea[], purges boolean[]) RETURNS bigint[]
+    LANGUAGE plpgsql
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET random_page_cost TO '0'
+    AS $$
+DECLARE
+    written bigint[];
+    purged uuid[];
+BEGIN
+    WITH updated AS (
+        UPDATE jobs SET fence = fences[i], due_at = due[i], finished_at = finished[i],
+            lane_priority = lane_priorities[i], state = states[i], step = steps[i], holder = holders[i],
+            error_code = error_codes[i], ledger = ledgers[i], outcome = outcomes[i],
+            marks = CASE WHEN new_marks[i] IS NULL THEN marks ELSE marks || new_marks[i] END
+        FROM generate_series(1, cardinality(ids)) i
+        WHERE id = ids[i] AND fence = read_fences[i]
+        RETURNING id, fence, purges[i] AS purge
+    )
+    SELECT coalesce(array_agg(fence), '{}'), array_agg(id) FILTER (WHERE purge) INTO written, purged FROM updated;
+
+    IF purged IS NOT NULL THEN
+        DELETE FROM payloads WHERE job_id = ANY (purged);
+    END IF;
+    RETURN written;
+END $$;
+
+CREATE TABLE public._sqlx_migrations (
+    version bigint NOT NULL,
+    description text NOT NULL,
+    installed_on timestamp with time zone DEFAULT now() NOT NULL,
+    success boolean NOT NULL,
+    checksum bytea NOT NULL,
+    execution_time bigint NOT NULL
+);
+
+CREATE TABLE public.api_keys (
+    hash bytea NOT NULL,
+    tenant_hash bytea NOT NULL,
+    retired boolean NOT NULL
+);
+
+CREATE TABLE public.deployment (
+    singleton boolean DEFAULT true NOT NULL,
+    id uuid NOT NULL,
+    fingerprint_key bytea NOT NULL,
+    directory_version bigint DEFAULT 1 NOT NULL,
+    CONSTRAINT deployment_singleton_check CHECK (singleton)
+);
+
+CREATE TABLE public.evidence (
+    job_id uuid NOT NULL,
+    step smallint NOT NULL,
+    mark bigint NOT NULL,
+    result bytea NOT NULL
+);
+
+CREATE TABLE public.jobs (
+    id uuid NOT NULL,
+    tenant uuid NOT NULL,
+    fence bigint NOT NULL,
+    created_at timestamp with time zone NOT NULL,
+    due_at timestamp with time zone,
+    finished_at timestamp with time zone,
+    job_type smallint NOT NULL,
+    priority smallint NOT NULL,
+    lane_priority smallint NOT NULL,
+    state smallint NOT NULL,
+    step smallint NOT NULL,
+    pinned boolean DEFAULT false NOT NULL,
+    holder uuid,
+    resumes uuid,
+    opco text NOT NULL,
+    error_code text,
+    marks bigint[],
+    ledger bytea NOT NULL,
+    outcome bytea
+)
+WITH (fillfactor='30');
+ALTER TABLE ONLY public.jobs ALTER COLUMN outcome SET STORAGE EXTERNAL;
+
+CREATE TABLE public.paused_lanes (
+    opco text NOT NULL
+);
+
+CREATE TABLE public.payloads (
+    job_id uuid NOT NULL,
+    tenant uuid NOT NULL,
+    step smallint NOT NULL,
+    api_key bytea NOT NULL,
+    parcel bytea NOT NULL
+)
+WITH (toast_tuple_target='8160', autovacuum_vacuum_cost_delay='0', toast.autovacuum_vacuum_cost_delay='0');
+ALTER TABLE ONLY public.payloads ALTER COLUMN api_key SET STORAGE EXTERNAL;
+ALTER TABLE ONLY public.payloads ALTER COLUMN parcel SET STORAGE EXTERNAL;
+
+CREATE TABLE public.polls (
+    id uuid NOT NULL,
+    tenant uuid NOT NULL,
+    opco text NOT NULL,
+    interval_seconds bigint NOT NULL,
+    next_at timestamp with time zone,
+    suspended_at timestamp with time zone,
+    api_key bytea NOT NULL
+);
+
+CREATE TABLE public.replicas (
+    id uuid NOT NULL,
+    lease_until timestamp with time zone NOT NULL,
+    keys integer[] NOT NULL,
+    directory_version bigint NOT NULL
+);
+
+CREATE TABLE public.sealing_keys (
+    id integer NOT NULL
+);
+
+CREATE TABLE public.snapshots (
+    id uuid NOT NULL,
+    stamp bigint NOT NULL,
+    is_news boolean NOT NULL,
+    content bytea
+)
+WITH (fillfactor='70');
+
+CREATE TABLE public.syncs (
+    tenant uuid NOT NULL,
+    opco text NOT NULL,
+    job_id uuid,
+    knows_dossiers boolean DEFAULT false NOT NULL,
+    knows_factures boolean DEFAULT false NOT NULL,
+    dossiers_as_of timestamp with time zone
+);
+
+CREATE TABLE public.webhooks (
+    id uuid NOT NULL,
+    tenant uuid NOT NULL,
+    created_at timestamp with time zone NOT NULL,
+    deleted_at timestamp with time zone,
+    events smallint[] NOT NULL,
+    target bytea
+);
+
+INSERT INTO public._sqlx_migrations VALUES (1, 'jobs', '2025-06-02 08:00:01.501047+00', true, '\x1bd533b32667852f4c0b2b5fb23922447c1325bdfbd19190eb5f95528966e5b2b72f1b9dd76699b578998b6bea9d1c52', 10957483);
+INSERT INTO public._sqlx_migrations VALUES (2, 'webhooks', '2025-06-02 08:00:01.501047+00', true, '\xe5b7aeec442103177f4423bfb893c86818db7c9bac4dddd18e9c8f7ad9ec6c0be8bbaa896cec6f53a5152c017a5e8a0b', 4017732);
+INSERT INTO public._sqlx_migrations VALUES (3, 'syncs', '2025-06-02 08:00:01.501047+00', true, '\xfa8dfe52f20d4738eddc33833a6801d0876b473d88a8cf57b1e31fe09c8842fe7634b4c6c630fa1ed24464675a449a49', 3900638);
+
+INSERT INTO public.api_keys VALUES ('\x43d800719d74836af465966ff534e261a0bf265ca6c7a7c4dfa19e64d7eb97c9', '\x43d800719d74836af465966ff534e261a0bf265ca6c7a7c4dfa19e64d7eb97c9', true);
+INSERT INTO public.api_keys VALUES ('\x867bffe780c3a6d7f0a497e39e1d0b664ff00569c443faa948a17e863116a3b7', '\x43d800719d74836af465966ff534e261a0bf265ca6c7a7c4dfa19e64d7eb97c9', false);
+
+INSERT INTO public.deliveries VALUES ('ced03541-0636-9226-f1c4-84f68b83014c', 'ced03541-9299-4250-a311-b593847134b3', NULL, '2025-06-02 08:00:06.777067+00', 0, 1, 200, '\x015603f22f24f963928b5fee1760ae3b8b4f37be92f6a4ab1e366b62756950e320ae0456a2fd5053ea5538f8b1fe75267b1812850c14fa5e069606a6129acd2bea5115713b60aa8b16936e6959669c5e3eda77c2784c405da25f40202394c7fb36903004e65e7d906e8ef2999415db121ece695a84b8cbdc493d1d1bb9d0b962384f0774ccb05edbac7e904107871572afe8ea9845afc617ccec73c8a500d87d47a7515d796cefdee863');
+INSERT INTO public.deliveries VALUES ('ced03541-0636-9226-f37b-1657659ef04a', 'ced03541-9299-4250-a311-b593847134b3', '2025-06-02 08:00:27.894404+00', '2025-06-02 08:00:12.894665+00', 0, 3, 503, '\x015603f22ffbb2a924ab5781d950feae021ff2fa08875c5f13d31084749082a588232ad48e58452fa87bd0731da90301e65fe94a78580c56b69f06c5ac91abe40c856c35c0f52d07dfc1b99cf9941b9782bb431c6fb264d02a918f05a10e13155bcadbebf62494c2dfa9a825ceefb5b11b5b65fba5021ada425d071633df47065e33237770cbdf0a268247dc5d0984499982b2a480b4edff6b9c6be979c0a2c344e42170db3506534ac4');
+INSERT INTO public.deliveries VALUES ('ced03541-0636-9227-620f-297c2ac744a3', 'ced03541-9299-4250-a311-b593847134b3', '2025-06-02 08:00:20.140488+00', '2025-06-02 08:00:15.140794+00', 4, 2, 503, '\x0106d23471caa36e9589ad8f81de204ef027777d5bf1229b7cbde9dbd3146070ad17b7fe54f142f0944a58fb7eed0d53626fcc9f0664580e7c90fd4f2284ef1b480fac19e022bca58d69eaec45a1f9fa524889cf0bc9fb9707b948bafddc1089a48dcae4c980cc4475bbe73dda9d06ce09b9de535c45fc88fbfae4ad5dd151f3295034be6961b06f490686c0234f0c4ef35b6b5ffe73512c229ea02c98b998402cd44b81643e85ac94bd39e107457e6ee925965312cebe1fd831a81a0d356836b98d879a4bb816b23b459b4ff3465c603e5523f658465336a936350b3edfc131ccacac40bb573b96059468dcef48b8232bbcdc85dadece6433cc4f4c771ec421311c278102f03ecac3edf638c56a7adb7fcbed7feb412332df12f412997fcef4bddeabe4d1cde7b4f34c98c6c9a50810cb34a5a2b46795057ca19526143f0775f188f85e12be23f4b92e0581d87addcd99933fbd6ae27ede8183a80d39e596f3f6df75f8d1510bdb22355e32a25ffdc30ca25005f916a4e4b8bffa5f6af2a37fc7025489e7230606e391c2fe5ec06a2f8f7079e09e32d60d2366f50c655816c4c55bd38f8b46c6dcb4a34bef547b3359486462a8ba053832628c1b5e9f7597804c0c397d03850faa229f323ac57088231c02dbcf7f6e995ad1a6300c54c250e663e724d2c579cf33de7bc196036b48df57ace213d3bd79453334831b1d906fe050d5623418a761910b52445bb62f1ab539e6c1c8043bff395a0bca31c36e65174c95156822c9bf553ba54346bf08274caa8b587211b18b364b40dca167cfc3ac606e73da48e7e9b10fc5aa8af5b425853364685b6cfb74b94c9a09356c5a19ce9e641061ee5211f386b7d3404b880ab9065a2c746a1da805e8d61363af5f7ee2edb67ccbd03a8e58ae6fa36a7dc5');
+INSERT INTO public.deliveries VALUES ('ced03541-0636-9227-6f61-6802bcd78401', 'ced03541-9299-4250-a311-b593847134b3', '2025-06-02 08:00:21.006821+00', '2025-06-02 08:00:16.007076+00', 4, 2, 503, '\x0106d23471d387599515b51a2b64fa0785ba770a71caed5aaf0927fe39752481caa065caaf7bc08358adcc929b921bcf9a55d1e03f2687b5326f32dcc68a302923b72397e32ce66f314d68fbb2d0d168b3e18e0e7faadf1ae11cc3e23a8cd1ce2f69744f27fd8bd6a465be75984d77ea37d4f281087de7be0704f53271a206c571d248101beee9e06a805e0b310fb6b0a1fb25932292b44b7edb68837ad14ae2afd38d271173187a629c986ee572246fb06aa0da29dcbb003fb362c43b7448ce5a47e5c6955a47a4fedfb25750cdf2c5aa2f2ac2e1d75ccb7261f2081f5f679382050d1e67d8594717660bb103d06cecc45e0c261146b256fed9fd9fd2d9221418aeee0095d575e674201b8ea1a98464eae9210d45765eca17e2579326386d989e019ed3fef2c66aac3e944a06ee4435d623b607d2ce0e6a2e2084194eabf826d0c483ccdd55fa591a5f1cc440e353c414017eae7053088ba17002b3f62e51c9240d906cd9830b0e0beb8d349caadfd672f9af1e5434e46b37dd74f13c1d5762ddeb41dcd7cc2d967974fd477bce6405b670f93a0f84a38d20fd4ab9be05995ca7cf5d75ca758f28455fbb6cc4e6065c16fb4937fce6cb44c4966b4b10c9aa7c3030912e077715a2191b02a6918b056aa924e9dddd2d24092e5e36b861ed7107bb5665bdd61d7aed10a955fc75d981b563893cf13e68a1cebce161b34a0c16f435982ec70b02227bffd4a68a81bee7397d7063cc25b6ba7836e37a42df32dd853bee813eaa3a44c7673daa6d1e766c702f55e24380c41c4e04b48e00f765ae21f470822061927387c356ac23dfcfdcbfab993e4ca9d285ec4046d87b74937d36618adc8dc6a51356e6c57e8d4623f61ea6e433ced5212bcb235b99ea64c760271e79464c60553d386f4862acb057caf1ef565193');
+
+INSERT INTO public.deployment VALUES (true, '9e838731-d9a8-432a-922f-c4531fc2ad45', '\x015603f22f472a1b90ef0c51b283dd92df96d3d05d7b3b92a3838d4df73bd379da8ba0624aaf0ca0d130ad534b4393a9afb157b895e1d31a530acee78ead5fee38', 4);
+
+INSERT INTO public.evidence VALUES ('248ec8ad-02d0-a7fc-7c04-3a86cfe97172', 0, 3742227212596787235, '\x015603f22fa53d39c7609efa8ce0c6a5d12de2dff775817c0b7c1a9401f36803dd5ccd7a5017b77fdc7d7d75bab6a2936328ec864a103e8176e2e22945f7481b6299fe1b36bf493683c4c261d6f761a0db96152a46b06bdbb253c7f2');
+
+INSERT INTO public.jobs VALUES ('c2457db1-030c-5ff7-6817-d6d27a2d0045', '43d80071-9d74-836a-f465-966ff534e261', 4103727597228445636, '2025-06-02 08:00:03.464265+00', NULL, '2025-06-02 08:00:03.468+00', 3, 1, 1, 3, 0, false, NULL, NULL, 'opco-ep', NULL, NULL, '\x0a16080110021a1098c035b488cf7c3e6dd92b739b716014120d0802108abb9efdf23220012801120d0803108cbb9efdf232200728011a07088cbb9efdf232', '\x015603f22f915515f10660417455822be28537f3b36d0c61d52c000c6b5d104afc6cea4e72e73e33e9191b7626bf9838136c5f76febf54931930dcc3757d7d093052a656d1e81a0c647a3a94');
+INSERT INTO public.jobs VALUES ('da8878d0-f7b0-bd0d-0f60-5c43c32c0119', '43d80071-9d74-836a-f465-966ff534e261', -4651758086801584678, '2025-06-02 08:00:02.564679+00', NULL, '2025-06-02 08:00:02.589+00', 5, 1, 1, 3, 0, false, NULL, NULL, 'opco-ep', NULL, NULL, '\x0a16080410051a10bacfe806c95389f8bcadd6146a808631120d08021090b49efdf23220012801120d0803109db49efdf232200728011a07089db49efdf232', '\x015603f22f2456d5557cbc028cbae7d7348ba7011f084087de932d543a0994806a3ff054aca7112e18591795f86421b0f89832b939b6b508717a60aba47b4a54f9042be1d28e9046d7489a96');
+INSERT INTO public.jobs VALUES ('07dc71de-abc5-bc91-d179-536e492dc20c', '43d80071-9d74-836a-f465-966ff534e261', 7054900964380281019, '2025-06-02 08:00:02.681568+00', NULL, '2025-06-02 08:00:02.686+00', 1, 1, 1, 3, 0, false, NULL, NULL, 'opco-ep', NULL, '{-6303580654413165927}', '\x0a1410001a105791642806d9c3c39aca4bea2447f77a120d080210fcb49efdf23220012801120d080310feb49efdf232200728011a0708feb49efdf232', '\x015603f22f535cc0fb2a8106231b9fa819e8a0584288303b3c0796dbb4e27a367d4a1b01a3d540edf1c4440b1e19224c5cc4ac69c90b3b546f14c0d2c43db35dcbd8f284dfe3a6119cd98d29b904ead9fc360222fc85f78c6d7c9856eab0f8e0');
+INSERT INTO public.jobs VALUES ('a7345806-fad9-5a47-3cdf-af16ad6d2367', '43d80071-9d74-836a-f465-966ff534e261', 984254415055514411, '2025-06-02 08:00:02.822639+00', NULL, NULL, 1, 10, 10, 1, 0, false, NULL, NULL, 'uniformation', NULL, NULL, '\x0a1410001a104d12c681e7e6f76c597dcaf03d4720fa1a00', NULL);
+INSERT INTO public.jobs VALUES ('e3e59342-4c8d-fca3-9ca0-1b421101d82c', '43d80071-9d74-836a-f465-966ff534e261', -8255278026873154926, '2025-06-02 08:00:02.826279+00', NULL, '2025-06-02 08:00:02.828+00', 3, 5, 5, 5, 0, false, NULL, NULL, 'uniformation', 'CANCELLED', NULL, '\x0a16080110021a10c980c6e3ed02c139aeada8444772fb17120b0802108cb69efdf23220091a00', NULL);
+INSERT INTO public.jobs VALUES ('e2f079fd-348a-6375-57a3-0934f31fa72a', '43d80071-9d74-836a-f465-966ff534e261', -5213587817939247786, '2025-06-02 08:00:03.357246+00', NULL, '2025-06-02 08:00:03.362+00', 2, 1, 1, 3, 0, false, NULL, NULL, 'opco-ep', NULL, '{-8734559102406511791}', '\x0a16080210031a10a10a5831a95c66b56753c8c2f7db592a120d0802109fba9efdf23220012801120d080310a2ba9efdf232200728011a0708a2ba9efdf232', '\x015603f22f7c805a16af7b134e440862a600533ca0e510039392d914ca84fafaffcf579227ad58f8da2467a48f391e113c90139c9f06adfc97065a81abf032febe48e8b8906abdff246a6075e3087f8417d5af030bc972b0061526934d6fab002449f08ca7a6c3f331550ca848500a');
+INSERT INTO public.jobs VALUES ('921164c6-446d-9312-997e-f6144eecdd42', '43d80071-9d74-836a-f465-966ff534e261', 7424542851144029781, '2025-06-02 08:00:03.571582+00', NULL, '2025-06-02 08:00:03.577+00', 4, 1, 1, 3, 0, false, NULL, NULL, 'opcommerce', NULL, NULL, '\x0a16080310051a10e59cd6b4c7c84a0e34cc21732753cd2d120d080210f7bb9efdf23220012801120d080310f9bb9efdf232200728011a0708f9bb9efdf232', '\x015603f22f2c8f0df5e58c6973838d73fcd712788c9b292426e4c39bb0d66be2d464941e9b362165ec641b86bd234ed3997c4a844f889b7be04c74e67e5522791259fde78918ee7624200515');
+INSERT INTO public.jobs VALUES ('543ef439-c0da-eda6-7bcd-217d850502c8', '43d80071-9d74-836a-f465-966ff534e261', 5400635290458813648, '2025-06-02 08:00:03.680443+00', NULL, '2025-06-02 08:00:04.069+00', 6, 1, 1, 3, 4, false, NULL, NULL, 'ocapiat', NULL, '{2512522014698099227,-1305394002094409957}', '\x0a1410011a1048ce04600e3e87188c2ccf458a39d5d40a1408011a1024973648dd9e4a0353996dd4bc3b7edc0a16080210031a102f822d75dea149f78440fa8fbc2b46ec0a16080310051a106cc376e3e7e971ae5460da7eb8c37d1a0a16080410051a10355e1e64d067de94fda59228364ec491120d080210e7bc9efdf23220012801120d080310eabc9efdf23220072801120d080310eabc9efdf23218012007120f0804109fbe9efdf232180220012801120f080510a1be9efdf232180220072801120f080610ffbe9efdf232180320012801120f08071082bf9efdf232180320072801120f080810e2bf9efdf232180420012801120f080910e5bf9efdf2321804200728011a0708e5bf9efdf232', '\x015603f22f428088827276dd6168cb25697d87caca1bd169f2701c5817bfcfe288202862cc7da4552e6bcbe19131e7476fbe7ce1b2227ecd83422ddc9e8a884792b1205d7a0d47cf6576ce562a37fc3cc6edd76092b4b9f7ffd26398f7f696888eac554f9c10dde0fc3466d935c754288839d6fa006ee4d7698cd2ae001929b2197d8949da21969fc339aa3b10343f801e6253d03ac52e9dc3edb5f81530df1e0f44c653131dcb05c9a83834cee5393aa18c7b62812d7cb92fe96157091e6b6be1182acc7f496b0fa7ea9ee0f1fcf61349601001418c5d58b79f8d885fbdc78133427415775ed4f0a897441ad02dc3db01934d86a1ded09e27a9ca168664ca187403bb821e87b2d0fa58df83ba05b30531214fc5d519581d7450fb8cd63792644cc2494a804b8109ee9abdc9aee7fee459df8a755a35641829e67d48773bc3e60cf0eebaccd77a579e1c3436dc44b0c750f83a234591721b8bfba89117014c46bddee9c36d0e152a1ee292566409f4bd72e8e84c1d231c686aaacc1db4464bc6ffa987cbb0619c5d777253ccd209f30d0bdd50ff18e0674e257bea7678bd2549c926ec417f793fdf6fa1ef43f304f5e068');
+INSERT INTO public.jobs VALUES ('58e0ea76-5627-7fe6-604e-a85c1a397fcb', '43d80071-9d74-836a-f465-966ff534e261', -5326150780429828687, '2025-06-02 08:00:04.101926+00', NULL, '2025-06-02 08:00:04.389+00', 6, 1, 1, 4, 2, false, NULL, NULL, 'opco-ep', 'OPCO_REJECTED', '{8438111390335200337}', '\x0a1410001a10e032a6d9164032a20c9147ffb3e3f57b0a16080110021a1093672567b19af402874a56bed677f1cd0a16080210031a10b782442b692ce6b64afb6b53d860baee120d08021088c09efdf23220012801120d0803108cc09efdf23220072801120f080410dac09efdf232180120012801120f080510ddc09efdf232180120072801120f080610a2c29efdf232180220012801120f080710a5c29efdf2321802200828011a0708ddc09efdf232', '\x015603f22fa78650ab33cafc7108b41b954f0fdfc5a1458c4d55bbb8cf94fa1e3d9436be44edf054495cfe6057790ed47400ae994ed5de27a0ed9b784c66f0d0864b4e802be823c03b8c8b2ec694b47aa069733005ff6093ba1bdbda08fd94e6567196fa55dbddf1e7f42245ad5dba46f821683d311507264c019dcc7908d53ea039e83c2846af6e9182ddd87a1d114c87a0670a6d5519b087ac54328a84123c556bc92a01fd485b23efb2d89208f9ec9a134dc095efcb8875cb53fba220d65e99275dab10e4219c70094362ad36f681d1667676fd343d857da3aa5d664642fbdbd5661f752934322ce8a0bead350488905839420021bfc0339c9316f6ba88');
+INSERT INTO public.jobs VALUES ('248ec8ad-02d0-a7fc-7c04-3a86cfe97172', '43d80071-9d74-836a-f465-966ff534e261', -1822748296881561199, '2025-06-02 08:00:04.626851+00', NULL, '2025-06-02 08:00:05.89+00', 1, 1, 1, 3, 0, false, NULL, NULL, 'opco-ep', NULL, '{3742227212596787235}', '\x0a1410001a102bbf4a5c845e66bdb329d7669154b01d120d080210cfc49efdf23220012801120d080310d3c49efdf23220032801120f08041082ce9efdf2322007280130011a070882ce9efdf232', '\x015603f22fa4ff324829ef6b8cd4a418a45e5bd50e86cdd99326c5de305f739387ab647dd7578bcbe2d3f16df36c020b7a51daf41bb96bafb23d212425826888f2916878326bdf3bd2f1430ecc6cce1f67aed18d271955dd8b8212089e03b536');
+INSERT INTO public.jobs VALUES ('8a6a418b-bbf1-fda3-5718-a1f09a632586', '43d80071-9d74-836a-f465-966ff534e261', -8122660640815292338, '2025-06-02 08:00:04.415734+00', NULL, '2025-06-02 08:00:04.59+00', 6, 1, 1, 3, 2, false, NULL, '58e0ea76-5627-7fe6-604e-a85c1a397fcb', 'opco-ep', NULL, '{-8244735839860828840}', '\x0a1410001a10e032a6d9164032a20c9147ffb3e3f57b0a16080110021a1093672567b19af402874a56bed677f1cd0a16080210031a1064472237955f6b3428e97cd5dc04c43c120b080110bfc29efdf2322007120d080110bfc29efdf23218012007120f080210ecc39efdf232180220012801120f080310eec39efdf2321802200728011a0708eec39efdf232', '\x015603f22f6f6a6d58fb0e3622c73f3f47f6b32fe3416a090fb2e1a874f23d64a1e728a1b29519c1ddd8669b83333c05c6f992999fae972ebc8be1ae95956285469e438bac6047ad0f0f1be8529a80cc675ee0a82affd56b5b4fb1030e8e6bb8b1b7a1de84c65148fbfd53ab888cabd67de9a027d7a03bad6e7831d242c9d2536be9c4be6ac793f58c0dc0b48cff55722c09b2719a2dc599ad6741942c5f7b62fe36809b216429707390a004f597b5be3595f181196ca3390a7417fd1c51dfbf55dc0ca6d44c4b943ed6c798fe0a1e9244f8add73cbad0e3f9eee580bd0fc26fb1490ad7f417b03c4db0fb695b620ae4312799561248a03dfc1d452a7d80f12fb814ec38e04db30de3e6bc795be44aecda459b39ceabd9b596b2edef14');
+INSERT INTO public.jobs VALUES ('27c17572-310c-7827-036b-edd816cb48b8', '43d80071-9d74-836a-f465-966ff534e261', 164738049870310552, '2025-06-02 08:00:05.970441+00', NULL, '2025-06-02 08:00:05.987+00', 2, 1, 1, 4, 0, false, NULL, NULL, 'opco-ep', 'OUTCOME_UNKNOWN', NULL, '\x0a16080210031a10da51e3358719a4bea53a91cbf5588cf0120d080210e1ce9efdf23220012801120d080310e3ce9efdf232200828011a0b100118e1ce9efdf2322001', '\x015603f22f3d4fcf1e9976b052452c2a791858415e229840c6f8e140f443e1d0d980e4b1093e0c52d9d0f2ee392062432255f68ecaef65ec7a398e2bb751a91219fd029ab83e84840a4fad94a632b0879b2d261c366cec7b5700643c2f0d2132f0a110ceb0dc647f933ef61dcf44e35977667c6a22dce15e6e069d007d768dfefafa71aaa7b949236b0c9c14703828b4c63709e20602d8b19c1f9f1a29412fa194e060a00f3912b3399629e37da42146cbc39bf4487b98263fde3ed8946f398a54707fab4bb952aef59ae53eafe0e10e11228b88239722b21ffaae185b04b63aeb70139176c1cc2869e86609a0916210aa3e6c0466cf965b');
+INSERT INTO public.jobs VALUES ('b33aee3f-967d-191a-ad69-9c0152bcc475', '43d80071-9d74-836a-f465-966ff534e261', 9049662222181867108, '2025-06-02 08:00:06.076912+00', NULL, '2025-06-02 08:00:06.083+00', 1, 1, 1, 3, 0, false, NULL, NULL, 'opco-mobilites', NULL, '{3019801967641390116}', '\x0a1410001a100bf18e1cd176f74eb60f21174da24743120d080210c1cf9efdf23220012801120d080310c3cf9efdf232200728011a0708c3cf9efdf232', '\x015603f22f03a424d11273c916e701974c7afcbbe6659d884940d5b06232464beff2a37855b8d2850d6c09024e81096e2824beb0bff4a2283eaa73a6c07321d9f3a788b435958cc3a40262636c5f8f42046be30ad5c3a06e684797c0b9963023');
+INSERT INTO public.jobs VALUES ('05f8a3f4-e261-7cc2-8cc7-b07e3f1e56df', '43d80071-9d74-836a-f465-966ff534e261', -7254335825328044871, '2025-06-02 08:00:06.2228+00', NULL, '2025-06-02 08:00:06.514+00', 7, 10, 10, 3, 0, false, NULL, NULL, 'akto', NULL, NULL, '\x0a00120f080210dad09efdf232200a280138021211080310aed19efdf232200a28013802400112110804108fd29efdf232200a2801380240021211080510f2d29efdf232200a2802380240021211080610f2d29efdf23220072802380240021a0708f2d29efdf232', '\x015603f22f6c83c7267c3b1076c9b5bd9ca9aab273989fb5ffef318603b53965520a1fc2950cc2ccbdc330a153896feef69264dc6ebe6e709d0228f9ff7cfa256c646f37b61180b4cac200e026137ea94f5c509e3b70c942604d11b7db647a4e82dbbc3d1456a3921564eb489c');
+INSERT INTO public.jobs VALUES ('cb88854f-746e-45d2-8815-54d2762950db', '43d80071-9d74-836a-f465-966ff534e261', 7013071038112300032, '2025-06-02 08:00:06.234365+00', NULL, '2025-06-02 08:00:06.415+00', 8, 10, 10, 3, 0, false, NULL, NULL, 'akto', NULL, NULL, '\x0a00120d0802108fd29efdf232200a2801120d0803108fd29efdf232200728011a07088fd29efdf232221005f8a3f4e2617cc28cc7b07e3f1e56df', '\x015603f22fbd26ba88c70c9783d913e9e226b592982c2729a29ce25dd0ed6ab61c48ed7226eb9bd10cf8f69accd71c31db58f5a27e904f8a2f84129252b5e98b90870e1ebd4cfaedce869300afa84dc48747112d14f8fcfb9c8a77aaa38dbc859281361dd1b3cf6f011f8e48332555d08d5d67ac2375a0b6e36fdd34af132e2ee933aab78148a7');
+INSERT INTO public.jobs VALUES ('1c770fcc-0b48-4521-af26-3b6f7a591406', '43d80071-9d74-836a-f465-966ff534e261', -2093958725448959047, '2025-06-02 08:00:06.234365+00', NULL, '2025-06-02 08:00:06.318+00', 8, 10, 10, 3, 0, false, NULL, NULL, 'akto', NULL, NULL, '\x0a00120d080210aed19efdf232200a2801120d080310aed19efdf232200728011a0708aed19efdf232221005f8a3f4e2617cc28cc7b07e3f1e56df', '\x015603f22f9a7c5c5dea16d250622acc89873b0670e77272dcf2470f7ddc37d6fafda41290a619bd6ef83eeb1da00bc840f498b5f701be4581ef980309c0b3be08f3adec2248e1e22ea3ce63a773a3e2adfc2b34e0c75e724154c8ec83f2ddffb6c59a4f8c1596a6dd2b15958582d9b0473a92919ff3c60afb56f93f852dee0879fe16118b48084f');
+INSERT INTO public.jobs VALUES ('bcef02c3-37e4-27a6-c318-551293681cac', '43d80071-9d74-836a-f465-966ff534e261', 8983300700580309039, '2025-06-02 08:00:06.545662+00', NULL, '2025-06-02 08:00:06.733+00', 7, 10, 10, 3, 0, false, NULL, NULL, 'atlas', NULL, NULL, '\x0a00120f08021097d39efdf232200a280138011211080310e8d39efdf232200a2801380140011211080410cdd49efdf232200a2802380140011211080510cdd49efdf23220072802380140011a0708cdd49efdf232', '\x015603f22f8e10f8121bf2140b9e0068ac3cf075c8702f82d8f80bfe91c7af6c7302ccfb8e35a5d9b40f8d58e2eacb68520223db748fbffdea8e4ca89cd9deff2d15ae4bbfc89a9f85de74532d54907d0bae15ef43aad863b905fafd8937f0277f74249fda332bb954e2d618');
+INSERT INTO public.jobs VALUES ('e1a61e3e-6509-4a80-8f51-502efdfd98ba', '43d80071-9d74-836a-f465-966ff534e261', -7048278682743275415, '2025-06-02 08:00:06.55158+00', NULL, '2025-06-02 08:00:06.632+00', 8, 10, 10, 3, 0, false, NULL, NULL, 'atlas', NULL, NULL, '\x0a00120d080210e8d39efdf232200a2801120d080310e8d39efdf232200728011a0708e8d39efdf2322210bcef02c337e427a6c318551293681cac', '\x015603f22fb42a15d8480a0ee051f939dd07df6e45fa5b7e7afb7e219e500ad8f031834bff97c77f82e1d3d980ac32dd6bd7d61cf52db560294b4ba232b040c7cd412e48ec89bfe516179a776761f4f79656d1c33d3bc1dacb811af2752fc0fdac48e8d380be9d97e383663d8749a9b0833a295c63855542141e7fe30085f92dcceb54c6df172d');
+INSERT INTO public.jobs VALUES ('87e2e2ad-31d2-7aed-96bc-52d8aded96c5', '43d80071-9d74-836a-f465-966ff534e261', -9215047504262836824, '2025-06-02 08:00:14.224845+00', '2025-06-02 08:00:21.329432+00', NULL, 6, 1, 10, 1, 1, false, NULL, NULL, 'opco-2i', NULL, '{-1957248025738159995}', '\x0a1410001a108a55283ca00b6195ac3835c62380b5c80a16080210031a10c1284dbf69bf39231cec759cc38a5e82120d080210958f9ffdf23220012801120d080310978f9ffdf23220072801120d080410e68f9ffdf232180120041a0708978f9ffdf232', '\x0106d23471dce7d7bbae39ad50ca41b143a64eb45d18067d81908a841e9b14f7e786fc7ede4b1996c22f3cc9d806f3dd0d6c482ed2a54e06587b21e31223361a426931c54a59aff09596943cf37d086474eb79f26627ebd27302df49587d2789');
+INSERT INTO public.jobs VALUES ('8b9b43cb-8a8a-77f3-6a9f-4685cae5ec83', '43d80071-9d74-836a-f465-966ff534e261', 644358675373016321, '2025-06-02 08:00:14.10925+00', NULL, '2025-06-02 08:00:14.126+00', 5, 1, 1, 3, 0, false, NULL, NULL, 'opco-ep', NULL, NULL, '\x0a16080410051a10feaa544cb83c373fa2c2317cb7ff1958120d080210a78e9ffdf23220012801120d080310ae8e9ffdf232200728011a0708ae8e9ffdf232', '\x0106d23471cbc6707bc7e8ed51a276c864789b6327a8b62627320cf118d3ac15f851dde4e2dd35f3e632739d26ba834d4eae91ccbcce7b50326eb3dccadb2134da7c95adf72a11f15af21554');
+INSERT INTO public.jobs VALUES ('311f5ae0-65eb-1bce-d23c-61861d382e5a', '43d80071-9d74-836a-f465-966ff534e261', -818102649602773526, '2025-06-02 08:00:14.447319+00', '2025-06-02 09:00:14.453284+00', NULL, 1, 1, 1, 1, 0, false, NULL, NULL, 'ocapiat', NULL, NULL, '\x0a1410001a108d0ffeb1e7e9acac963f659f163bc86b120d080210f1909ffdf23220012801120d080310f5909ffdf232200328011a12100118f1909ffdf232200138f5edfafef232', '\x0106d23471e47e9309f54d1cf1f63a4d47186bc1d0558a47777454a4a08a047c3ab348f536c63452c3828e8d9f8955d5a1dd49b46354667248cf8e5ecc835621a65de6ce04ad9b8a93e802eb58b8dc155fb197f85ec0d6ce00ae910e502516a8b82ccbc2fd42235fb39f5befb0980b8472e87117fb98a1c758adf6e9bb9c2d5b7f3bda53c3e8f642');
+INSERT INTO public.jobs VALUES ('57ce07e1-034b-f7d4-94be-0e1fd5c1d355', '43d80071-9d74-836a-f465-966ff534e261', -5449974322040267250, '2025-06-02 08:00:14.335302+00', '2025-06-02 09:00:14.341398+00', NULL, 2, 1, 1, 1, 0, false, NULL, NULL, 'ocapiat', NULL, NULL, '\x0a16080210031a1030709c400779e5c0ac8b4064e5bd3bd4120d08021083909ffdf23220012801120d08031085909ffdf232200328011a1210011883909ffdf23220013885edfafef232', '\x0106d23471adc61854b45c0d24f6dab1fc559f73e20eb31470e070a888f5f13d0a1e20c9c0b4be49a10035503e3f39dc8daef8311eeb8e9278b061c0c8a097c4713a818ed1b54beb1cee5a9ee24c035628e8406a44744025cc32c5e6bc900e936be8529d70ec66dd5b32c723bde8c0f45fe5d1c30b1ff8be4bb67c13ff6368d3678090bfbccd1bdc');
+INSERT INTO public.jobs VALUES ('9f467354-a664-8b24-3394-f9855355f3d2', '43d80071-9d74-836a-f465-966ff534e261', -3366385846472148836, '2025-06-02 08:00:14.556277+00', '2025-06-02 09:00:14.562608+00', NULL, 1, 1, 1, 1, 0, false, NULL, NULL, 'opco-mobilites', NULL, NULL, '\x0a1410001a100bf18e1cd176f74eb60f21174da24743120d080210e0919ffdf23220012801120d080310e2919ffdf232200328011a12100118e0919ffdf232200138e2eefafef232', '\x0106d23471e80c8f86a0dc934eb72bbce7fbdb8e194d3215411567548d71643256110e0905c1c7f3f20994d2018dda2aebf52fa76ce5bb31428e2dc9fad760a4a963fee6fd88c5158da836c76763fb82d1525f656a914076b2a929cf4e45d023fbd780b6c66cf602a93d570bcd61d819f42d6483c8a8148266b60d7cf252452842c63afb82e5e6bb');
+INSERT INTO public.jobs VALUES ('fa17dd6d-f80c-6486-3008-4374984609d2', '43d80071-9d74-836a-f465-966ff534e261', -4330245056131865512, '2025-06-02 08:00:14.665611+00', '2025-06-02 08:10:14.670601+00', NULL, 3, 1, 1, 1, 0, false, NULL, NULL, 'opco-ep', NULL, NULL, '\x0a16080110021a10dc1bfbe5932454e2b6fab00d19a951c4120d080210cb929ffdf23220012801120d080310ce929ffdf232200228011a021001', '\x0106d234715d1ba0069e3b1a72b8d2571a836ae39ed86e75cf473b4bba5444d9d28f25de7efe38dd23c0e59210196d0b9b6fb4b18a3a271a2b593fa9a49859f18aebc2002abdb0f848ec8648f4c0907b7d');
+INSERT INTO public.jobs VALUES ('627c6d66-e2a3-4b0c-3738-db29cf124695', '43d80071-9d74-836a-f465-966ff534e261', 4431092029911434924, '2025-06-02 08:00:14.773025+00', NULL, NULL, 1, 1, 1, 2, 0, false, '5262e331-3846-4752-b4e3-ca608eeeef9f', NULL, 'opco-ep', NULL, NULL, '\x0a1410001a1057ae6dd8a26008d77246865751020cda120d080210b7939ffdf232200128011a00', NULL);
+INSERT INTO public.jobs VALUES ('52262479-10f6-49fa-beae-08594faba02e', '43d80071-9d74-836a-f465-966ff534e261', 2068524846714466892, '2025-06-02 08:00:14.911147+00', NULL, NULL, 8, 10, 10, 1, 0, false, NULL, NULL, 'akto', NULL, NULL, '\x0a001a002210298b5f581880db53781fac57a5bf377e', NULL);
+INSERT INTO public.jobs VALUES ('7894afe8-1572-4c6f-8e17-676c8045bb8d', '43d80071-9d74-836a-f465-966ff534e261', 2026284165982637013, '2025-06-02 08:00:14.911147+00', NULL, NULL, 8, 10, 10, 1, 0, false, NULL, NULL, 'akto', NULL, NULL, '\x0a001a002210298b5f581880db53781fac57a5bf377e', NULL);
+INSERT INTO public.jobs VALUES ('298b5f58-1880-db53-781f-ac57a5bf377e', '43d80071-9d74-836a-f465-966ff534e261', 8790268492269821141, '2025-06-02 08:00:14.885427+00', NULL, NULL, 7, 10, 10, 2, 0, false, NULL, NULL, 'akto', NULL, NULL, '\x0a00120f080210bf949ffdf232200a280138021a0708bf949ffdf232', '\x0106d23471f6a6883d852af01587a726d4a8bc3007affb20466265fa2f6d4a085aac33bce91e62dd8fd0c03091d2e7a5897e3650f8dcb6e1c9fc7ebba7a3653d3135ce6c59d9a55e91e341a6cb2fff36ed0de6b3a3441099d07228bc17786156686e7b5699a5bd86ff2d8cb3438cc56a8cad666daf7f29ab84de7acfcf9edc7e2e8aace80e2ae1c1486d8a6579fd9a622ec9e1f4ee320a6ac5f193ea007ac252ea22bcaf9122be09508332b56661929b825fde91561577170172aa6af68a4924626a5f315c598c8b391c84afca8a36cd988c61d613068510f76ae0ef3452e66c0b32e1e5d2085d7dbb51b5a0ea6a49bc62d26d2c1c935bfe4297dab633984ac426174f1e8421f087d1122be0c9ab75059bd36ba018feb84f667c99a998cdf926f793d6033215a8763f4dc1d7a14baaaa3eeacccefb015552c2945f575fcf84788d13f2d89f69c6a81793892cdf1fcda2d75d7fd730da15b49ddbd8a49282d26a72a1bbfd063f154255f197508c3cccbf0c47892b51691af4328e50d0625a399fe423a52b99f59593ac066151fc324fe4587f79d5523ba3fca995efdc810df97b99dc9a0bd51bf58156bdb7b0ab348e330bf1220294fd0e795429cdb1f79cfae3dccd2ce1616f88d9463b5fcf968d079639b06c5694d7ad41467e18cbf1fbefb5dce60cc11f437549ebbf452efa919c2bf37314db12');
+INSERT INTO public.jobs VALUES ('8f14cb0a-118a-9c53-0ed6-bf08598762d9', '43d80071-9d74-836a-f465-966ff534e261', 2361056801939048236, '2025-06-02 08:00:14.995128+00', NULL, '2025-06-02 08:00:14.999+00', 5, 1, 1, 3, 0, false, NULL, NULL, 'opcommerce', NULL, NULL, '\x0a16080410051a10a8029bdaf9ad229e192a3efe5960bd75120d08021096959ffdf23220012801120d08031097959ffdf232200728011a070897959ffdf232', '\x0106d23471e64d782d5b80a1ca47682382e726a5be5dde7ca4e0e7fae1c865cae6fabc1402e37466257a725297a6426891d0259db99f2d79d6df8ea831ee4e2e98b0ff11bde8f2674db4634c');
+INSERT INTO public.jobs VALUES ('a30f2c53-888f-f719-424b-066bd48342cf', '43d80071-9d74-836a-f465-966ff534e261', -446861953678041030, '2025-06-02 08:00:15.006504+00', NULL, NULL, 4, 1, 1, 1, 0, false, NULL, NULL, 'opcommerce', NULL, NULL, '\x0a16080310051a10079976489e862ed9b7cdd63b2ce8674e120d080210e7959ffdf23220012801120d080310e9959ffdf232200628011a00', '\x0106d234718982b70939c728bc7e50d6089a0d2244f2b5e7ae1d2768ff319ae1344813a0ca518c90681211b345be9d3bd5614f8e6b9a8260ca0bd990d0e0b87e44de8be24d2004064de71369bbd7574516498453867030c3cf94aa6c68f9c90dbea085a6f60b11a09415c5b267');
+INSERT INTO public.jobs VALUES ('a48f5403-19f2-acb0-1c9d-b0091bcd9b31', '43d80071-9d74-836a-f465-966ff534e261', 6727123794228697460, '2025-06-02 08:00:15.120371+00', NULL, NULL, 5, 1, 1, 1, 0, false, NULL, NULL, 'constructys', NULL, NULL, '\x0a16080410051a10d784611f527f79832c952f6830af79aa120d080210c2979ffdf23220012801120d080310c4979ffdf23220022801120d08041085a99ffdf23220012802120d0805108ea99ffdf232200528021a021001', '\x0106d234710e522802c24d10421ac5368d2f4bb2fd91e2dc0fe0edd387138476d5a6c4ef9e43a23d769f6a1369547354f74fd3ef3925c1edefe3c019d804d4886cece56317a478040dd020bdf5f2c6c50d');
+INSERT INTO public.jobs VALUES ('3388079d-be61-33c1-5b49-f8a9aec81c36', '43d80071-9d74-836a-f465-966ff534e261', 4780338020319017743, '2025-06-02 08:00:15.115184+00', NULL, NULL, 5, 1, 1, 1, 0, false, NULL, NULL, 'constructys', NULL, NULL, '\x0a16080410051a10539c60880a1bdd91b289ae7d749e4c5e120d0802108f969ffdf23220012801120d08031092969ffdf23220022801120d080410b39e9ffdf23220012802120d080510b69e9ffdf23220022802120d080610ecb49ffdf23220012803120d080710efb49ffdf232200528031a021002', '\x0106d23471a123c94d36d4f54eab6c783c5945a489c91fb2c78f3f4632c0488d046d3c69167464f19747fb8f426f1ffdf59b75a10428916148c9e9520e548e097f767da64a5a513ca691d556d8118a8180');
+INSERT INTO public.jobs VALUES ('705b09b6-1285-81d5-7634-58a749221cc3', '43d80071-9d74-836a-f465-966ff534e261', -7365222388176746247, '2025-06-02 08:00:15.11839+00', NULL, NULL, 5, 1, 1, 1, 0, false, NULL, NULL, 'constructys', NULL, NULL, '\x0a16080410051a10e5c9b228198db471f9e5faf3a7611ae2120d080210df969ffdf23220012801120d080310e2969ffdf23220022801120d080410999f9ffdf23220012802120d0805109c9f9ffdf232200528021a021001', '\x0106d234712f60aeadf70743d85850ad6800c260f3197106c77627140faa8b5ab3e1926e6707cf5b1c9fa38eb1b80c3b3782a771fdda08e0a141224a80bed473b426964aa4c8993d8f49b70464747297d1');
+
+INSERT INTO public.paused_lanes VALUES ('uniformation');
+
+INSERT INTO public.payloads VALUES ('a7345806-fad9-5a47-3cdf-af16ad6d2367', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x015603f22fa3ffc813cb15a7dfdae483d1ae1b3651f30245e251075b827e054b3c479a83468c2f5e', '\x015603f22f292a2d7d83286df6cff5952f502a09a071a950ffb58b2969f17a1843e54b68fb96c954438fcb516454b4829583b13ebcff89f46f297919fe4a233673ccb9796461f8dd27423d11dee6f7bed85ded4e191dee06ba24c804e2cecaff908d5eb49f15487f9dfe3d7b7ad956707c216958bee1930925a5bd515bcedc02d531f1bc4e82c8aea2ed99fc7bf61803ce77dd9af5e06bcf57c96cc6620ff122ec1b38c08cbdbfc7b2a7a8d45197e8aff481bb10fdc0aaef5506ba8e4762362ea17ebdb8d8ad381ceea280d423a6e04a9865aaf172ae549b881e7d957897b1dd1cb8b784a24f92bbe34c4c57f76011d23319dc8b61a47446cb76b9d0a19f9aa9b8f198d24872d0609e8c906e5189ad01e074c59fbd0f0e9f353ca1b0b76eb300e4a6418ca8e716ca212465432404417de69d6d3c464b767f8534b5527e741252f692a2cb10681a0fbd6a356015061305c508c8d55878f9c742b238f3e5c1ea72546301ff28ddc12f9563ac0db072324963d023bb9b08e28f2ae7745cc575f2592858255efa08b78d7548d9ae655545f143b02817cff727348358b9a376c939c95bfc50e82fc88b375d8b131daae6f717231a91e7c494f4112fbce334acc20941ee4a072ac14d18946bfe64fe8f32c016b0580a73a6762271575f8bfc8386775dffbdf31faffc09ac9bc525c6cd0dfded76261888e8ebd7afecf665d92e6446f252170b6e1eca1000e592fc3b0a23a8560f2dcdd1205036c53373c5e4219b404a9e6a652226568922d062e66f751b873dec3317d295d317b3f66511a623342fc5462386b03cf243d278db52b9b6c7d3850791cdb89731c0a5a389a81e69a37e6fce5cbfae43a85a9f37c74391e4e3a359cca3b634dd249829603631695a49fc26c2ab3ef69627a2d85260dbf3cfee24fb05b046a5f4f215f858a7eeed6b8f1cac4f4f76fd010978a691c0e7add67dadabd90575268b19ab9000408e1d9ccac3ca915756ac229ba5d43a5b58fc1f09cd3f98e99eb8506f3f62931de8a31a9637fbfa9f5154d2339e8c17cef7164c73a802e5436bdeefc8acdb3da4e49799762b47c9fe3a8336f360a6f8f24068ef13c54037ed74980a9252c29d5f9adcabe1c1bea052a0d477d52cc4d2bb93e0beca7c544322aea949a6e53efacdf3a45bcaa3887b18eac9d5339b532ec83e96db830d842af397b9fcf949c36d384614603198b030a58919fcd2dad1077555dbf29bb3190eeb0484507d53b290d9e2c3963f4c2bf019ee8ed1b9306e177455363a0f3368479671c1b8643162209ba8ad3d1c31fa2a08f85aa09e7d9b7440387613f54de7f1c17e06fdfa57d151466c5796f062b1a58b2a5a8c8d751e1ca556d8d6aecc914efd24e5efcd5653bf6e842023c6680d1e6f336dffc0d3287a9db8566baa4512e4257f3b4d8638188d54cefc3e5404867ab913e46a9a8a566eefcb02b94d237eb081a948599fa527b35c24e6bce00f9c2ec97f65fca8860ce2b1e70cbf1767bd6494e8bef6052ed9b23e15c8dd5f69d387d55c98a322086923778749247b01129bd7ba48f660c21b046d07adb6c0869217550828a600ea4f8f6b13dc5e188c1878b5bf9760304ee2d89d1ca242fc6529b6d197a9c8eae16efaa3a2c2c6d9a102eb06a0ff91b2a50d960ee3ca298d5296f64494f595c7087914990616764b252a6b8b7dbc519303225a652342268717ba1260ecfa0835dc6b75611bc02c665b38b750587dc4451b16d86971b938c77a74f9b3e0625be237993c04072443a2e236bdca2d2367eeea96c044d26675be05525ee8bc383ff31d366c6241f8ba666cf3bb23b02fd592f1e65ebca0ffd2bafe43655d9df21b9f8f266a2fa060e873b7ce18f2b3c4779cb9ee53997149fed07f6005bddd0715e707a91f11d3b4c96d37a595da3636a90729eddb5705fab08165b0185a1b4293f597983c4b1a0ec7a0cb6789b28bf8a06a6f9b1051163788cd347c138f85a14984a75198e42d65a7abb676a2357fbe51422578763ac55b6a47646157b467b079ac5969d7ce9d3e7267fcd42a86fa1e97414320b5080b2d24345741cd01537145daeefc6f5cb1ee4afcd3907bf1ea166975771e1619bfe46bbebb23b607fc8773d856d33253c7484e9833ca4929005ea4c827bc37f042425418533b4e144f75496e9f05cd628cef2b4df44899ac3087196dfc5b4f97b110ad3aab48e6dcb391ac347a721a38c7aec92465313cc21232f5c28e75347697d0496cc83df3c142739523cb2b0fe805c06447410a157240040129691ff8afbe036c00ae00d777e3c2c7f3e4a611948c4edbdc32bc9f46c52c30169386cea2f2b71a6a62bbda61942723a89c702e4b888b47f5f2df56b8c2a195bad4e46282b1143683bab0676db8e005fe5ecb14f44fef56fdb8a4e426d3e9919237039fd65577e944db45c4818ecf360c733d6c74d4ea3b1e5ccaeaa8b8ff97b26f050481c16ea6e4be895a9d7b14a481c8c22219bbf1164a8270f6494dbef09a8ee1b593fbba744b8b800b69f7b15577bcd5bad735eea7d82487e63a037a8531349360d0cbf76eaffa6a3b8a3b8cc5f404f2d51910d08c641d93a5eb0cb030dd52ddf0f188183e3f9a246b28286af76dc003db4644a5fc02e65169eaa9d76aa756000afe781b6932396e7900b2f24c3090a2114d713323757710d108619d3940031da31405e2f4a5a57719130eb623f84d2cb254e6de3ca69703fb96a8e204ec41b5ad9dadb1d0e44de4a34f30bdf3a2d2b06b53d1766a66e6d422f5f4c5dad2bdb0c9278a1da0b4b0965274e223876ab989ff51a73daeeeaf61de1aa1656c7afc5fa188c60ce970c189c0f8ae4a81137438770493cb408a6d8ae668357c47b0bec7c1d2d645a2695dd2876c1441b86903181334ba5b1c49dd5f16df813874ca0157890798d2a74d862b65167e6316f13405a25a75d1f5846e9759f7064e7aa8d4046c7410c08615809779d0f579996fb1f95ce34a35e735ad98c3d9fab576929893c593a9cbafe55b8dd200884a39584f7599a7a29231bc407ca07de1b16dabca0f752480eb15dd5131fc6486ceae1051d4be7d07fe13f70cfe1a1ac6defde9abf51156ca314081c5d419c92c0fa2709d2723191d2d1fe2f4517689c12435e3bb2bdcf6d0546a78b4e168a40144574ca9a19d959f506157cfdbe2dc58199be7b57458a8b791d752d03d1153b6f08f871be4ae17cbe5979613329da0b564c4dcf3ef5897cd7ac6ebae9d39c58b96fa8d95def9204a04873120386c57386aee11d240684a2bab29f7b30a26ce29c08f7739617331ebf3546c0cabd7d05b8a662724203864ad127963fef6d411062e333d3448309d07adadd05cf4b2c1d624b853b6e89b0f19961044cd54e60c76722cf068');
+INSERT INTO public.payloads VALUES ('27c17572-310c-7827-036b-edd816cb48b8', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x015603f22f226af33c207ea69890088f99e3139a6f9dd18d3adeb3b19be09020cb6f074b4f6a9e5e', '\x015603f22f755df69ced1e1e6ec02b7959d3cdabb0932ee5a147d030324270ab92f60ac67ceebdf8e92b8d85317aceed5c31990da2c9d702778a1cecbbf120050a76bec3a49e9f8c06c890e7b24922596a94765d4514fb7d1e38ecd3d8324a87b80a1e3339271e967978cb5e2d6e325984378b71703c068cf32377050b501e379b37361f7082ca61bdbab33020125c46be5e93053ff0def03d6d06adc21c904799a974ce8a4cc62214f51ed019e691d327fc848d1d10b7019009f83d7d460716613b73c20926751a483b5721c7218a202e228fc207c6ce2147d2a32a06d333aed98fc61a4b5759c8bce631cb7ab931a05f98f6cef76eabb78c7f51a8e5cfc6e00ef8b205d78d62b4ad20dc963403009c7b6333aea76d2299d6175dae1317fb796036c8823de39f818c2b284ffb08a3d866451490fc526f25bc976ff5ba7f798d7277c7a66d068c0aff223e516826005652e61567fb691e78340d020c4c948efdc25180b4115d0e819af51b6edc28877d424895d37efd344c54d624a8a6612c6e8628640906e8c5017110cc6e2596838d9dd11b395471368f1dd9fa186e089947d36005ed9706f855699797d95e5be49a61fa16e82bacc780b214eed62b0c0f6d37fa48333bb77432950dd3497b188739ffd098f23a10c06742b12bbe5bac17f90c04b78c31b3ac695a43ad59954588d7715f2180dc55085f8806781fd0de724e1a3219f09c46cc30f1e07c68050456d4c7735d768a0b0a538b6bd3f69a7a1c1819b448f213b1ce29783495c1ff2bed4b9107456f9bef749c39f58d37f33885aaba2a340901f73f20afc06837b90c55b366c7f771b114d3aba43e3d66787142eb91230b18ebde78f49972');
+INSERT INTO public.payloads VALUES ('87e2e2ad-31d2-7aed-96bc-52d8aded96c5', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d2347149d8001192d6d619a3d42c15380ecd8f9db703e9268ba59b6593b89cf7272eb215ce6c', '\x0106d2347179aa5fceb173c59c665706a782604898f4281b80adcafc8986689b4aa41f04ad778a5af848da16520fbf5a01c832257a68fd026e6eaf5c8201c8c871538c94282d504c9798107262f5089c86769ad62f748bbd8347207c16c240235138ecd277f5ce40fcc73cd35f806ddd8738f13778f8d2efc1ee3288b7629851c9699a031de779c4f11d8d4dd4239d9a772242fb69cf8377f0e5aec1d96e2fc49e560f6fd2b0d0ff4b7a4e6f99773a822f3fe6ab21a8a629f1cf73cf39cd2590a18104b365b0993513b9d835037d669c646f371de26838ea8c5092ff63aef8cd036a97ebfcde93d41907e31616da23db10a19626b8a7feb5b5adfb0b0a1d58ff33a9f7453658e782fbc143334676a2b8895e36e6788b5e59c62b9bfa6b0f1efc17e086f775b4b366d752d486cbcef3bc89fa84b91bd56e547c29412ce2195937dd3f620a658771c05b918962afc83392378fb1cda924972998dc450fd6c8ee68250cb96d56a60ac6eafe1b889fdbf42a2809708df7544892b07de2996833cea592ae0d6ee3c620c43c2bfd67fc9e30104efd035d92161e65c5c88a0e64b45e7095cee5d6b4ff1235e8da7a8ec69a2bc1a2d92a956446cf9dfab6561192c240b61b9bda9a573d0a491505828e65628bc3e4c88c17f5947d641ee9a049d68e5d8725e1a83e20655f7f402409a3273cc4a299ba1219c6a4066279e26f9a0320357ba298b0b016366135e6b41beeb9bf0097b63815a8fefb3fd8d3f1bae3e21383aa5f3265f5c1f84a781f88a12e06a73651a10405096cce5beeb902ed8227eaa9ee96f0246543dbe8b8ecf5c4db552a18eda28aad9b0c24b11e440b222290ad53818f2d1ca825ea9847e72841e0b8f331de0af76e53fb87a567818c08075b0b0c8113586b143940c63d3abfdb89862140118979a2c3ecafc3f89733f64f6358760c7da50ff37fdccd780688eba99167429fb92f2577470f4d473edded4fda6c8b8c19dec3f5013594134b572e9b270292aeb430cbcfc0979b2bbb82c5cbf9a7d6aac3325f495d0ed2e42d4fdac447cfe50e0f495cb4bc17c5f153b7237da74cb8d20bf5cba0fcf051392adf7fa693667893329228f812064880f58ad1953a56161e90e05e06dec64f3cce41b5ed48bc0c7ddd00dc85f876ad9b1c72bbc81faa95dfedb98a30bf9441f5c7913ee9513faca8122a5620c9117b5a088b8597d6f01c55f840090c7b3fb6a94b4c4ea64b5eb93da8fa5917c0f8e2a5feb13cbefbc71ef8ecfcde3b14ff0e22f7539dde1eeda4aeca00dead9b2396500267da2319d4356de0604c8cc80c9eb584fa425db3e42633853d7dc405309d5b02c78b50fa795b1d5757a710e4bd99eef05eda7c7cd4867716622fba7e3af1208c27c6f2e7565dd3a434ce2dda147087ed3e1e79e31501befb3770713ca2ea79a5720b0acf3e933fd6f63ec0e23198099cd16de425b48b2a195de607f713f14076d1a11412991fcbea8a44c2b526174bf12332b9a31cb9ef38b2f75d7d6ef3521edbf98f25d1b897094a1d79ec14960dada04a507674486deaab9bc36a4f0c979aaf37c012156ae117ebf693be9dabb5d49cb36ba01411073893508e8dad403c0029731651f5ea637b36170d4a34399412d96b8622bdd2ae43a8cd719cec507b7af22a1871ff2808a5751b2ac4eb9912fd41b51f8f47599acaf4998d63ed867e9bc7103fde2d96fad354a80f0681100a6230e9739809f1950e77b73ef91f5db7390292c5fe9c4f9efbd1d14d05692fc39714c2358dc1b42dd2a5aee4120e4db03807e86574c71f6092e1d0685a8264544de9cf38b6aa1b074bd6f839a598cbfeb834a39977ce34ec0d58714b5c01ac6a7af9ce79123bb8504f08608e7a0e5f1a5a7a799f356bf2034ffadb5947bc2fcc4fce2b4113369728a5fc69b8f5794d7a3ca45dfa9f41979ba9861f806681e17642555a631ed30b9e55b4d535b5e6690f156bbec337f7bbdc757112efc93734e0665ead53edb6d2ea33b5a5628d19b202b35f7055a67abf5b7c42db9f7afe4c26dba3efdb9961e6cd78ddf24c8ae0efab9867888a60a74c73a0ed40f568ac2a4d580835cabad097e552fb281c5ae62fe2080bf58261a836ffd2f05bb0ad3e2927be0e2a1ca9fa5b222ab1cbb439f9ffdac8e29079dffd098685532e9134fccc8b395c4898d7d283529943f8c2b4cffee49804c8358c41bf85b6272f05aa6f47bef7506a322a9ab3e4f4000c57008d58d6d1fa85ae5600e85dce634152089681348b639339d9f2719b47eafba114ebf485e8dabcb16c8db09f752ddc3ccd5551d71232ca4b192422dd69d8abcb8029fdbb0366d93a64c8d0022276e458142df2f73c3c7d55d528104cb9208966ce8788ff5e1d2c3cef35bc17541d805424c818b46eceb7862aa9abbc66167371ad80a99197bcc1109bd3daaf6e279b5b9f2f9446894e7a0e6e635a4d2ed2c3a3f5528896a1b6c51d8df6406e429ca8aa37a0cedcfe26355faae195af6c163c63a80b34be3c5baa4e8ee27b82eb336c6b63540168f6312854093f38e4392169a5bf3d5350ccf8298b2b6c12207b02a87ea9f94c94b855dee305e042352185465bd49bb457f0d206aa4bff4b39bb4825e7085c2f7ab87cd070b45006adbb6eb24f5341b640f072edd53233f8fc691df5f6fe35ec527ef4053cfbd9510b87ffcbcb65fc12e57e221b9e93b8e4e474e521894ac6f97e1e0308cb2b7b3287e7db2b2b8697aae788821b4e1f5476c83a1cdc56ef5c0a225171dc09d4cc789ded73b0deba322ea2fe614eabaa14c030fc419ea6779c36dc790c78d13669d8ef409d8ed0cde71da17bed0e6b91ffd3424f691739752f7bc5251ab9dfe698e8f46cbe8e7aa2d26e1e38c474660c394e0553561b2a8022f331aba2a8aaf9d888bc8053a027fa5dc3c5385d82b23544b4cdf2ba06ff155a3c89bb998a5bde915b2bd61ba7809ccda3e9fe2d0f46fa899fbcaf6dfcfa30f6a45295d5f0e016c578f55bc7e56b295015b27b87074039b3e7864b09d22a7402257e22a88c03dc954b807ae98ada5f188ef247b2fb749c5d057fe09577001977de0d73595073448f3668dbe00b77f131659d7ad65de9c61e59793220f14248414ab5aa1627df207ab370b6b4b542c152bfe2543c9bc142fc753c5159598f9b191fb8d6a1fca6a8e46a06584657d7e18a75f63dfe051207fa4ca5fc388661701f4eb58b2e8af9f09c2abe451849ca1e0263233c9feda3b50cb85a002978fb3f5244d70074525e6a1840266b75712315fe455291cb3b7c9b67e360bf5096175d9802a5b3f8539b06037889a473f9d3189e3c03c896c22265d578c205cf7019fdeda1cf2cdb01c30e80c0918e552843b7f1e7d79d29bd00a245e8850855dc46c28360c1acc203dfb81fd9ff94ca1e391e');
+INSERT INTO public.payloads VALUES ('87e2e2ad-31d2-7aed-96bc-52d8aded96c5', '43d80071-9d74-836a-f465-966ff534e261', 1, '\x0106d2347114e91c4c8b1ce78860c5664da43fac6198a44b6017d4c34570fe3142305f1045f87b23', '\x0106d23471dbea2e39894800b31c4334d24dfe197af1440b8f95286726740f0ec9cb24fc53afd86536375ce87eacdfe7449c9af02d4c96e52178ab335ff7ced078fea0d93ab8fd4efa1f1a0bf0e87fe948c888f838d715391455cd2f5a96d1cc0b902c8e83fb57c4d2530daad07fe52f6878e3d71c201e804db0a54157764c217d524563f2a6d768bb034901c82fff7d4e89bdd6ff9781a0ad5fcc1e7815d43286e55058df5eb63e7887f6bf7f766d0e0219de3b63ae9565751e3d9394c9ab9f0645fdfc44917d34f9c85dac7049cf6b04c2548b882852c05ad73844ec74e5754d4481c221d69beec9ab999112b01dfa972b566c8e136eb7b22f7ca56f1165f7a4ae58bcff4abe22fd4011886ab795c144fdbb39cb5c31bfa920c347128465818d416ed7054a4043c5e0f98a25501140484e04a13901ee1ff5445e7314e13a124eb7d18af1999260b50604147340b5b632a3c184efb60017b5f074b97c378b134fa7758cc583ca18b22a5f2c07f2af7ae13e6d922f5250385cca1e16af183e46230d7de219de2f4eeed05e9f9488a335cafb62e4df4a5f8f812eea0987219f034fbd81ddc1d39b514a8f3390291111e5dd5e73aafa5b8af1bf2307803702cd234abfd4ec39fec95c16b806526c4e4212ec39a537baa6e1cc0624240fc00ace77b9b1473412d6bc0149446421');
+INSERT INTO public.payloads VALUES ('57ce07e1-034b-f7d4-94be-0e1fd5c1d355', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d23471ed04a45af86497310526205bcc6d36cc2d412d1fa9dd703832fa4e9a4972873a406041', '\x0106d23471a597981a0dddcea05a5c31b3e47a015999af9d875178904ed5adedf3248e2cc34d5e6963fd4d7dfdf840590325a70513ea3cd7528fa668355957e01dcbc5bc2f6a640cbb27f4e350fa84e4fa70d27bc41100a887148ffd0b5f849ad7a9fd18c5fc45db4a5dc603684151db61259253d0d73e74bff95516af06bbee2975fe16236ace2b0d521fc032b64141bd0ef1a4819667979947787a3572f13a4a9e5c79cbfa0927337f7f2961591baff7b9d26a5c35b2a96c2e94435cb07920f19f3b09e66ed7c116f982fad7952df5845abcf58323ababf10f899d739c4700accf5ed1e5f803735f02df5dff048e2beb7c5e3624e0667f653c1d6127cc6d174e6bf6eb166a5618a4307ad00f150e0613096362aefec0db18a6bc427b1ac82e164f7b6e3f539df0d65801089ab7690857e93c898eecc76328c4d90ef7ca7e7cf728424c12469e4ebff5404a51433b824534a1aab8b13b588d82e7fb5d8299a75efddaa88bbdbecbe931f7353e8354d88352643744d06e886808b8ebd67ce3056cfac89cdd9c5057fdbd7c04351e91aefec25a8ced31de2b3848ebb340494b036622b159bd5331ef34a3d045eb89d829edb72b778184da608b92fc6f5a5bd31b125026030c80e28554a910dccaab9620827706169adc1cf8aa8f58035e8e6ce52cc76e4d7ce020a437e585962e9c6041db089523ec26531579cb5bdbac2f659094a1745f966060650b984a9dc520a0677df9cca562f2aa89401898ceece4799ac33ea146368a4bef6bc9090b450e38ede639497265f6d186bc5a3ec84404f08ea43af245ffe38c5d9fbfa7a77f7d3e863f78150e7fb190441274cba71f2fb2dece956b88973ef49b13161759');
+INSERT INTO public.payloads VALUES ('311f5ae0-65eb-1bce-d23c-61861d382e5a', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d2347168c0dce492c74d78c36825890c530f6828231e5e89ea98610b8631f9bf6ed68638d192', '\x0106d23471e12b7f092c66a9f3c1111b876973bd367368e307e8f8e265d3c6e8f031596df1679b45d24cb4728996fa17136299b55380952b99c35fca2d5bd76d8d0b59d28eb51fb0cd6286fa4ea362791450fc35cd38ad9221d3ac890a2894299681fdae031456b6fdd89e7ecc45924b589ce52b4da2f98f555b52106f66b8afb7fba986615d86df8efbfae7d12082f7ff17889351b76a37b00d1b29b47c37c5072f3ba2c2553d01c2e9e810ae5402be1daccebf54bc7e9359c4542db0ecaea6ee582f0bc0a228df40b8961bbaa12504f27d0c6c213ef3408ea93bff321e8dbf5ef753744291b7e4812a60332293e87f4392d8e9a1833abf842f309f8e885ba589f8181003722720f35d24a99fa436fb63a9973da6ae1d2361f56bf8f778738cfa4ae17292264077f1cc70731eb9bab4844aa81bf993d77ecd255084635f9377e45fe192a75f4c7702f576b33f10186ce2d044f7444cfb57afdac487e49b02dc529cd9f66b1fc6c4c384455e6e9520ebec67302dce5d1aa3b976752328c8a12048672a9e46a92cfab6ad7510b519657ed1f5fa8a99286399d7242a74887097c891ae224dc1159e67a22e00e2ae1c8327e6521baef07b791b79572abca965efada87f1c4cf46d76bfc0ebcc39385082cafd0df8592bd1d990beec42b8cdbb946f4a6e1ad39facecf9524973273e9d122048b12e968cc5e66d533bede2270d6b88458df99ab231d993647114e36ce129579dd4df363afda0d1479d142c6c0fe12dc1dd0796b18ad9a1c91e43db73460579fc79271a4fe64180bf15ac3fcdabac57faf4ec2137d87bac3bfdb02eb95e53513cb6a558ccb9545b85f7afb08958b7db84c0eb375a77d411ec006606b6288adbb885b9ea832f1bdf332f11b48bd12ecb9332c61d3defa42a9c45cf91c511397c105f68499372ce6b935e7036f1abeccfeda141ab6888686e0a3b17e4aaa4c04dc75c223c3893fdaeb0190b2972bb74656d2777a4b7d5a3f6f44c43ef8446d28865be90a97a27081e9c8c99b1b11a76ffc23b05364d6bf26713823bceee4dafcfebc2021b29de4dce72f68e43bf68314a286c5eba24c71b56df39bd5e0c4824c00df431d5809c13807d48a9959ef2a8a82f6fdd0a153fbbb4ed90fdd64908102fb94c88e635aa4fb804fd5d61ca7a98d99be617ca0fc18a76c831f5b4cc4559937cb89825f3592315f633125a912201971ca51a689552743f854c45af48a2dd6b629a6972981229e9034b1f58d21a9201df82631eba9db597fae41e0db5bb6f4f428c81c68c370a2a8c8a72ee1919b46cd2429d768b56901ee3717be7d1fc04d0f1d77482fe8ba5a09ec8292905d2fc9f4bbc64e1f6765296fa08729b466c5f39bcc37cf61976f0f89e3f37354703a699752ed3a265e4a59bdcefcc93974ced8c8c825ee6a95aae2fca5ba8b4650d1c8f671a179fac8b3832d8cabe3f7e49d83adc1c2599e2026f559d585c9739ba717c4be7754462a58184d515c7cf7ca5be91a73eb01cf8c24acdd1d5ebf2176fe54aabcd888e1b8ec9378d97b93561fb4c67ea7abce131e21ad5b1e0ce1158ab76c3d5b3fb56526db704fddf74475684c97867e65187700a7b59086348bd91f5683dad23f5e7a5c3ca00f48c040c812c8affebba9aeddccbc9dcc01bcb46bdc656e1cb6c79e602ed59921a0f0d1d436d4de2a588deabae5145443560cbc64f4d96d4fa47b5c5e7993621af13a602cd9831eb7c05c7371948a37f6f03e4149c937a236e543d5f35040f367b4df090e6494af1fcb6b85589fd36d15218b08dccb328be407d408354fa1778b6922f26e384b843dbf463330eab9185161de54de64f18639b2d88f2cac75a5bf21a3a05d60d94eea68603c0c39d45987e9710150299340774d88688ec189aa19dd4f88727d12a3ee5ebffa434772a7c27d39ec03e884d871f8b78ac502b74b79393ae4f05e694a368e68b3b84f459a7ef39c2b505125d1e0b2b6f6bbc137b7d170ecfc37a18bf6925e23e43acbbd26bc2c8b1e355a3a3dc1fdeb01b4d35749b7908e0559857b6b4797cd86ebb3c5324fd83616a52a52895c7565f89538b43f46291c2476db3e295711cc480966a5ec4b0c0e98e93630a6dc9fcc9afc8de1a308ff77f9b3b08abdfe28d5a5cc2d68e6bd575e8fb0495c6f71e40c4676033b68eae1d48f002ab53f04032314e391131501a1f96717a69a70f8bbc8ed6f7fc3784a240ffdc97f92ea239e888b008b52d27731bb8e6799b0a319133f62f72690f23cc60dfc07d6bfc0637925a20a39d782d64570f9192dcaf82919ee9656f4a37a3d970038083a9c5fcb17ef9817b4f3b958c32382cfb5c3031697687b9f436611897370f59eaa1cd23e50167c5aa3b0e8e2cdc7ee401d4d028273ae7266a65ed1fb4911c9d530aaab2f65498d1dde4d4d5b11c003cca8a2d074874533b0a4beeaf793952c7797c32a70e2037eecce7e1a5d7f8d4c1bd21e647254d12891bb1e09f68e08b6127e38137df4399722c53346be5ac891ef82f331aae8c8640ea4648054ba5e2ee86e9cef7ba61b29c5a5afbd6ccb4b0b9c903d1816c28557ff18fc28f0c92052f15d7ca6e0940baf91c6668d8a380e714c2d82c7cdc879c3af30d7c4773724e38f842cb3ded1f96ae3364255649faef507733bfc56dc1c13f16153c10cf9092e080dc597c4a102aad6f14f09e895ac7be43effcb60d255d64932974f3af3e125790f167bd07e88fc47ab0847f113d1218c24b65a1fd383b471519d4df60d534b667e2a2136432d410eb6c624dbfc88a9831e7b664b5e6d8c911ef14d50963e225736ba5650eea3f68fd4ab87ab8d883d0ae32fb14424a46656ba8e1aba72de9a7af4b7048b7bd2b8a300aa61d514df2f4823e1301c4eb37ce55e6c2e9a5793e34d5fe92ca94f468fac74442ff951c72b4581e12cd56b35ef0fb961ab9eb12c1f2272f72443915ab2b6c56f93074921cb0e8596d38b3c8311594c67b6943680498e0b672c4e14c702fd9301f01df9bebab72262c369c56c56b7f703775a48a399c3413cb58d098fe0616d92c435f71cb3c19767e2c887f82eecc0c6651e732c10220aa113188314882136e0f479bcf36c7ba74be144e7967c67b0a4f8b51c74946364cce00b115064c80ea9365358b0d706feaf11b4ceb1cfd4a47c0498d23315cd006b5048ef10df7cb4c641116bd501de903d7f2183df0ef05b82afbb8728d5ead3039d2f40c8923e365e5d60e28289dca06b1b5b53e61e2e78d37c5a30a4549c92eab2275f015fc5a7b644c254f5bee705b9614b925746ee29eec24c2ea20a3663955bc398dce551ae1cd263beb2d3d1f8583c3f8abe35e5605cca8e45bf93d566525f656335d8c78de2f8a5fb3a89bff931fe3ac1e0f883d6bc825b5af1ed964218cd75cc95ae2a9');
+INSERT INTO public.payloads VALUES ('9f467354-a664-8b24-3394-f9855355f3d2', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d23471683786037c3644a4cef72c7a685a37cd2f90c8f8e8ac223b14d1e273cd8f0bc4aedd4a', '\x0106d234714486ae36ae6e3b0977b1621d776c6424f9597bc94a53b86784c7d4a31e5bdbab8f6e439de11a2986f9f5a45fce068972b04c983f340c7ed37a3b0edb42f52b92a589bec5e1603d35bddf1106f51dc0f651d95ad5e9c1b973fcd612a552c7ed7643778390dedd71350ef3ad6e928ead6d2f80cbe86c2519dd8a6f8b8e3647ef5a5659c093d6d9dd308b2b1a599d8f200af26de76c1c39ad8f904281ef8204fad829b20016588a561b7a37e075b01ea09e7e54c5450ad8d611d2b1eab63256eff03aca13f5f38bb63ee9dc0f2871ac627a886be60023b1cb0ef6a0de1fa08842e658740f6a6b8e7db4c6a5244ea521219d67352fe98c2a7b81eb027f877085b977fad0814cbe68a2a0a35967d55be3e52df74a33b0cfc7f9c117703cde72dbdc293c1038bb921c98b820e0832e96f80d2c6bc5ed036cc144a572b9bf76d73ba3969f508ae90afcde85e46e1a5cf449a604206e57c526978f045b076b894508865d86e4417c377af76e31d01d50aa4532d3149912743a46756f924e3617ee38ba75f225312a924f51622d9dd16b9c469b4c5d81e251e696daeee9ef38ab8d6e899ce7d5c059274bd484254a5dcfc7927ee89011430445b9550c3d9d6aa18db54cf82bf7d83b8b5eaa4b973bf4609d770b3a8a8e270f9805f12761a48b2a5f483e3ce9a8fcd5cba04a813620b0b5b1ae8f03f0c8240e9a26f08c61804d044addec7e122da78c16c8bc1f3e64164e85145b806a6be95442f6d5ec1bb8a774bad38b20781633cb5fb2e124a4135abaa6b44f3051a007eca30dd61dc9f47b7a3ff274ec146dc9ed8c893b1032a71409cc5da97675ba1210d4c60650ed07645c3fd5326aa70f5b5d337742e6de725b59286521c95dc539e43320c2abf623ececc66cc10f3f20ace2e1a2c0da25cc7dcc0df88471414d707db6e5806f34216d472b7bda024c9450c1fbe61bfdc96e7735c895d11e30752f970ec7046e2acad9d8960e0a3f9dc39f88ef35afe93804670aaee53b53f7beee7ed4e76c75ac55c813db057a46902b721e06e1ed6fa06e9be6f336e1aab3f770a93d29637e1e52d0bfb1ac4cd1a57f0279de9aa68f0436c6b37f8ae796bc118dbcbf5baaa6bc2f73b7bc93f571b717ff2b165830542840834edab56071346576928ccd5d7dfe59c41009634244bcd5ef226adb77269eb19482e099a632019a302454a4907a4418e1e6a953cbcb84c5419576462138dec57d0f189b222eb03021383d7389916b633819461cbe43175a078f798952ef0f6056581fce483282cc9c7419288b0b37304df476856e264a39b8607542acb3a9dc5f6608e4ce09e057ec81671901ad650f011439fabe60b7106f75018692dfb140ea95d8978208221904ae1ab39f877fcab13f8547c1b6176fbc92af90e7c8752de3fa5116f2aaf53c7daf000b0373b140f79dabe221d3ca81f7c311f9d492d4f8568ee8b0f86a629e490cb7e0fb385d975a842cdfca699b94051e1b61358751dbca0a10d3b540ccf308f27006cf146552b25f9fd89a8a6b71f9ab0d6859810dcdc48b234fdf7f9dcda74d73931681ba3c0bbb7f73ba2fe35eb369b4b923288cda90ee44e8486a1e38465d5122617f49c8560bd29fcf952f602b36bb641501b53bf3e4a2edff7163910b2855d8cc344727e5a44563412d8e3ec6433f1d17ffc74da7c58af9f6cbf53828e1aace4bce0da8be814954c1a99e20365d89b4048ed10af4391f2daf2631d5cc7f14c30a0c164140bc1ad311b839e083f0e615bf7ca9cda19ddaeb1141631bb3a4f34d0b9de6d462f1b7974edabd8d72525dfd4ca8cd4d09076819480e131c9d790cea4ec16f95bda67ade77500705e10eb3a6b3a9b6adae8d0ee8761ffbb0f4a4983ae027879c85e71bd8203b9093662045da7149e89234efbb1e5a0fcfbed1b91900d212ec1bf4e2b41a2117fa3db4b02cf7c123892c79ff89d8a02ef34eb02d89c8ee8c8787212f5e4c4eac575f177d02c31ca7d59503f45389d9bd08226f5cafcbd1200088655c18d3b1ca8c9aa78a23f141fcbc9f3d8f706ac92522cad0ce2fe3fa2baf1150c2d925b6986eb2bba108fe74ef8ad5db74e4ceec01c2c473e23321fdd6c893ed0a19a1a84f3b082c2f127de378876e2d97d5ffcaa534f060194da6e6654fac433833629a50f3fb571345d1ab27c04691cd52fe192ab3ac70b26e5a56ad7b2c44e01a9bd28d918f3bc3746e162a34170550c608b65f1137ee7e763ffee72bafefb71132419a1916cc5764862ecece209fc93fec6a6718cce6a5d96141bb6ede76b5ed9d3cbebfbc3c442c48f0a060f7509e2aafb85a35fad68e1e4d7a053abced1d773a3eff49856198cdf954841d2191c4b0ac82da266d0f5714112e47c0fdf87d822f2f9b7c42e1724c6ed5b4edb782ae2bf57f37fb1635efc2bf523cb9bb23c7cd874d8115710dc1ca89494d473a064c5f99215b6ab3fea42f74f252ab4984c56ad437bad8b9be733cfb5ed3aa101a13b77569010b5a4bf596c44468cc76835fff46a6e5373b64ab649295bdf34d96df8aeafd619eb7e84ac8e1eaba6b639673b5f3eb42e6901407796081fe66180a7ceb19b236823ef4b76b07c48db2f4279b48550f10018e972dd4e4fa978f03a1c3a0af4db5e474c6ef9e2c26d33bb7280897049d927747fa1fe745de76d279411488c8586309b47006556a113671799478a190b0d10f80782d9d5bd0ba1dc39616362575a55f6d089f38d5cb693434b4c8b0cb655ad7010a1daf8d08bf64001f000aeb494f8b426e5e8894eedb92d088d245e91be030f8dbaf82b60f2aab8990b324468ecb970a59abf55586d5892bd366d94155129418f26e5b7e7ef539247e1b87c93a925fc20fcf6368eb5316ac3684ff7c68338fd9e5d3a91edf79f43cc331e35045a9e96590a666219ac2a07fb72628315516e04af93cbab4ce751f87299997e8e0c48f2676de20d83b5ceb23af7c6ea35200f8e799b461472579f7b0034f1dbc2f63f61981a49c0bc00a7065735593026c6d39b2a1d4b6d5e696ea2751816cb91f97ccd56339d604e09f88e01dad4d2ce047f693b60d9cd3e54774241e0da1dcaa2d780a93b4bf7712907f5c20a06fbe74e8c1dae0b27c4754d5e6169490204ef5db726c936ecf9add2c89411a1dc2a17bb69ea6fa95c21ad89accf681f35f6954686860d3cbaf3ce75ae436438534fb321414da058f3346c46a00f55e27edacdd372019cabaa7ce470ec2ddb08852c6c60a9c6e7e8f0927f8f31d9a86fd93ed997b50e648d6b50fc763f31f0a6c8096012f34d42dd713f87e3722bcf8a228eeb1b27cb840f0e2556d014201d388e526da196a7a767faf6f1a5ea9312f1c794fabf5422684d3a0cde7e22f9f6935748c47ed5503edb67370012d6f2c');
+INSERT INTO public.payloads VALUES ('fa17dd6d-f80c-6486-3008-4374984609d2', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d23471e16ea23a80785c3d539b65041d5e4e7909efdf7f3104ac1b8551a41d7b0490f1b8d1aa', '\x0106d2347136bf66e9c7765cad51c4fad42bde8a56e486aedd0764f531d99a6d3290328006bc046df27d9c359b7023f754523a1ee79f32ed76f069eb191030d6e9bdbcc09ed72a9fa753a935187979e18b00ea34e382e25ee8e1d4ebafdb226812ec3d7886c9f3e5e4635be625c77f64c1c730be1b45560e7031c1b772476e25f7e2628e86183b0a59beab9f3ea8a31522847faf9a30618e21b1325ec43e3e90fcef9d0f31f7870148b4402f32aeba8dd7dfdb12b273be42fef46cca49a302b443186118194268f691f829041e25814f60c8d9a4448b36dda096131fa15fcabc6758e97a3ba74da0741942fef0cc2228c2cb0897447b69711ff45af8edab25cc4ea1a7e924e2a992c55653f7fdef631909aab86438ef28f6e85de11eb83c85c52359c5d03e872f8248d0b366058b88e93c4f22600ef8e81dbe0d8720072cf6ab4a369eb713ec64dbb048faf921fa3663a85fc8dfe12d0f37a22cbd0cb74fa3dd11cb4c132bad253cf44c657b11d6d69ed059b514f5bc5468ea18a751eb316928ad1ad1f6e502401bc806bff08b98fe28ec7652495078cc7dcb848d13076b74da310afd619f7c4079e9a0215ae562606b36bdca71982881955914cf223f82b8cf2ea8cf4acdf2179fe70cf04f9db529fe4b2b059fb55f0916ae4cda8e9ac87592d156ee1939c1126384c5084066b539f84322b65eaeec957544b3ce68fd565e46bd2f91bc018b7af3c9ee57de0f7101ad508591afa399e1dc34fbdea9071bccae70b35e18d692d78f4828ad89f2995949fe43bf5359ad7dc1d22316775b946e638a397704e7fb0291438e162e954c2bd9f76944a87780304d0075138ca453735722265603fac2226536d325f6f28eb43c1fc583071f9ad113c2111c74481881938a501dc6d02f03301067c5d25f8941d8c376b19e51974b6a7e70e7d50b80906923b829261f62e52b1773d0ef9a2f6315d700e699c3fea3a91c0fb48b15083c68fd790c03f0246a4be7a03158362bfebdc9594a276b350fb7860baccd14151749fd49252a24a4e26bfa4130b2d7fa4d1ec70a00250a9d0dc0995d991db9133d7e54a6af4ae2765208372253e4f3e23fbb547d62f5056f7817d2043747185f369e4000e0e7f8d2c1d5aa1bffd6fca2cc76264dc2f0535732aeb098707cfcdca5f8605f9ef54b146d3dc73490a2f6c1d3206f44e1690062e649b411a7045e809423f99cfedfa6de7ebb0de3e0ade0814fb13de6c9b929a6041d863aecd58db1cc8cd8c2bbc0a12219fc1420be58015fb315ea10e25b3b7e92fde6eb60a9bdc874db09cd24421c7a8b4bf88e0f31e3f1645f55536fe8304e69e3f6e2e7c7502ac1aa63cfd87c10338174d78686463e91fbf6f2a7943bac308a1f97e8e210b73e4af1ce770945d75377d9');
+INSERT INTO public.payloads VALUES ('627c6d66-e2a3-4b0c-3738-db29cf124695', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d234714b968420580247685dabdb4748d15920f8e1768f369f1f7bcbea33b920f9fbc8c061c4', '\x0106d23471596a77d3198193fa601facc25d48670714a1bb9fea7658381af3eb927139f50787afb7fe92d777f71326e511b2c512e4609645dcadb64331cd588a7ad4e5bba226049680c5893eea4ed265c83fa3c89782ce8b770fc4234805f5f9fece91675c306bd3a231a60519dfb0ff2019dcfa0e781e18c3e9035b5620479d58d49366353415040c48d5aa19a7ff518211f50c6a23d49a692d3fc3944432a0f6c6138f247630157b4878cabf278453e2d409757f662f7840e394d56069a07d589c8309550f3d5e02213e28756c6ec091f9635d20a0be94e3d9a5713d2b9aef621168de9fed34dfbf5f5e6c62f55915af04121b30823f0c26cde5392a013235152a352f5216a4af3aaf6b8d05314a5818b48e41ed0d2e57313b5af1d232ad17a490f7f67322965f0359aa60774cc4a19be071e4d525788c2f55a3c95ed5b906b22ff4f0d2b197e6dd2c05a7c3e445e2f9d1e8f7345b3e9337661f0c22576de91182c20ddbb56a94427bc039ffdace167ba513952c2e65066c0ac68fcc396d2b26bbfad2a1591956158840b45b8f8f1587bfa2c15c0793b04795808695c612eea2b6c9c43490415a36b73a39c6dedb026d00ff89aa7d27091c3b0da86d4d5d61c597f41ebce3dbecc4d689abb73825ca8f23031af4f9fd0d636cb66fd800ce5ebe263a4fc41e7a8fb8a393fb8a5e8ad47ce927e00bcc2f9ff8476db62683a1edf302a3465be687fad409bc222b833e3a7c0f7ee0cce1ef5ed6ce12667e9ee48206562b648f1a5d74be59981d8aa3525009912edf0b3fa078665cdfaebf8c7a3d57d33a28da462cea43e1f56f1f13ebcd255f3140b14cb38fc28abad2f17cc025ca1f68f3d1763a57fe6ed25559ba683a3c9522f9ff0876cdbd250274fce3fa9c028993362e44819fcbd9d32d3af8d92b842ff90515c25a6908390e81154adfa20eb2e75694d86d56d2b4e62cf7ff6c88196ac07a91eb530a62b6ec8d7c2672b2f6ca8ab46d9d382383d4f182d41635c3224e87c1549c90ad37866dd1bd13179062a7022e18d3e916cee1a5b5f52ac7ff0da37f190078873a3c649ad15057f5aa4e1e41abdba6a3cc2f89db422bf0cfd44b80be80111c775126dbd4991f48642406eb5d77b197214f4da282202c83d5b74d04f91a48331fb91d2c1e19af378e5f4c7e807bf21afe6e624ed0edff445066b28620d9f0a806eeeb7e94714e846a1d8f48c7d1532102d67bc39f40e542f6fc90791ee7dd1ecda42fb53999f54217821b76a207a1ea3513c830d710196e7cf3062ab04dbf475dfe55f22a1f7d86ea3f283f6c2860793b202900e24ac4204987f033fe2057fba954a168f0d0cb270d440df8983f0d0a0843ebb5cbc590bafb66fb9997d0c6ee68efef69ad4522c706c316e4338adb0663fd6371ecd83c131bf69db698744720b93542841c90044654d07240c980d6bf02a9b93448f58b5e88bc8603d8616b7c5e22900d458462f109931908d925017efce05a7e0fdd1f3369dbe9363219a1700059d9eccbc76947980e98f7abd8e9ee11e7757e3f50edc1587a35199eb7f12421f4aa5a3484631916269e0d0aee42de7ff23ee9f78e64c45237e6529a9368df2daee0d4867c38309183107f317681332c19102ffa3b87c34592673dd32a55f82cf2e107fb7019ca0bb0dc01e273fca3e7b6936c936d16295d533fd64d4dbdf42b2164f0d484686b6a374966fa4d3483f9c9c60c7f3f84fd142b05c8035c7cb8c662100dcfb442f9d76521c8ef5f5369ac8a784aeabeac2f17e8e37df4303dcee4130ea7cb2fd4bea9d1afb909ad66be24a56a095d7ed6d855f1d8fa300bd122520d85b5da46e3f7412ae99a08caf53bb720c22cc50a598956b888eb0136e98931d1d7c6b75204651026894509e6cf4a4c1821f3fca616f4d031606f6d26854a675832382d4f2342360e5c2eee022c9f4db06ecca3f97b3223ec0b1c3461727e649215f3c29542119f890260cfa69f8ea9ee4c651899a3255a916d992a8aed39aa1f737420a5b5f6f4b43e95dc5c7e2eede941c04f6b7692024c08a4acea91c2fb6916e2fcee020a057e5a4fc9041a86cce4cffc3979586ffa8a0397c64cac111fe8071ba8ce1d8e1b690df62b90cb5b8339d50bf5c9f947aa772db25294fe275e3b823af2cad108758a6d0eee42698eed339b5bbe754d036b49b98476aefe73c33a98d19e554710a0fa8c83a1fa87272bd70cfd73da80963eaf5031d7e0036f07b8079bff75ad8ed30fe9ae32eaa09e061bc4361baec79005ba38d10e92096961f95bf404c62e096146c9d6b760d4734e145371be5c12534b8aaf9cdf3c12926b88951104fe799a7394b241f1de22f931ca5df3db30b246a3258afcf7976f4459bc0cdb01e801f039c98cd49c84f2fcf6efbf3836ce114d7063ed2ea41d58488b4af88b9618910c58e5483db01f3c85a9c3af88f6ae0959647d445e2dc15b8f821229e250dd45df9ba161161820b34e48476c83d33ee237c1f52b8cb2ae005a3eee8762fab5a78b1165e0010308c78521aa84914add9825ff194f5f7d28e1117b641bbb6c858eabd31e0a4a8f92060487c5fe4c7b26670164f70adb71100152acd1cbd7ad3bcb0d3dd0c2735b74830009034643f381a8d80d3447ac292a5b07188f4d1b9989c4a4966b3617a5e6ae6cb3efe4b4d208da4fc8e3edf934a5f40d2702fb7d31c0e7d9a942f2c8fa518c2c5febd7d43abfed87d0601a6c243027343d9059a0e2b4adc90b44d98b1f9ad7a469021e48c6ac4356add4ddcc2c289d3367cb9375158d9751b6bbc75c3d7c3162412e6a26eabf7a86d784a73cad9a4d4ecec81c135be2ad4e3885354d89d87be0e9b282cd9862e3a4135c738846d794137721b2bec5407ba1e991903f632667a1dc4ddb5c747ddf6c97999df4b06bce1f6df5ba49c3d95b9cbdc6b3dfb2ce2e6e84e078a549478699b5bf901f437318b73b476bec97f9231916629ea8c94de4bfd264802ddc63e14c7e4faa097a7636c02edba472e027b709c3ac67e057ec30f4e6bd80ae822bdf53e788baf737f572e8355864a5da0d1a99e48fb558338afcba8f16949612d37a8dd594c3bc86a0c208d57c6e6cb6db347441cf6662b34e07b538c663ccbaf11e87866cbd5c9b47a6cb880035857d2844e4e74c9bb2739fe7a457ad64895feeecac1990b83ca60b020f7f0a102b549aa39247a76b15b6f3e7e6b4760c25e046c568425461618b92aa26ee1dcc2736ce6cb5eef8b6eee5ec4d39b2beb0c71e205422169c9ae94b3a48c8366c74d6db213fb3dd9cfcf978dee3869a8ca9acc30bb8b2c1a7b7054523deb55a5c3980c68384aa35cb9253305721e8a1011121cd1165732be9821f6ea3004c32cfbc4c3e03e3696eafaae16f4226b1abcd6a');
+INSERT INTO public.payloads VALUES ('298b5f58-1880-db53-781f-ac57a5bf377e', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d234711de588102bc6f58a80cfdffb31865e098c8fc029abbf45c59b8e1d783b2dfb14dfe2a6', '\x0106d23471dcb00642c41d3a7b1d54b8e865ffc88192949fcf03f76180ee83f2e6');
+INSERT INTO public.payloads VALUES ('a30f2c53-888f-f719-424b-066bd48342cf', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d23471b3ed76683f64c5ac97bf116fd5c3f4b29e036e5e8917b9e60aae022c1770c5ee4d125e', '\x0106d23471a2216207fbb81630717f0f73e37f8377c993cd72924ee83ee9db340ab3f54d172699cbb9b47ebead8cf8bac13f3ed7ad9149b7667b7a46a2d2cfbf8b85dc9840b50a19be8e901e503c5499262c9ea3e3ce7506d305ba1cd1f9d2fa9999d343b45f4a4e4c4d35bd4fab327452b1bc09cfe116b13df4895c5ea1c6fc8b324bcbc16b69716fbacbf9dcc90d796e2327b2a89115e24f8a570f28c911d77caea9679b9956904d4e736fc8e8ecaefad153d23c361194dc7ecf940d55834d');
+INSERT INTO public.payloads VALUES ('3388079d-be61-33c1-5b49-f8a9aec81c36', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d23471f07aac259db5f8a33e66b9317f52d347c68de129fe003af5c66322b2dab0a0229860a9', '\x0106d2347103159aea2aed51574589fef0a8d9c4369c427f5053128baa43df43a63b4026660a41e39e57623515b55114512a38e96e5668fe97d4acbfeb143e4a6be235cb5cc6fd8f8971bc6187b63d263e631006e6421f5fe49e8d70f31761a71c26b4727b440fec517c15272bde3f913e004940dd42dea5cdd2cbd9d1e51ac60732db17a8d333d215cfe22907a8d04e7f27c1075b7b3df23288dc5896c97c7963fb95001d432c07121834083433');
+INSERT INTO public.payloads VALUES ('705b09b6-1285-81d5-7634-58a749221cc3', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d234711648e5d294fcf571d8e796a325a642cc74416f345d3fcb9df4bfce87f847a45754248a', '\x0106d234719ea587ef90c7df4ef2ccb7afcd079dbd6c913577dd9f7c66ceab1c1a9fb64108694c468ea4aa852cdba3eb78bc7eeaa137841cf89d5fb1898a87c66803c8253b5581f0d36b7440acd55e2a584274911d6740bb28ba8a1cf9d779a72f261cf1e377f300dfe292fa3fbd8a400e83f541de63ad0375f613d066e24be7190cc6d1c221e9b6779e12b6123a26aef31f6c0613d3d85f70e55a8da0ad812dbda109bf8e2f44847c409a561e23');
+INSERT INTO public.payloads VALUES ('a48f5403-19f2-acb0-1c9d-b0091bcd9b31', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d23471c2e0178060db79e2e094e88bb068feb16db093e5f565da02971f4c9717d96af91863a4', '\x0106d23471dd380a58ee32500e7458fcb0a21c2106deec499a391e0718104a6d517df9baa0bd9b84dd86980a63fd9090c8bd4c280717461d61f3b3cb2bf88c54abe625658a343269d8fd4d1b273f86bc588099e0930d7b4b8ce706d9883e8603040e7e4fe8fc63bba9d0eb91348b8738156c55e9650cc01bca3bb65d0cb4bde9cb2865e3e505708608cc3abd4b74be6ba5213d6a7fb180cdc99e1f1c128d50d9bb72f2f20f2d104fefea52fef82a');
+INSERT INTO public.payloads VALUES ('52262479-10f6-49fa-beae-08594faba02e', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d2347171d6b817b9cc351a757de50a07582a9b786463e21ab87450e433622f', '\x0106d234712a85e23d1b707515c3bc70d0c3cc38f5bbe1b43ace9c2de1c25d4594d5548edc25f17c5030ce6197f343250b459d67be76e0232d80c78feb5224c96f3636328992da6db4b0778f792842ea31821ce0b256838aa62c07603715e2c14105f0821cfb89ecff135e74a7e2d8faaf22cd9239973c7a44986580afb0f621eb34193dd979049719810b7d509ee06fa3a808aaec1bdfeca2e84beb40e91f248be4f10f0c46bebaac6b2132b40d249ceb7b697c69fffd05b0abf1fec7b6ec33aca35ef764f7593308f33a8996dfef302091d17201d1841d4e8c784ce92b5fe05c123f230df377e8da2aebebe184dd2d352badda0e599323e68980fe3d377d9b56581adf369e65a31ef4ee04f31b5589ece66131d2ff22b845e391371dd119c1241af14a35007beb0df13695e9bb7bfb9a1620ca35f6b5563c343517279f3c89f6e67aa5869ab31c9ccf20698acca57f68647e7bc5d67402d2520be13b71711ba5953f2ca8ff6b7b5e0f01033f05f9366579fa8e92eb3bab2079e5e45e658ccee30fc5344412baa51e8018525753606badcf08a295ecf7d1768b91c92fcc58d1b74e47cfa835904112661847ab18276cf8f4355964af2d7223e9f7c476046eb76a4c33be61dbde0173e858b4ac265a57e49d780d310ae4f1b36f12c07bea76c68c0d212fe0c8fdcbcd7b9f72b6465baee02d9afa111a6366bb6980d59ac0b1736febd1e140618c80ee9e550da8c8769c7695498afe927e4ea53ea5ceda023113b8b4a89b84f692be51ecbbfb041c272f608792735f44540b74fc62a7e800c8f24f46a31842749a25950c5c4be9e36e69c2e60097cb3dc326dd9269632ab6682e0995eb079c503f6658d88d12322d9fcc3f2a6cdfff1d4d213cec06ae0372f0c55d5cf4159b7508dfa6e0149410045de365c7dd1f5e7351cf9638509a7921d25d8144cd148aab26f301cdd2b38d76160d884a81e3f9f37b60c93682fc7c40b4a301b4e327053fc2a48dead46b86c59088c5729e5ef8e1a6ebce710289c0ae0345a69c2529d7ca89e1f24e359ecaffd87295eb62d5d8d8e42ab4a197cc17f1bf1e94fbb463f6850b63036632f5b54638c0725bdd676de30f0c3430fe2e96fec320b99f90397f6262bc937541bee0224b8250c99936ee609783320589a0d5cbb6619b19f369bca0f3bae571198912c3c9ee6644dc5c8d868d4af9f90994349c92eafb528b81e8eac26abfffe7b40601d316626741b1d88a01991bafa36646295e91cfdbd322553484fd3f82dd7558d3bb662a91a1c7ff7fb02a3b4fdd0dddd057c6cbcb6aa3b6ee8d27a1da6b7053995c708fac2a792d7bf808e60731d498cc463bda0fe17e6d496944068f314b89f783d2ce8be21d10c9363f26d466ae1c41a94e08d3332abc7e0cc35d11867dfcb5584b7078e453debd821fb3077f0b46114ae96e0a84d32e494780790ff07d0bd72ddad647014ecf1069cd5637acef32ef390aadd554267dd1fe67e47f34a32b12309105e128258b510e7fab18d4ef1922bedb1168fbcb7c46537d84fa8a56abeaf58313051daaaa79a351c23e250eb35dde75ce875830f89974a36713f9c560aea513827f0d6aeb6e73bc9ba1b4f654d42c9ed589a92ee747dee710c13746e5f9a93719ae5fc447ad20e96388321d1906c14a1826a9684d4c516708f62f7bbffbddda0cd8dbc4893c5d36a6074e8a1bee648c9e369e14976c0a222f076542aa02a5e8572ce580952eb862cc33dbe71367772c3a8f57d94b5751930df72b96e0c0381e9751443034523a37ab35ed5b98334dbb4ecb8d009d1920d06ab86a48f3fe57b264ea2be577666e5d79b1b88af8c14aa16ca35cf2d7ab099d5c5b15f7d4c37bcba87f1380c8ef207a09353a7d384e2441108ef1d599533f46da7056741595e15b091f102cc93f903936824e432cc8d95ce4c7d6dea1ceef75948b6eb13fb54fdc321601ff05a2778080c3d85121a35bad857f0b59cc6fcb9ab61637ebd1d7553b6f49f9ba3994484e79f66ed7e3a22153789b8b8506308b575fdc3dbbbcc7de1d7ecc9fbda1b27c7b0157d0c8ffa3b97e7db62344f5dcba2f99585ce543fca3af7352ccf6d4a07025977342ede7bf3802a082dd27d2806f86bb1c9abadf425f25d31da0de1303545880e6b817a50f5ba13f4f08947cdd566a99cf2a314bbf38206864c4ac2fafcab2a10f52e81ac355128db45c27ffc5eeeefbbc0ad3a5927783a994365702036f3fbfba37e537716ae693f2f855ddc7d675fc7b9a2470970bf5749189c88cf53426f88ed77fe6825984fb805a45d584244f1e14b5921968e0f4d4062c9c8b67025c685793cd8c1ced7b214589ce569beb13789eb37ff5267264ac526f01251bf457a8b7bfff735658d3df2508d10c0607beb0ab0680dddb9671f214d4e6c1ee328cd996bc2ad58a6d01b5522d2c64a4897c5feddbd4408b05ae0768b2ce33151e22e8b9870e1b0f7a679ddabfc21cc0d1df110bda09adf463f2a311de90b92036dcdc3a9d25ad5c01dc69efd5ee476831c0ac18449f783fd6f6a108dad36eb9dcef033b034c84dedb91d497be7c582762510356db551cd684cbe0fde2f72d44f245d72ceaa081550e007588a42ff9c81e5197d551c4f648ac0602e7c18eac99af79083e94a2f628c452a90647a0f65f8796e73814c128fcfab5e03c47ff1ef689860f75657113a7545e0d6ee06c9be0d94e33eb50f3049338700f631ee6585b0ce74c69b96547cbf49141b846ba80950bf7223d7c49ac2b575c10dcbfd886ba2e298090572c2043436d22b58d54e35bf04c47b8d20b343b3edb10e1efaf0fa71d9c2113379400c380a75a8c87db441f5dc1071ecbb8e3c22c67e0b94367f9c96f4ddc94357c7bb71f8c89401aeeb155dc85a633fa5d5168f712630f4555b56048f56d9329f405334832e02c09ab211238e5de83e8a399581d0cbe625361c0cd1b6127f424063f446aa8ed74a01f0e1181a2dba44a303bf534f913fcb97151bc8ee0fca8b763549e91d49bd426c1094c2a4788f926ca7423319d9220110611ad8ce1ed868093b57ed584ea4723daf924d88d181bfc8b956951ed0b3d4929db8f02c11fe6807fac80591e950cf3a5fe0df3f3be216e1444cb63c66b4575e1e1e8e98c3cd491501334fb3762bce7791caedaa334eb14936c034b6a632165c82faccaa4804f4a5892c886a7730962b761e04f3eb865fc7552574f083d0458461c062f646d3b528d295c94599caffb1ff01b47f8b39d8e18f1b9b2ed9d2147f03e39dcc92e16055a89686d59f2d02bcaff8eec018ffce171e8c62078e96b4f94be5d4371058091889677c934afc59084e61f51791cb9ca272a7ed2c2d957ef68a978a8c628802faeee302a78d7f4e80ca3143b1a79d5e5997d346b2a9d756469cb71ecbb2e90e611e387424b25becc02952275e3667278483fba46b59abeda29225a16bd4f2f1d32ad618efa9e98abd1626ab80b8dfc075330a4a893261c814c916ed80acd56b4c1dcd3e97c469d495ba0abefe91ebed6393ec7ef805f20cc39ffdabd3452481af7258cbd348036c14bb97a66694d6e6c7af91d665f2c09bf4251380829c87f354f2c7e11614f4880fd96159a16483ff9594a00295fd17924adf00b0f5ab2a74d94bfe5e711a0fe0b612ddbd748d54509aa46fc3d56f4f95f02d50a5eaa4804b1fd40df5ff61b9cbf666f265b1c79bb49fa3ced009d866c7fc3376e4e0246a0923d7a9a604c30a4f1275a083fa0dbd7d37abe57442061dd52891056a435796840d7f70078ac411bbe7ce82f1232d319bae174d6f18ed07676e8f06dce98949e5f93e88ee9d9745bf8fbbb422080754466cd93f78be5e9cda3e55c774d6d6a708e8514b5b728160057a6cfabb92f174a98fb8fbf58b67d5e6af8ace59310316420d5b4befc27a504f96ef7b6d8de520e9b38f38ce4f124a2fdb0acc220700bca278d5bd28dba256b5c1cd56edcc89a57b216c6738dab9c58fea74aea6cc6ad51d68d1655065a934b83666827df92de50807c243a416ecc3bc64ac47552bec6f2cc5cb3ba39d2e41f6d8968fd9d67c841a16bea393b12f730bb8435896fe6bcf7529df40acd31c219b7d5cded11547c761ab3d9584662ea2ac256446be298122d405fc49c84d1ae858af11be242368c6c4db3b9e9378b3cec7129325161ce752de4d8599b948b41750902d0e1188eea3bfe4a4c6ec9f6aa8d77103225d54156aa3b509377f55936ee6146049824de130e2628ef952de1329a96b5114400fe2b32e14f414055cdb4b7012a93599b2bd5ee4378912ddd23e6905d280e7cdecb17930a4d109bc65778fabdf43e57430f0f1a99091adc943ff72238843a016e223a78329f8ad55325af1d4838eeeaa48817266dc0e0acaeb7065bcef63caffabaee8a9a0af749e53f2b83f24c8d2db747a54c798e04d36d4f6751defd0c2cbeb4500d942ce0697d3260ad043bbfd7e161962564bd1dd10c7d4372bafa18171f2d7134ec42ef49bad2a3f0c6649a0102083b2cede8e8f6b082986ba207b2618d0368a014902ca31a0e8a38db239f51d6a36b79844f60b0d3168338a91aa58ad461aabafb03cb751074afc293d2bce0ee7e5bde416223c723eb84fe12b7a0bece70cbe3ac6a33364ec935ff4367bcc4d3ca05042b79a82dc91dadebc50ab01a125572cfb81f33c38a0aa0857f7cbf214b324b97a2f4722509ed7cf0e3b33b5fc36a03743873b60e39422b5671ec380fa225532caee8d3035391a1855f4cde73ad5eca969b51295a310361e0ff6b540d17186350ac60f7a88f40a542904d14569864349abdce901eb4d4ff2503cff0a5a93a9aa722a5443afba8d4f0e6fce227607e8e6a2ee0c851e3da5e86accba60805037358a520b24dabe3813e13a609d976ce167fe55c37f94aeda2df311a639cc808cf8bcc2b5796cfbda9e975adc36325d9174d7fb99f1d61eddc2fa475e0bc659f793c51e0954551ede23bfc34690578adfc405af4374fd1d82eb77b7464a341819beaa1c5f41afdbf621d9327c9f857c43b62bb44f0444944b03e1be4562405e8c40f5fcac3806fff31c60be7a23bdd78b939959576c955de3969b99a6eaded1d29d0d04a36db33ef15d698aec32b0329b4ae59876e31fff4f5b3c91986ecd72383324bb748b71c7635a7f0cdf2d08b056678147055b7fb39e85ad6db171e3bff65b2fca4934cdf4d7af340384a2d9545b051ce780693e72df3561a2b65d853e7e131b341491c07abf3c73c37ace53259cb56bea403dd2ba4a95857b74b49177248bba6');
+INSERT INTO public.payloads VALUES ('7894afe8-1572-4c6f-8e17-676c8045bb8d', '43d80071-9d74-836a-f465-966ff534e261', 0, '\x0106d23471b6a597b6e90ef92e73151c7d4207ffa29ba62e7549d2f905340cb2fe', '\x0106d23471d090c78a3bbf6a71c0223581710db030e2202e514e3d5feb6c075c0d659b46e306d8c155d84d95a72c3b2de7f26d287c697b034aefab1db71d61673f4ca4095269894992189e6cdcd8a0a71d136d7d3d5251773bf7afc3c5e31742c70f006f19018187a541a5adf261bd204e01f7e807a9daeec486c701377fd6337cdf9c93ca43cb1e6dccf896a90c7188f2a71b579b2c9946cefb3afaf8ee39007e08957df887774284b476b60af33d414929f221edb12378ee18c9934c8614524af3ca39e233f50b0dc69c655a67a1eae4f87273cb1c2c13a2370a138ba11f04607975692e92583764def5e8d5afb5ad2e562fb6b2e35c72ab63b0e678b87b3f663f29108a5611d10cf977ea6bd87b81c84944d47276e1cc313a0cb28f0b12d8791e33777a32e1e9be4ad7642c1eb697f816a18ed71ea80aa54333a2bcb278c64ca29efae7b4748f2ecdfb59bb51f952d32af3a0367b3e619167c2e502e7ec8288ddbec27aab6229da5c39e9e6b680012befb163c8609a7180b3cce16418b7347372d9d8c8b16eff4e8d41fd5ad203e6ef67f09f727f93c858');
+
+INSERT INTO public.polls VALUES ('fa7afc30-3961-0501-36f9-ba58543246de', '43d80071-9d74-836a-f465-966ff534e261', 'atlas', 86400, '2025-06-03 08:00:06.548236+00', NULL, '\x015603f22f079552371cd4ac351c4d85ca384ff4d42d320e037f61e6a005c9dffcd0ebd586b6c9e2');
+
+INSERT INTO public.replicas VALUES ('5262e331-3846-4752-b4e3-ca608eeeef9f', '2025-06-02 08:00:34.05794+00', '{114439281,1443099183}', 4);
+
+INSERT INTO public.sealing_keys VALUES (1443099183);
+INSERT INTO public.sealing_keys VALUES (114439281);
+
+INSERT INTO public.snapshots VALUES ('41dbd61d-f718-754e-e49d-c4752d7fb5b6', 4184804590364585908, false, '\x015603f22f42a713393ceaf130dfb67503af447db7e78a60a48165923db1e544df2c4da6d70e51ae7f1697');
+INSERT INTO public.snapshots VALUES ('e540c044-2a8e-ba18-9d4b-84fc57c8cb71', 4184804590364585908, false, '\x015603f22f4ffd7d4f60219d98e32f07acbd25994f74f3773758881eba43223c5d0e7fab475b2abde5d2e9');
+INSERT INTO public.snapshots VALUES ('153464a3-07ab-7f02-4b38-6e0532b1572c', -689338174952924113, false, '\x015603f22ffa2648aa544ab802c1c5819901b10c281e11f82ec9ec764da96eb8d1995f175e7b8c36d689b53ae628bbbf63eb3e0d26dc9b46e8e4a350b0a9800cee06f41b93f1b74943be1fdf04');
+INSERT INTO public.snapshots VALUES ('15c4a3b7-378c-e41f-9320-d90e5bb1ba86', -689338174952924113, false, '\x015603f22faf2fa3d9ac6f4c6e6622ac48ee866bea75da6a385d542a7d4c192ee86f479fb9cd46b9cc261d8dc3d040424da6543467d47bd90506981a0eeff9f1648954856d6987195c3e16da75');
+INSERT INTO public.snapshots VALUES ('c7d0f4cc-69eb-0de9-a79a-f76f242fe28a', 4533794826098640568, false, '\x015603f22fe59bb2663258134b5fa18e0046d6adfc5c21cd09d3b0c28ca1bdac7b5068a105415be466ecd443a7cfb41d84f5dd1c2b93654b50d41535f3d2582921648da57f1cfe70b9d2d432a9');
+INSERT INTO public.snapshots VALUES ('a7ca5106-270a-cd16-4f6c-2829f83cea7b', 4533794826098640568, false, '\x015603f22f5cb6db7c7491b3bd552f006fa16e5c41656eb45c3adc8feeaf71548cf819def61b9928466e4df90d57686bf63c8d0c0e8a14319f0645741f09b249b3a2e92681e170a3c649ea95bb');
+INSERT INTO public.snapshots VALUES ('cf9238d6-72d6-881c-b757-960892e7f02b', 4533794826098640568, false, '\x015603f22f9beb6863ecda0c7a3f62f8a7e54dc1fed7506d00da35583742513f13fc41f878b83ac9072882ef130b7c1adde84afc9e7973c983b8c24c51493f147cac4bced35084db5c152fdbda');
+INSERT INTO public.snapshots VALUES ('fe70408b-9549-0f7d-4bad-d98dc488269e', 4533794826098640568, false, '\x015603f22f9287c340255926cdea74bf41f4b26793899ec137a950fd24b63ab1722a0529f2bb0511c492cd93f24a264b944e28c90e7727d0c69d21029a161973f69dabb168cfd945cb2bc6e39a');
+INSERT INTO public.snapshots VALUES ('16289343-be8c-918c-f8e8-9842f5d546cf', 4533794826098640568, false, '\x015603f22f2d365e23edbaa563d5db75160fccdc6b79e1ea3aae6a068dbb780beb674f16ccd025a1cc65313dc36958fce7f693ef2afa2fec95c94a98c8f170b4c6fd4a2f85fb95dc5f35a19f4a');
+INSERT INTO public.snapshots VALUES ('db0c21de-801b-0f0c-9732-55498e2a20d7', 4533794826098640568, false, '\x015603f22fd3a93ba20a37f5bc2136682a9b7ad27eba75e62d09feee5a6cd2ebf8e0da76f4b23e33d5a317434b5bf90993338df38b8f2186fff3156286b79c7b79a5f9bb2bba76ed43f820b185');
+INSERT INTO public.snapshots VALUES ('cc418fa5-620a-23dc-b8f4-2ef8a3954c61', 4533794826098640568, false, '\x015603f22f97ce7025e013a364dd15e153983ee84fd4f6ddd8e34f0bf70fa49893efa2253130a4a4b0641f308211ad82141b943310d311adfb9fb0ff92d3441c16bcf780fd315303fefa335781');
+INSERT INTO public.snapshots VALUES ('baed9295-117e-9530-f29e-87f3ee30c694', 4533794826098640568, false, '\x015603f22f9ca19ad68a47c6b71f420e4440fc9318efccf9797a8dc430093bcc514ddb511badccb3efe79b6b84fe221066da06dab28e3e3e97af0d0f715b0aff8dcbcc75c686d6219e49280b73');
+INSERT INTO public.snapshots VALUES ('6050c9b3-eaea-5fb3-764c-3b89f6a3af49', 4533794826098640568, false, '\x015603f22ff693b4123d2c5351a99d84c3da017976d303570dd4c4bad2be963ff9f1bff0b4413b3cb69c754268148179b5caefb41002dc362ad9a69b5434e79a3f1689f7282c87f7b999139574');
+INSERT INTO public.snapshots VALUES ('bcad52d0-0ec0-2381-fcb5-b78acebcc95e', 4533794826098640568, false, '\x015603f22fd88d7be9854f3d1c9c81048c88cd944fa82cf807966ed23b854a6a890e26b1641b8446449e5d8b204f5f3a64318af84f42bb6f4dfac833f86d92fa410dea067bcc77eeb8d7b819a4');
+INSERT INTO public.snapshots VALUES ('9a816d11-dbab-4e60-149a-c984d5c92e7f', 4533794826098640568, false, '\x015603f22f0a2252d72ca7573ecabd5386c548ec847b4c4a0e3d90ea7d3b1d53507b2170de5fc7e64099159e522064a460b79a345c0a066ad209489c6d55840dd2170e8f9100d8161e9f82fae2');
+INSERT INTO public.snapshots VALUES ('2f0b4c8c-c138-9e31-9783-0b66b2e73489', 4533794826098640568, false, '\x015603f22f8239ee1d543787ee66f7d02f4c3988d49178cc9ec4087b12b6b93364ae1447c73ce87e3245f4f55c146a7630bcd90f3ece1d42c58e0e7e5e7dc4e11d69232df59f204e9ada051098');
+INSERT INTO public.snapshots VALUES ('4cce47c7-1a1e-de15-a442-b8acde779e75', 4533794826098640568, false, '\x015603f22f50bdecbb407f0866f8ac59c4b0765219ba230ec922171d9a8fa4c6fd35a82c33932be40bbec338b09f24f6545f0f270490cd2f4d16e431ff8c5511c8d84b6b04497685f882b56cc4');
+INSERT INTO public.snapshots VALUES ('11cbffed-517b-335a-f3a6-dcc35bed50d0', 4533794826098640568, false, '\x015603f22f30c828069e7dd422784567fce370571874d4f0c905684e589ab00bbe484108a0d8378b537607df312825fbf25957b22b382aba40708e36504f32cd7e1c573623e856de1372e047b2');
+INSERT INTO public.snapshots VALUES ('c6ac6c7c-73e0-87ec-b2da-12d3759e15d6', 4533794826098640568, false, '\x015603f22f3630e99cf0531f13fd5c15a9c53d65d31bab21b4590f6a925c2ae7b5b395b72ea6cd34ca435090328bff57cb02ea46690513fb182d0b57f9cfe955a290b8b8dbed08b51e51a076e7');
+INSERT INTO public.snapshots VALUES ('9e8930b3-f489-8234-0310-29dc3182a4d3', 4533794826098640568, false, '\x015603f22f988780e4bb5f06d821be2f46178bb5d0cdef01721dc9da79dec6b1ce680520eff787fb796071d35c6e80a527b47be99b3f8f75e425563b9962623dc4321f71fadd3da42af8cc23be');
+INSERT INTO public.snapshots VALUES ('53f8fc86-af95-2cea-514a-64051833d349', 4533794826098640568, false, '\x015603f22f2cee3007be6c834c6118836871d9f71b6814c03ba8906321a0bff1e051f39f5b46f9e9eba3a57045a967d60ea4d9efefe4fb485c18f7b8c64cbb4c5291c2e1bdf316b5f738767cc2');
+INSERT INTO public.snapshots VALUES ('752694fb-b0f5-9c0b-0c19-9a52c182bfff', 4533794826098640568, false, '\x015603f22f96bf0c388969d065d48635e349d624926f3ab5794dca36746378829a4caf11f394071ebcbb56176bb029046cbc2222193622868aced8b527cfbbf5f9bc1acc9d80313084b538069b');
+INSERT INTO public.snapshots VALUES ('094e0952-fd13-7e74-cf59-4fb813cc13b3', 4533794826098640568, false, '\x015603f22f6655aa8d6556b385b89e888b5f0f33f3afaf1fa4b8f01a2ad2bbc2409a5b4af58198222165af62feeb4081fbbd8abb712e7020eadb0a4fedf5e5b22c06588c7cfda544cd99bf23a0');
+INSERT INTO public.snapshots VALUES ('9fa5d725-d6ee-b35a-ae5b-dde6672522ac', 4533794826098640568, false, '\x015603f22fcda504f07f1bed7116a0d0dd0fc02fc236dac159c805118bd5139eff92e4d32015344768f832ad61d0c7219edc235f657337f0bb3a76e13c13a7436aa858ad64fe6ab1b67706ad90');
+INSERT INTO public.snapshots VALUES ('04f397f9-50b9-f550-159e-53b199a8f0c5', 4533794826098640568, false, '\x015603f22fb85e1c0d4cbdfe9f9b3860c0389480def7c0bcda8d7a78dc5d96a2270d692ccef589dd15e95113b6eb91f44696a3982af2f8f0ca43b537ebd6e81f84a5c5a6ec91d0e9bb9087cafa');
+INSERT INTO public.snapshots VALUES ('ddee53d7-72dc-6f7d-8b9d-caafc437699c', 4533794826098640568, false, '\x015603f22f795102baa72e0e0850aed5ef4b43a2e13644f7eee5f3c41783a3a394fe4affcd1680289f51e60e3528ed692b6b771c1eec9be384a436d550faa01d2e025e2a936bf60c4b9e85f2fe');
+INSERT INTO public.snapshots VALUES ('4a79a5e2-083a-4a5a-2ea8-08fbd6b0c839', 4533794826098640568, false, '\x015603f22f7bc3b98f082dcdcd1de49f5eefe36aae8ad16f615938193730a66c1e2c57ee2ab8fea23bc7ef75df7313314bd138867fd67a662fbcc0e496c272d78e2bf523558292cde938e9dd26');
+INSERT INTO public.snapshots VALUES ('5d5fcf74-15f4-8e04-5fad-2c25f366b5cb', 4533794826098640568, false, '\x015603f22f3827f3e08dc039f9b283d74948192916835a44342fae7e2a8fdc583937a048988a6d1e38c94f117dd1436bc0b280c015d42a5a9d226f408a7a5c837240827b8b8068666f49beab34');
+INSERT INTO public.snapshots VALUES ('04620f6a-9879-942e-4359-924c286a8b73', 4533794826098640568, false, '\x015603f22f4d19d2f5603270ecd2a1b9ea5c65aeb136b4927060d81a81dba065ba6c485c919a4c1b6b4b66a8f0bf8dc314be2e11945f1ddd53db99785ed2ec330ebcd7dd6571d322bef30f06b8');
+INSERT INTO public.snapshots VALUES ('eb05a7ba-eeae-7f24-7099-49cc358f7088', 4533794826098640568, false, '\x015603f22f6eb220af0fc7e5e89304bb62e83e211284e36aafa0a022406f5ee4afab3e20e894b009c50b1577f4e7c1a767e5940041125b2ed9ba9ff5f1c4af98e4bf9fa3b252f5c965176df7ef');
+INSERT INTO public.snapshots VALUES ('148984b3-4640-7fa7-8f65-b1e7c2301f75', 4533794826098640568, false, '\x015603f22fb6035973310a639acd1d0bf25d33e7e9aa96f551bc06d95ac19c9eccc34238125987dc464a43d61f4ba28eb514fed2c705d22b931545703eecd078f122fccf98178664315493ae8d');
+INSERT INTO public.snapshots VALUES ('208842b4-73f6-d380-68f2-8309348d85f0', 4533794826098640568, false, '\x015603f22f160e1093c9af622800d4eb344c76854843c26eb603a966fbdaef5673de10839cbcf066a81c347f53941c2099a09148389e92ef1a1c798de522a74d67cc0e9ca54335b8eebce13d9c');
+INSERT INTO public.snapshots VALUES ('9a63a2af-a0be-a48a-35bb-04b67f31f0a6', 4533794826098640568, false, '\x015603f22f17a63c0f9857e19589657cd97351309aa59325913fbf7c0c6db319147b89323814f060122c6814ff19ed4a7b46e5124b8062284f04ae1e66cbc3dee5c706eedbf4e422a7b5ea8ae4');
+INSERT INTO public.snapshots VALUES ('f3428047-e984-5b57-dbf3-547c8468602e', 4533794826098640568, true, NULL);
+INSERT INTO public.snapshots VALUES ('0c80d1fd-61a2-c31b-4836-c218ee578ff6', 4533794826098640568, false, '\x015603f22fc2050a34edd24a2267482a40362b7b284b49bad1d7f35d16ab2b99de2192888dc9a33dd6fc347636fcc030850cf1c53ca168c39eb1bc87ed81249e09eca7f4d9a4425a96156a98ca');
+INSERT INTO public.snapshots VALUES ('963ddfaf-91cf-18a7-49a6-71f794a0520d', 4533794826098640568, false, '\x015603f22f2c6e5da0b968e890692ddd1551437b3f7e5b17f5da0fa643c131a8176662efb53440b51af7e0730d1d4dde87ea60bd8cc9cf652cd465a031b6ec648af0d241ef88b3da06c11a0030');
+INSERT INTO public.snapshots VALUES ('b7ef8a48-2dfd-77a6-4c1b-c61733082747', 4533794826098640568, false, '\x015603f22f353fd1f338005c8787bcaee939646f90c0ab8f48ba59ec85fc3f0edcf4f2e0c5c8fe12b9c1b639fb6b2956b65c5832d59365b1c1181cae4fa07697913582ba866d42b5dc8459bc80');
+
+INSERT INTO public.syncs VALUES ('43d80071-9d74-836a-f465-966ff534e261', 'atlas', 'bcef02c3-37e4-27a6-c318-551293681cac', true, true, '2025-06-02 08:00:06.545662+00');
+INSERT INTO public.syncs VALUES ('43d80071-9d74-836a-f465-966ff534e261', 'akto', '298b5f58-1880-db53-781f-ac57a5bf377e', true, true, '2025-06-02 08:00:06.2228+00');
+
+INSERT INTO public.webhooks VALUES ('ced03541-9299-4250-a311-b593847134b3', '43d80071-9d74-836a-f465-966ff534e261', '2025-06-02 08:00:06.752902+00', NULL, '{4,5,1,2,3,9}', '\x015603f22f504ea611471b972a428ac080ff1bc1593e1c4b2ed302192543f321b0156807d33f9e9fd395c118a7ba14185712152fb359f9e74bdf81251c12b8e322f8316b39a640523dd363f5ad306d3a545a011b7f33afbecb66d61252b3f1158aae69cdbb83d28a37469f2620449a8d98181a3819d791855ee27043f899949b');
+
+ALTER TABLE ONLY public._sqlx_migrations
+    ADD CONSTRAINT _sqlx_migrations_pkey PRIMARY KEY (version);
+
+ALTER TABLE ONLY public.api_keys
+    ADD CONSTRAINT api_keys_pkey PRIMARY KEY (hash);
+
+ALTER TABLE ONLY public.deliveries
+    ADD CONSTRAINT deliveries_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.deployment
+    ADD CONSTRAINT deployment_pkey PRIMARY KEY (singleton);
+
+ALTER TABLE ONLY public.evidence
+    ADD CONSTRAINT evidence_mark_key UNIQUE (mark);
+
+ALTER TABLE ONLY public.evidence
+    ADD CONSTRAINT evidence_pkey PRIMARY KEY (job_id, step);
+
+ALTER TABLE ONLY public.jobs
+    ADD CONSTRAINT jobs_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.paused_lanes
+    ADD CONSTRAINT paused_lanes_pkey PRIMARY KEY (opco);
+
+ALTER TABLE ONLY public.payloads
+    ADD CONSTRAINT payloads_pkey PRIMARY KEY (job_id, step);
+
+ALTER TABLE ONLY public.polls
+    ADD CONSTRAINT polls_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.replicas
+    ADD CONSTRAINT replicas_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.sealing_keys
+    ADD CONSTRAINT sealing_keys_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.snapshots
+    ADD CONSTRAINT snapshots_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.syncs
+    ADD CONSTRAINT syncs_pkey PRIMARY KEY (tenant, opco);
+
+ALTER TABLE ONLY public.webhooks
+    ADD CONSTRAINT webhooks_pkey PRIMARY KEY (id);
+
+CREATE INDEX deliveries_due ON public.deliveries USING btree (hook, due_at) WHERE (due_at IS NOT NULL);
+
+CREATE INDEX jobs_by_age ON public.jobs USING btree (created_at);
+
+CREATE INDEX jobs_by_tenant ON public.jobs USING btree (tenant, created_at);
+
+CREATE INDEX jobs_in_error_by_code ON public.jobs USING btree (error_code, created_at) WHERE (error_code IS NOT NULL);
+
+CREATE INDEX jobs_in_error_by_tenant ON public.jobs USING btree (tenant, created_at) WHERE (error_code IS NOT NULL);
+
+CREATE UNIQUE INDEX jobs_resumed_once ON public.jobs USING btree (resumes) WHERE (resumes IS NOT NULL);
+
+CREATE INDEX payloads_by_tenant ON public.payloads USING btree (tenant);
+
+CREATE INDEX polls_by_tenant ON public.polls USING btree (tenant);
+
+CREATE INDEX polls_due ON public.polls USING btree (next_at);
+
+CREATE INDEX webhooks_by_tenant ON public.webhooks USING btree (tenant);
+
+ALTER TABLE ONLY public.evidence
+    ADD CONSTRAINT evidence_job_id_fkey FOREIGN KEY (job_id) REFERENCES public.jobs(id) ON DELETE CASCADE;

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from opcorelay import File, Paperwork
 
-FOLDER = Path(os.environ["RELAY_STACK"])
-STACK = json.loads((FOLDER / "stack.json").read_text())
+MANIFEST = Path(os.environ["RELAY_MANIFEST"])
+STACK = json.loads(MANIFEST.read_text())
 URL = f"http://{STACK['grpc']}"
 DEADLINE = 90
 
@@ -45,7 +45,7 @@ def await_write(api_key, path):
 
 
 def restart():
-    subprocess.run([os.environ["RELAY_BINARY"], "dev", "--dir", FOLDER, "--restart"], check=True)
+    subprocess.run([os.environ["RELAY_BINARY"], "dev", "--dir", MANIFEST.parent, "--restart"], check=True)
 
 
 class LossyProxy:

@@ -5,11 +5,12 @@ import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
+import { dirname } from "node:path";
 import { env } from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
-export const stack = JSON.parse(readFileSync(`${env.RELAY_STACK}/stack.json`));
+export const stack = JSON.parse(readFileSync(env.RELAY_MANIFEST));
 export const url = `http://${stack.grpc}`;
 
 /** A sample as JSON and a file, apart. */
@@ -37,7 +38,7 @@ export async function awaitWrite(apiKey, path) {
 }
 
 export function restart() {
-  return promisify(execFile)(env.RELAY_BINARY, ["dev", "--dir", env.RELAY_STACK, "--restart"]);
+  return promisify(execFile)(env.RELAY_BINARY, ["dev", "--dir", dirname(env.RELAY_MANIFEST), "--restart"]);
 }
 
 /** Relays to the service, but passes on no reply over the first connection, which `cut` ends. */

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use opco_relay::simulator::Ending;
 use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -33,7 +34,8 @@ async fn each_sample_arrives_with_its_file_through_rest_and_grpc() {
             assert_eq!(call.api_key, cfa.key);
             assert_eq!(call.file, sample.uploads().pop());
             assert_eq!(job["type"], format!("post-{}", kind.name()));
-            assert!(call.created.iter().all(|(name, number)| job["result"][name] == **number), "{job}");
+            let Ending::Answered { status: 200, body } = &call.ending else { panic!("{:?}", call.ending) };
+            assert_eq!(job["result"], serde_json::from_str::<Value>(body).unwrap());
         }
     }
 }

@@ -8,6 +8,7 @@ mod dialects;
 mod events;
 mod faults;
 mod intake;
+mod lane_script;
 mod limits;
 mod observability;
 mod opco_status;

@@ -2,11 +2,13 @@
 
 mod deliveries;
 mod hooks;
+mod odd_replies;
 mod paging;
 mod polls;
 pub mod receiver;
 mod secrets;
 mod syncs;
+mod tls;
 
 use receiver::Receiver;
 
@@ -49,7 +51,10 @@ struct Hook {
 impl Hook {
     async fn new(cfa: &Cfa, events: &[&str]) -> Self {
         let receiver = Receiver::start().await;
-        let created = create_hook(cfa, &receiver.url(), events).await.expect(201);
+        Self::created(&create_hook(cfa, &receiver.url(), events).await.expect(201), receiver)
+    }
+
+    fn created(created: &Value, receiver: Receiver) -> Self {
         let text = |field: &str| created[field].as_str().unwrap().to_owned();
         Self { id: text("id"), secret: text("secret"), receiver }
     }

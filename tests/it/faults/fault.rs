@@ -81,6 +81,7 @@ impl Fault {
             Self::PostgresRestart => fleet.app.postgres().restart().await.unwrap(),
             Self::PostgresCrash => {
                 fleet.app.postgres().crash().await.unwrap();
+                // The outage lasts until every lease has run out.
                 sleep(LEASE).await;
                 fleet.app.postgres().restart().await.unwrap();
             }

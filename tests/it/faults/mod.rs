@@ -56,10 +56,11 @@ async fn nothing_is_lost_and_nothing_is_created_twice() {
 
     let audit = Audit::of(&receipts, &callers.all_jobs().await, &fleet.app.sim, &receiver.posts());
     println!("seed {seed}, {faults} faults, {} s: {audit}", started.elapsed().as_secs());
+    let stored_jobs = fleet.app.count("jobs").await;
     // Otherwise a failure would print the end of every replica's log.
     drop(fleet);
     audit.assert_clean();
-    assert_eq!(receipts.len(), jobs);
+    assert_eq!(stored_jobs, jobs as i64, "each request makes one job, however often it is repeated");
 }
 
 /// Gives up at a standstill, and leaves the verdict to the audit.

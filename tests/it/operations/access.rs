@@ -3,7 +3,6 @@
 use tonic::Code;
 use tonic::transport::{self, Certificate, ClientTlsConfig, Endpoint};
 
-use super::certificates::{Authority, Identity};
 use super::*;
 use crate::support::proto::ListJobsRequest;
 use crate::support::proto::job_service_client::JobServiceClient;

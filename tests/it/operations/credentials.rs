@@ -92,6 +92,7 @@ async fn two_hundred_jobs_renew_an_expired_token_once_a_replica() {
     let cfa = app.cfa();
     app.sim.configure(OPCO, |opco| opco.token_lifetime = Duration::from_secs(2));
     cfa.deliver(&document()).await;
+    // The token's whole lifetime, counted from after it was issued.
     let expiry = tokio::time::sleep(Duration::from_secs(2));
     pause(&app.replicas[0]).await;
     submit_many(&cfa, Kind::Document, 200).await;

@@ -2,7 +2,6 @@
 
 mod access;
 mod admin;
-mod certificates;
 mod config;
 mod credentials;
 mod fairness;

@@ -9,6 +9,7 @@ async fn five_hundred_jobs_sit_out_a_minute_of_outage() {
     let app = Setup::new().replicas(2).set_opcos("rate_per_second", 50).start().await;
     let (cfa, other) = (app.cfa(), app.cfa().via(&app.replicas[1]));
     app.sim.configure(OPCO, |opco| opco.outage = true);
+    // The length of the outage is what is being tested.
     let outage = tokio::time::sleep(Duration::from_mins(1));
     let ids = submit_many(&cfa, Kind::Dossier, 250).await;
     submit_many(&other, Kind::Dossier, 250).await;

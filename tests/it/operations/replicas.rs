@@ -1,9 +1,11 @@
 //! Several processes on the same stores.
 
+use std::future::ready;
 use std::process::Command;
 use std::time::Instant;
 
 use chrono::{DateTime, Utc};
+use deadpool_redis::redis;
 use futures_util::future::join_all;
 
 use super::*;
@@ -55,8 +57,10 @@ async fn upkeep_runs_once_however_many_replicas_there_are() {
     until("the first sweep", async || sweeps(&app).await > 0).await;
     app.redis_command::<()>(&["FLUSHALL"]).await;
     until("a sweep after the flush", async || sweeps(&app).await > 1).await;
-    // Each replica asks every second whether a sweep falls to it.
-    tokio::time::sleep(Duration::from_secs(3)).await;
+    // Each replica tries for this lock every second, and sweeps if it gets it.
+    let monitor = redis::Client::open(app.redis.url()).unwrap().get_async_monitor().await.unwrap();
+    let tries = monitor.into_on_message::<String>().filter(|command| ready(command.contains("duty:sweep")));
+    assert_eq!(in_time("three tries a replica", tries.take(9).count()).await, 9);
     let sweeps = sweeps(&app).await;
     assert!(sweeps <= 2 + started.elapsed().as_secs() / 60, "{sweeps} sweeps");
 }
@@ -82,9 +86,10 @@ async fn replicas_whose_clocks_differ_retry_on_time_and_steal_no_lease() {
     let callers = [app.cfa(), app.cfa().via(&app.replicas[1])];
 
     let held = app.sim.add_rule(Rule::post("/v1/dossiers").hold());
-    let three_leases = tokio::time::sleep(Duration::from_secs(9));
+    let held_jobs = join_all(callers.iter().map(async |cfa| cfa.submit(&Sample::dossier()).await)).await;
+    app.wait_for_writes(2).await;
+    app.sql("CREATE TABLE first_leases AS SELECT id, lease_until AS first_end FROM replicas").await;
     for cfa in &callers {
-        cfa.submit(&Sample::dossier()).await;
         let retried = document();
         app.sim.add_rule(Rule::writes().body_contains(&retried.marker).times(2).fail(429));
         let job = cfa.deliver(&retried).await;
@@ -93,9 +98,20 @@ async fn replicas_whose_clocks_differ_retry_on_time_and_steal_no_lease() {
         assert!(matches!(gaps, [1.0..20.0, 2.0..20.0]), "{gaps:?}");
         assert!((-60..=0).contains(&ahead_of_now(&job["createdAt"])), "{job}");
     }
-    three_leases.await;
+    let renewed_for_three_leases = async || {
+        // A replica that loses its lease comes back under another id.
+        let kept = "replicas JOIN first_leases USING (id)";
+        assert_eq!(app.count(kept).await, 2, "a lease was taken away");
+        app.count(&format!("{kept} WHERE lease_until > first_end + interval '9 seconds'")).await == 2
+    };
+    until("the calls to outlast three leases", renewed_for_three_leases).await;
     app.sim.release(held);
     expect_all_completed(&app, 4).await;
     assert_eq!(app.sim.dossiers(OPCO).len(), 2);
+    for (cfa, id) in callers.iter().zip(&held_jobs) {
+        let job = cfa.job(id).await;
+        assert_eq!(json!([job["attempts"], job["progress"]["steps"][0]["recovered"]]), json!([1, false]));
+    }
+    assert!(app.sim.calls(|call| call.method == "GET").is_empty(), "a job was taken over and looked up");
     assert!(!app.logs().contains("lease"), "{}", app.logs());
 }

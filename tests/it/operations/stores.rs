@@ -2,7 +2,6 @@
 
 use opco_relay::devstack::{Postgres, Process, Redis, free_port};
 
-use super::certificates::Authority;
 use super::*;
 
 #[tokio::test]

@@ -155,6 +155,13 @@ async fn put_in_doubt(app: &App, cfa: &Cfa, count: usize) -> Vec<String> {
     ids
 }
 
+/// Look-ups that wait for a shared listing make no call. But a tenant's jobs start oldest first, so all
+/// that were due have started once a newer job is delivered.
+async fn wait_for_look_ups_to_start(app: &App, cfa: &Cfa) {
+    until("every look-up to be due", async || app.count("jobs WHERE due_at > now()").await == 0).await;
+    cfa.deliver(&Sample::of(Kind::Document)).await;
+}
+
 #[tokio::test]
 async fn jobs_in_doubt_share_one_reading_of_5000_dossiers() {
     const JOBS: usize = 20;
@@ -164,7 +171,7 @@ async fn jobs_in_doubt_share_one_reading_of_5000_dossiers() {
     app.sim.seed_dossiers(FULL_OPCO, &cfa.key, HELD);
     let listing = app.sim.add_rule(Rule::reads().hold());
     let ids = put_in_doubt(&app, &cfa, JOBS).await;
-    tokio::time::sleep(SETTLE).await;
+    wait_for_look_ups_to_start(&app, &cfa).await;
     app.sim.release(listing);
     all_completed(&cfa, &ids).await;
 
@@ -205,7 +212,7 @@ async fn one_failed_read_of_a_shared_listing_is_no_outage() {
     let cfa = app.cfa();
     let listing = app.sim.add_rule(Rule::reads().hold().fail(503).times(1));
     let ids = put_in_doubt(&app, &cfa, 8).await;
-    tokio::time::sleep(2 * SETTLE).await;
+    wait_for_look_ups_to_start(&app, &cfa).await;
     app.sim.release(listing);
     all_completed(&cfa, &ids).await;
     assert!(!app.logs().contains("the lane is paused"));

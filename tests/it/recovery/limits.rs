@@ -71,6 +71,7 @@ async fn an_opco_that_closes_idle_connections_fails_no_job() {
     let cfa = app.cfa();
     // With no look-up, a facture on a connection that was closing would need a person.
     for pause in [0, 450, 960, 980, 990, 1_000, 1_100] {
+        // The connection stays idle for about as long as the OPCO allows.
         tokio::time::sleep(Duration::from_millis(pause)).await;
         let id = cfa.submit(&Sample::of(Kind::Facture)).await;
         let job = cfa.watch(&id, None).await.rest().await.pop().unwrap();

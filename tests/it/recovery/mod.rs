@@ -8,6 +8,7 @@ mod leases;
 mod limits;
 mod listing;
 mod postgres;
+mod reads;
 mod redis;
 mod resumes;
 mod shutdown;

@@ -19,6 +19,7 @@ async fn a_reply_that_comes_while_postgres_is_down_for_longer_than_a_lease_is_ke
     app.sim.release(call);
     assert_eq!(cfa.get("/health").reply().await.expect(503)["down"], json!(["postgres"]));
     cfa.posting(&Sample::dossier()).reply().await.refused(503, "UNAVAILABLE");
+    // The outage lasts until every lease has run out.
     tokio::time::sleep(SHORT_LEASE).await;
 
     app.postgres().restart().await.unwrap();

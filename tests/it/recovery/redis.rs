@@ -102,13 +102,12 @@ async fn a_high_job_that_returns_by_retry_or_rebuild_starts_next() {
         cfa.wait_for(&id, |job| job["attempts"] == 1 && job["status"] == "pending").await;
         let before = app.wait_for_writes(2).await.len();
 
-        // The first backoff, with its jitter.
-        sleep(Duration::from_millis(1_200)).await;
+        let queues = async || app.redis_command::<Vec<String>>(&["KEYS", "*:q:*"]).await.len();
+        until("the retry to be queued beside the low jobs", async || queues().await == 2).await;
         if flush {
             app.redis_command::<()>(&["FLUSHALL"]).await;
+            until("both queues to be rebuilt", async || queues().await == 2).await;
         }
-        let queues = async || app.redis_command::<Vec<String>>(&["KEYS", "*:q:*"]).await.len();
-        until("both jobs' queues", async || queues().await == 2).await;
         app.sim.release(low_call);
         assert!(app.wait_for_writes(before + 1).await[before].body.contains(&high.marker));
     });
@@ -124,6 +123,7 @@ async fn every_success_for_one_key_names_one_job_that_exists_while_redis_fails()
         let dossier = Sample::dossier();
         let submit = async |turn: u64| {
             let cfa = &doors[turn as usize % 2];
+            // Ten waves of ten, so that requests meet the fault at different stages.
             sleep(Duration::from_millis(turn / 10 * 30)).await;
             let reply = cfa.posting(&dossier).header("idempotency-key", &dossier.marker).reply();
             let patience = Duration::from_millis(if turn.is_multiple_of(3) { turn / 6 } else { 90_000 });

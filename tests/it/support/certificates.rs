@@ -42,8 +42,12 @@ impl Authority {
 
     /// For a server or a client on 127.0.0.1.
     pub fn issue(&self) -> Identity {
+        self.issue_for("127.0.0.1")
+    }
+
+    pub fn issue_for(&self, host: &str) -> Identity {
         let (key, folder) = (KeyPair::generate().unwrap(), self.certificate.file.parent().unwrap());
-        let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let params = CertificateParams::new([host.to_owned()]).unwrap();
         let certificate = params.signed_by(&key, &self.issuer).unwrap().pem();
         Identity {
             certificate: Pem::write(folder, certificate),

@@ -14,6 +14,7 @@
 //! The machine may be busy: wait for events, and put no tight upper bound on a time.
 
 mod app;
+mod certificates;
 mod cfa;
 mod replica;
 mod rest;
@@ -24,6 +25,7 @@ mod stores;
 use std::time::Duration;
 
 pub use app::App;
+pub use certificates::{Authority, Identity};
 pub use cfa::{Cfa, Watch};
 pub use nix::sys::signal::Signal;
 pub use opco_relay::proto;

@@ -48,7 +48,7 @@ async fn nothing_sent_is_readable_in_postgres_redis_or_the_log() {
     app.add_replica().await;
     let cfa = app.cfa();
 
-    // One job of each fate: completed, refused at intake, refused by the OPCO, and still out.
+    // One job for each outcome: completed, refused at intake, refused by the OPCO, and still in flight.
     let samples = [Kind::Composite, Kind::Facture, Kind::Dossier, Kind::Composite].map(Sample::of);
     let [completed, invalid, refused, waiting] = &samples;
     let id = cfa.posting(completed).header("idempotency-key", "contract-of-Kerleac").reply().await.accepted();
@@ -84,7 +84,7 @@ async fn nothing_sent_is_readable_in_postgres_redis_or_the_log() {
     let (stopped, read) = tokio::join!(app.redis.stop(), monitor.read_to_end(&mut commands));
     stopped.and(read.map_err(Into::into)).unwrap();
 
-    // What each place must hold shows that it was really read.
+    // Finding the expected text in each place proves that the place was really searched.
     let id_bytes = uuid::Uuid::parse_str(&id).unwrap().into_bytes();
     for (name, place, proof) in [
         ("the tables", dump, id.as_bytes()),

@@ -19,7 +19,7 @@ async fn both_streams_show_each_state_from_any_replica() {
         streams.push((cfa.watch(&id, None).await, cfa.get(&format!("jobs/{id}/events")).events().await));
     }
 
-    // Each state is seen while it lasts, and not only told afterwards.
+    // The stream shows each state while the job is in it, not only in a replay afterwards.
     let mut expect = async |state, status: &str| {
         for (watch, events) in &mut streams {
             assert_eq!(watch.next().await.unwrap().state(), state);

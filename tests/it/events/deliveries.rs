@@ -87,7 +87,7 @@ async fn a_delivery_that_failed_for_good_is_listed_and_can_be_sent_again() {
     let hook = Hook::new(&cfa, &["job.completed"]).await;
     hook.receiver.answer(503);
     cfa.deliver(&Sample::dossier()).await;
-    // Stands for the day that the tries before the last one take.
+    // Skips to the last try, which would otherwise come a day later.
     app.sql("UPDATE deliveries SET tries = 12, due_at = now()").await;
     let failed =
         eventually("the last try", async || hook.deliveries(&cfa, "status=failed").await.pop()).await;

@@ -27,12 +27,12 @@ const ALL_EVENTS: [&str; 9] = [
 ];
 
 const CHANGES: [&str; 3] = ["dossier.etat_changed", "dossier.updated", "facture.etat_changed"];
-/// It pages and filters its states, and lists invoices.
+/// An OPCO that pages and filters its states, and lists invoices.
 const V2: &str = "akto";
 const BATCH_READ: &str = "/v1/dossiers/liste";
 const STATES_READ: &str = "/v2/dossiers/etats";
 
-/// Receivers are on loopback.
+/// Allows private webhook targets, since the receivers are on loopback.
 fn setup() -> Setup {
     Setup::new().set("webhooks.allow_private_targets", true).set("jobs.min_poll_interval", "1s")
 }

@@ -33,7 +33,7 @@ pub struct Receiver {
     pub address: SocketAddr,
     posts: Arc<Mutex<Vec<Post>>>,
     connections: Arc<AtomicUsize>,
-    /// None holds every reply back.
+    /// The status to answer with. `None` holds every reply back.
     status: watch::Sender<Option<u16>>,
     _server: AbortOnDropHandle<()>,
 }

@@ -1,4 +1,4 @@
-//! Holds receipts and jobs against what the OPCOs stored.
+//! Checks each accepted job against what the OPCOs stored and what the webhooks said.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,7 +8,7 @@ use opco_relay::simulator::Simulator;
 use opco_relay::view::JobView;
 
 use super::OPCOS;
-use super::callers::Receipt;
+use super::callers::AcceptedJob;
 use crate::events::receiver::Post;
 use crate::support::proto::{Job, JobState, StepState};
 use crate::support::*;
@@ -17,7 +17,7 @@ const DOSSIER: &str = "numeroInterne";
 const FACTURE: &str = "numeroInterneFacture";
 const DOCUMENT: &str = "numeroInterneDocument";
 
-/// The lists hold job ids, and must stay empty.
+/// What became of the jobs. Each list names jobs for which a promise was broken, and must stay empty.
 #[derive(Default)]
 pub struct Audit {
     accepted: usize,
@@ -29,13 +29,14 @@ pub struct Audit {
     recovered_steps: usize,
     lost: Vec<String>,
     created_twice: Vec<String>,
-    /// What the job says is not what the OPCO holds, or it failed for no fault that it met.
+    /// The job does not show what the OPCO holds, or it has an error that no injected fault explains.
     misreported: Vec<String>,
-    /// No webhook told of its end, or one told of another end.
+    /// No webhook announced that the job ended, or one showed a different outcome.
     misannounced: Vec<String>,
 }
 
-/// A certificat that goes as a document has no marker in its JSON, but cites its dossier.
+/// The calls that carried one sample. A certificat that is sent as a document has no marker in its JSON,
+/// so it is found by the dossier that it cites.
 fn calls_of<'a>(marker: &str, calls: &'a [Arc<Call>]) -> Vec<&'a Call> {
     let marked = || calls.iter().filter(|call| call.body.contains(marker));
     let dossiers = Vec::from_iter(marked().filter_map(|call| call.created.get(DOSSIER)));
@@ -46,13 +47,18 @@ fn calls_of<'a>(marker: &str, calls: &'a [Arc<Call>]) -> Vec<&'a Call> {
 }
 
 impl Audit {
-    pub fn of(receipts: &[Receipt], jobs: &HashMap<String, Job>, sim: &Simulator, webhooks: &[Post]) -> Self {
+    pub fn of(
+        accepted: &[AcceptedJob],
+        jobs: &HashMap<String, Job>,
+        sim: &Simulator,
+        webhooks: &[Post],
+    ) -> Self {
         let mut stored: HashMap<(String, &str), Vec<Arc<Call>>> = HashMap::new();
         for call in sim.calls(|call| call.stored) {
             stored.entry((call.api_key.clone(), call.opco)).or_default().push(call);
         }
-        let mut audit = Self { accepted: receipts.len(), ..Self::default() };
-        for Receipt { job_id, api_key, opco, marker } in receipts {
+        let mut audit = Self { accepted: accepted.len(), ..Self::default() };
+        for AcceptedJob { job_id, api_key, opco, marker } in accepted {
             let calls = calls_of(marker, stored.get(&(api_key.clone(), opco)).map_or(&[], Vec::as_slice));
             let created =
                 |field: &str| Vec::from_iter(calls.iter().filter_map(|call| call.created.get(field)));
@@ -60,18 +66,18 @@ impl Audit {
                 audit.created_twice.push(job_id.clone());
             }
             match jobs.get(job_id).filter(|job| job.finish_time.is_some()) {
-                Some(job) if audit.agrees(job, created) => {}
+                Some(job) if audit.check_job(job, created) => {}
                 Some(job) => audit.misreported.push(format!("{job:?}")),
                 None => audit.lost.push(job_id.clone()),
             }
         }
-        assert!(jobs.len() <= receipts.len(), "there are jobs that no receipt names");
-        audit.hear(webhooks, jobs);
+        assert!(jobs.len() <= accepted.len(), "there are jobs that no caller was told of");
+        audit.check_webhooks(webhooks, jobs);
         audit
     }
 
     /// A delivery may be repeated, but under one id, and it must show the job as it ended.
-    fn hear(&mut self, webhooks: &[Post], jobs: &HashMap<String, Job>) {
+    fn check_webhooks(&mut self, webhooks: &[Post], jobs: &HashMap<String, Job>) {
         let mut by_job: HashMap<&str, Vec<&Post>> = HashMap::new();
         for post in webhooks {
             by_job.entry(post.body["data"]["jobId"].as_str().unwrap()).or_default().push(post);
@@ -92,8 +98,9 @@ impl Audit {
         self.misannounced.extend(by_job.into_keys().map(str::to_owned));
     }
 
-    /// Counts a job that has ended. `created` gives the numbers of one kind that its calls were given.
-    fn agrees<'a>(&mut self, job: &Job, created: impl Fn(&str) -> Vec<&'a String>) -> bool {
+    /// Counts a job that has ended, and says whether its steps match the OPCO's records. `created` gives
+    /// the values of one field, such as `numeroInterne`, that the OPCO assigned to the job's calls.
+    fn check_job<'a>(&mut self, job: &Job, created: impl Fn(&str) -> Vec<&'a String>) -> bool {
         let code = job.error.as_ref().map_or("", |error| &error.code);
         match code {
             "" => self.completed += 1,
@@ -105,7 +112,7 @@ impl Audit {
             let field = match step.name.as_str() {
                 "dossier" => DOSSIER,
                 "facture" => FACTURE,
-                // It travels in the dossier's call.
+                // At this OPCO the convention travels in the dossier's call.
                 "convention" if job.opco_id == OPCOS[0] => DOSSIER,
                 _ => DOCUMENT,
             };

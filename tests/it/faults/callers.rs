@@ -12,28 +12,30 @@ use tonic::Code;
 use tonic_types::StatusExt;
 
 use super::OPCOS;
-use super::fleet::{Fleet, SEATS};
+use super::fleet::{Fleet, REPLICAS};
 use crate::support::proto::{Job, ListJobsRequest, SubmitJobRequest};
 use crate::support::*;
 
 const REQUESTS_AT_ONCE: usize = 8;
+/// About as long as one fault takes.
 const ROUND: Duration = Duration::from_millis(1_500);
 /// Shorter than a freeze, so that a request can reach two replicas.
-const PATIENCE: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const KINDS: [Kind; 4] = [Kind::Dossier, Kind::Dossier, Kind::Facture, Kind::Composite];
 
-/// Each tenant, as it calls each seat.
-pub struct Callers(Vec<[Cfa; SEATS]>);
+/// For each tenant, a client of each replica.
+pub struct Callers(Vec<[Cfa; REPLICAS]>);
 
 pub struct Request {
     tenant: usize,
-    seat: usize,
+    replica: usize,
     opco: &'static str,
     kind: Kind,
     through_grpc: bool,
 }
 
-pub struct Receipt {
+/// A request that was answered with a job id.
+pub struct AcceptedJob {
     pub job_id: String,
     pub api_key: String,
     pub opco: &'static str,
@@ -51,52 +53,55 @@ impl Callers {
 
     pub async fn subscribe(&self, url: &str) {
         let hook = json!({ "url": url, "events": ["job.completed", "job.failed"] });
-        for doors in &self.0 {
-            doors[0].post("/webhooks").json(&hook).reply().await.expect(201);
+        for clients in &self.0 {
+            clients[0].post("/webhooks").json(&hook).reply().await.expect(201);
         }
     }
 
-    pub fn draw(&self, count: usize, dice: &mut StdRng) -> Vec<Request> {
+    pub fn draw(&self, count: usize, rng: &mut StdRng) -> Vec<Request> {
         let request = |_| Request {
-            tenant: dice.random_range(0..self.0.len()),
-            seat: dice.random_range(0..SEATS),
-            opco: OPCOS.choose(dice).unwrap(),
-            kind: *KINDS.choose(dice).unwrap(),
-            through_grpc: dice.random(),
+            tenant: rng.random_range(0..self.0.len()),
+            replica: rng.random_range(0..REPLICAS),
+            opco: OPCOS.choose(rng).unwrap(),
+            kind: *KINDS.choose(rng).unwrap(),
+            through_grpc: rng.random(),
         };
         (0..count).map(request).collect()
     }
 
-    /// Half at once, to fill the lanes, and the rest over the time that a fault takes.
-    pub async fn submit(&self, requests: Vec<Request>) -> Vec<Receipt> {
+    /// Sends half of the requests at once, to fill the lanes, and spreads the rest over a round.
+    pub async fn submit(&self, requests: Vec<Request>) -> Vec<AcceptedJob> {
         let (start, half) = (Instant::now(), requests.len().div_ceil(2));
-        let submits = stream::iter(requests).enumerate().map(async |(turn, request)| {
-            sleep_until(start + ROUND * turn.saturating_sub(half) as u32 / half as u32).await;
-            self.insist(request).await
+        let submits = stream::iter(requests).enumerate().map(async |(index, request)| {
+            sleep_until(start + ROUND * index.saturating_sub(half) as u32 / half as u32).await;
+            self.submit_until_accepted(request).await
         });
         submits.buffer_unordered(REQUESTS_AT_ONCE).collect().await
     }
 
-    async fn insist(&self, Request { tenant, mut seat, opco, kind, through_grpc }: Request) -> Receipt {
-        let (doors, sample) = (&self.0[tenant], Sample::of(kind));
+    async fn submit_until_accepted(
+        &self,
+        Request { tenant, mut replica, opco, kind, through_grpc }: Request,
+    ) -> AcceptedJob {
+        let (clients, sample) = (&self.0[tenant], Sample::of(kind));
         let once = async || {
-            seat = (seat + 1) % SEATS;
-            let cfa = doors[seat].at(opco);
+            replica = (replica + 1) % REPLICAS;
+            let cfa = clients[replica].at(opco);
             let submit =
                 async { if through_grpc { grpc(&cfa, &sample).await } else { rest(&cfa, &sample).await } };
-            timeout(PATIENCE, submit).await.ok()?
+            timeout(REQUEST_TIMEOUT, submit).await.ok()?
         };
-        let job_id = eventually("a receipt", once).await;
-        Receipt { job_id, api_key: doors[0].key.clone(), opco, marker: sample.marker }
+        let job_id = eventually("a replica to accept the job", once).await;
+        AcceptedJob { job_id, api_key: clients[0].key.clone(), opco, marker: sample.marker }
     }
 
-    /// By id, as their tenants see them.
+    /// Every job by its id, as `ListJobs` gives it.
     pub async fn all_jobs(&self) -> HashMap<String, Job> {
         let mut jobs = HashMap::new();
-        for doors in &self.0 {
+        for clients in &self.0 {
             let mut request = ListJobsRequest::default();
             loop {
-                let list = async || doors[0].grpc().list_jobs(request.clone()).await.ok();
+                let list = async || clients[0].grpc().list_jobs(request.clone()).await.ok();
                 let page = eventually("a page of jobs", list).await.into_inner();
                 jobs.extend(page.jobs.into_iter().map(|job| (job.job_id.clone(), job)));
                 request.page_token = page.next_page_token;

@@ -8,11 +8,12 @@ use rand::seq::SliceRandom;
 use tokio::time::{sleep, timeout};
 
 use super::OPCOS;
-use super::fleet::{Fleet, LEASE, SEATS, SETTLE};
+use super::fleet::{Fleet, LEASE, REPLICAS, SETTLE};
 use crate::support::*;
 
-/// A fault waits this long at most for calls to be in flight, since the last may have paused the lanes.
-const LONGEST_AIM: Duration = Duration::from_secs(5);
+/// A fault is injected while calls are in flight. The wait for them is bounded, since the previous fault
+/// may have paused the lanes.
+const LONGEST_WAIT_FOR_CALLS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub enum Fault {
@@ -49,31 +50,32 @@ impl Fault {
     ];
 
     /// Each kind equally often, in any order.
-    pub fn draw(count: usize, dice: &mut StdRng) -> Vec<Self> {
+    pub fn draw(count: usize, rng: &mut StdRng) -> Vec<Self> {
         let mut faults = Vec::from_iter(Self::ALL.into_iter().cycle().take(count));
-        faults.shuffle(dice);
+        faults.shuffle(rng);
         faults
     }
 
-    pub async fn strike(self, fleet: &mut Fleet, dice: &mut StdRng) {
-        let (seat, sim) = (dice.random_range(0..SEATS), fleet.app.sim.clone());
-        let calls = sim.writes().len() + dice.random_range(3..15);
-        timeout(LONGEST_AIM, fleet.app.wait_for_writes(calls)).await.ok();
+    pub async fn inject(self, fleet: &mut Fleet, rng: &mut StdRng) {
+        let (index, sim) = (rng.random_range(0..REPLICAS), fleet.app.sim.clone());
+        let calls = sim.writes().len() + rng.random_range(3..15);
+        timeout(LONGEST_WAIT_FOR_CALLS, fleet.app.wait_for_writes(calls)).await.ok();
         let with_and_without_storing = |rule: Rule| {
             sim.add_rule(rule.clone().store_first().times(4));
             sim.add_rule(rule.times(2));
         };
         match self {
-            Self::Kill => fleet.restart(seat, Signal::SIGKILL).await,
+            Self::Kill => fleet.restart(index, Signal::SIGKILL).await,
             Self::Freeze => {
-                fleet.replica(seat).signal(Signal::SIGSTOP);
-                // Past the lease, yet short of the second listing: a write that was frozen on its way to
-                // the socket and leaves after that is beyond the promise.
+                fleet.replica(index).signal(Signal::SIGSTOP);
+                // The freeze outlasts the lease, but ends before the look-up's second listing. A write
+                // that was frozen on its way to the socket and left later than that could be a duplicate,
+                // which docs/guarantees.md allows.
                 sleep(LEASE + SETTLE).await;
-                fleet.replica(seat).signal(Signal::SIGCONT);
+                fleet.replica(index).signal(Signal::SIGCONT);
             }
-            Self::Terminate => fleet.restart(seat, Signal::SIGTERM).await,
-            Self::RollingRestart => fleet.roll().await,
+            Self::Terminate => fleet.restart(index, Signal::SIGTERM).await,
+            Self::RollingRestart => fleet.rolling_restart().await,
             Self::KeyRotation => fleet.rotate_key().await,
             Self::RedisFlush => fleet.redis.flush().await,
             Self::RedisRestart => fleet.redis.restart_master().await,

@@ -5,20 +5,20 @@ use std::time::Duration;
 use opco_relay::devstack::{free_port, new_key};
 
 use super::OPCOS;
-use super::sentinel::{MASTER, Pair};
+use super::sentinel::{MASTER, RedisPair};
 use crate::support::*;
 
-pub const SEATS: usize = 3;
+pub const REPLICAS: usize = 3;
 pub const LEASE: Duration = Duration::from_secs(2);
 pub const SETTLE: Duration = Duration::from_secs(1);
 
 pub struct Fleet {
-    pub redis: Pair,
+    pub redis: RedisPair,
     pub app: App,
-    /// For each seat, the gRPC and HTTP ports.
-    ports: [[u16; 2]; SEATS],
-    /// For each seat, an index into the app's replicas.
-    seated: [usize; SEATS],
+    /// The gRPC and HTTP ports of each replica.
+    ports: [[u16; 2]; REPLICAS],
+    /// Where each running replica is in `app.replicas`, which also keeps the stopped ones.
+    running: [usize; REPLICAS],
     keys: String,
 }
 
@@ -34,61 +34,66 @@ impl Fleet {
             .set_opcos("concurrency", 6)
             .set_opcos("timeout", "3s");
         let app = setup.start().await;
-        // Slow replies keep calls in flight for the faults to strike. The other calls meet later rules.
+        // Slow replies keep calls in flight when a fault comes. Calls that are not slowed are left for
+        // the rules that the faults add.
         app.sim.add_rule(Rule::writes().probability(0.3, 1).store_first().delay(Duration::from_millis(150)));
         app.sim.add_rule(Rule::writes().probability(0.2, 2).delay(Duration::from_millis(50)));
         let mut fleet = Self {
-            redis: Pair::start(app.folder()).await,
+            redis: RedisPair::start(app.folder()).await,
             app,
-            ports: [(); SEATS].map(|()| [(); 2].map(|()| free_port().unwrap())),
-            seated: [0; SEATS],
+            ports: [(); REPLICAS].map(|()| [(); 2].map(|()| free_port().unwrap())),
+            running: [0; REPLICAS],
             keys: ENCRYPTION_KEY.into(),
         };
-        for seat in 0..SEATS {
-            fleet.fill(seat).await;
+        for index in 0..REPLICAS {
+            fleet.start_replica(index).await;
         }
         fleet
     }
 
-    pub fn replicas(&self) -> [&Replica; SEATS] {
-        self.seated.map(|index| &self.app.replicas[index])
+    pub fn replicas(&self) -> [&Replica; REPLICAS] {
+        self.running.map(|index| &self.app.replicas[index])
     }
 
-    pub fn replica(&mut self, seat: usize) -> &mut Replica {
-        &mut self.app.replicas[self.seated[seat]]
+    pub fn replica(&mut self, index: usize) -> &mut Replica {
+        &mut self.app.replicas[self.running[index]]
     }
 
-    async fn fill(&mut self, seat: usize) {
-        let [grpc, http] = self.ports[seat].map(|port| format!("127.0.0.1:{port}"));
-        let seated = |setup: Setup| {
+    async fn start_replica(&mut self, index: usize) {
+        let [grpc, http] = self.ports[index].map(|port| format!("127.0.0.1:{port}"));
+        let configure = |setup: Setup| {
             (setup.set("grpc_listen", grpc).set("http_listen", http))
                 .set("redis_sentinel.master", MASTER)
                 .set("redis_sentinel.urls", [&self.redis.sentinel_url])
                 .env(KEYS_VARIABLE, &self.keys)
         };
-        self.seated[seat] = self.app.add_replica_with(seated).await;
+        self.running[index] = self.app.add_replica_with(configure).await;
     }
 
-    pub async fn restart(&mut self, seat: usize, signal: Signal) {
-        let status = self.replica(seat).stop(signal).await;
-        assert!(signal == Signal::SIGKILL || status.success(), "{}", self.replica(seat).process.last_words());
-        self.fill(seat).await;
+    pub async fn restart(&mut self, index: usize, signal: Signal) {
+        let status = self.replica(index).stop(signal).await;
+        assert!(
+            signal == Signal::SIGKILL || status.success(),
+            "{}",
+            self.replica(index).process.last_words()
+        );
+        self.start_replica(index).await;
     }
 
-    pub async fn roll(&mut self) {
-        for seat in 0..SEATS {
-            self.restart(seat, Signal::SIGTERM).await;
+    pub async fn rolling_restart(&mut self) {
+        for index in 0..REPLICAS {
+            self.restart(index, Signal::SIGTERM).await;
         }
     }
 
     pub async fn rotate_key(&mut self) {
         let new = new_key();
         self.keys = format!("{new},{}", self.keys);
-        self.roll().await;
+        self.rolling_restart().await;
         let (status, output) = self.app.run(&["rekey"], |setup| setup.env(KEYS_VARIABLE, &self.keys)).await;
         assert!(status.success() && !output.contains("no key"), "{output}");
         self.keys = new;
-        self.roll().await;
+        self.rolling_restart().await;
     }
 
     pub async fn wait_until_healthy(&self) {

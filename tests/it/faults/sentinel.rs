@@ -9,7 +9,7 @@ use crate::support::*;
 
 pub const MASTER: &str = "relay";
 
-pub struct Pair {
+pub struct RedisPair {
     servers: Vec<Redis>,
     pub sentinel_url: String,
     _sentinel: Process,
@@ -29,7 +29,7 @@ async fn follow(follower: &Redis, master: &Redis) {
     eventually("Redis to replicate", follows).await;
 }
 
-impl Pair {
+impl RedisPair {
     pub async fn start(folder: &Path) -> Self {
         let mut servers = Vec::new();
         for name in ["first", "second"] {

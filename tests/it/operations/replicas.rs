@@ -28,7 +28,7 @@ async fn an_api_replica_only_takes_jobs_and_a_worker_only_delivers_them() {
     let cfa = app.cfa();
     let id = cfa.submit(&Sample::dossier()).await;
     let watch = cfa.watch(&id, None).await;
-    // Reading the lane takes it through a further turn, in which a worker would have taken the job.
+    // Listing the lanes runs the lane script once more. A replica with workers would have taken the job by then.
     assert_eq!(lane(&app.replicas[0]).await.calls_by_minute.iter().sum::<u64>(), 0);
 
     let worker = app.add_replica_with(|setup| setup.role("worker")).await;
@@ -51,7 +51,7 @@ async fn sweeps(app: &App) -> u64 {
 }
 
 #[tokio::test]
-async fn upkeep_runs_once_however_many_replicas_there_are() {
+async fn the_reconciler_runs_once_however_many_replicas_there_are() {
     let started = Instant::now();
     let app = Setup::new().replicas(3).start().await;
     until("the first sweep", async || sweeps(&app).await > 0).await;

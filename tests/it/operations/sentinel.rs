@@ -15,7 +15,7 @@ struct Watched {
     standby: Redis,
     sentinel: Process,
     sentinel_url: String,
-    /// Stands first in the list, as a Sentinel whose machine is gone.
+    /// Comes first in the list of Sentinels, and plays one whose machine is gone.
     _silent: TcpListener,
 }
 

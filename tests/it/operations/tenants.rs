@@ -41,7 +41,7 @@ async fn answers(cfa: &Cfa, id: &str) -> (Vec<(u16, Value)>, Vec<(Code, String)>
 async fn every_route_and_method_treats_another_tenants_job_as_one_that_does_not_exist() {
     let app = App::start().await;
     let (owner, stranger) = (app.cfa(), app.cfa());
-    // One for each thing that only its owner may do: resolve, resume, cancel.
+    // One job for each thing that only its owner may do: resolve, resume, cancel.
     let unresolved = unresolved_job(&app, &owner).await;
     app.sim.add_rule(Rule::writes().times(1).fail(400));
     let failed = owner.submit(&Sample::dossier()).await;
@@ -81,7 +81,7 @@ async fn a_new_key_keeps_the_jobs_and_the_idempotency_keys_and_sends_what_waits(
     pause(&app.replicas[0]).await;
     let waiting = old.submit(&Sample::of(Kind::Composite)).await;
 
-    // The second is the repeat of a caller who got no reply.
+    // The second request plays a caller who got no reply and tries again.
     for _ in 0..2 {
         replace_key(&old, "second-key").await.expect(204);
     }

@@ -75,7 +75,7 @@ async fn a_row_that_postgres_refuses_sinks_no_other_of_its_batch() {
 
 /// Rows and index entries of jobs and payloads read so far, dead ones included.
 async fn rows_read(app: &App) -> i64 {
-    // A server process publishes its counters at the latest as it ends. The relay reconnects.
+    // A PostgreSQL backend flushes its statistics when it exits, at the latest. The relay reconnects.
     app.sql(
         "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity
          WHERE datname = current_database() AND application_name = 'opco-relay'",
@@ -125,15 +125,15 @@ async fn abandoned_requests_spoil_no_connection() {
     let app = quick().start().await;
     let cfa = app.cfa();
     let known = join_all((0..8).map(async |_| cfa.deliver(&Sample::dossier()).await)).await;
-    let mut dice = StdRng::seed_from_u64(17);
-    let request = |turn: usize| {
-        let (job, share_of_its_time) = (&known[turn % known.len()], dice.random::<f64>());
+    let mut rng = StdRng::seed_from_u64(17);
+    let request = |index: usize| {
+        let (job, share_of_its_time) = (&known[index % known.len()], rng.random::<f64>());
         let (cfa, id) = (&cfa, job["jobId"].as_str().unwrap());
         async move {
             let started = std::time::Instant::now();
             assert_eq!(cfa.job(id).await, *job);
-            let request = match turn % 5 {
-                0 => cfa.posting(&Sample::of(Kind::Document)).header("idempotency-key", turn),
+            let request = match index % 5 {
+                0 => cfa.posting(&Sample::of(Kind::Document)).header("idempotency-key", index),
                 1 => cfa.get("jobs?status=completed&pageSize=3"),
                 2 => cfa.post(&format!("jobs/{id}/cancel")),
                 3 => cfa.get("/health"),

@@ -118,33 +118,34 @@ async fn a_high_job_that_returns_by_retry_or_rebuild_starts_next() {
 async fn every_success_for_one_key_names_one_job_that_exists_while_redis_fails() {
     let mut app = quick().replicas(2).start().await;
     let cfa = app.cfa();
-    let doors = [cfa.clone(), cfa.via(&app.replicas[1])];
+    let clients = [cfa.clone(), cfa.via(&app.replicas[1])];
     for fault in [Signal::SIGKILL, Signal::SIGSTOP] {
         let dossier = Sample::dossier();
-        let submit = async |turn: u64| {
-            let cfa = &doors[turn as usize % 2];
+        let submit = async |index: u64| {
+            let cfa = &clients[index as usize % 2];
             // Ten waves of ten, so that requests meet the fault at different stages.
-            sleep(Duration::from_millis(turn / 10 * 30)).await;
+            sleep(Duration::from_millis(index / 10 * 30)).await;
             let reply = cfa.posting(&dossier).header("idempotency-key", &dossier.marker).reply();
-            let patience = Duration::from_millis(if turn.is_multiple_of(3) { turn / 6 } else { 90_000 });
-            let reply = timeout(patience, reply).await.ok().filter(|reply| reply.status != 503)?;
+            let give_up_after =
+                Duration::from_millis(if index.is_multiple_of(3) { index / 6 } else { 90_000 });
+            let reply = timeout(give_up_after, reply).await.ok().filter(|reply| reply.status != 503)?;
             assert!([200, 202].contains(&reply.status), "{reply:?}");
             let id = reply.body["jobId"].as_str().unwrap().to_owned();
             cfa.job(&id).await;
             Some((id, reply.status == 202))
         };
         app.redis.process().signal(fault).unwrap();
-        let mut receipts = Vec::from_iter(join_all((0..100).map(submit)).await.into_iter().flatten());
+        let mut successes = Vec::from_iter(join_all((0..100).map(submit)).await.into_iter().flatten());
         app.redis.crash().await.unwrap();
         app.redis.restart().await.unwrap();
 
         // Nobody submits again after a success, so only the relay can still get that job sent.
-        if receipts.is_empty() {
-            receipts.push(eventually("a success", async || submit(1).await).await);
+        if successes.is_empty() {
+            successes.push(eventually("a success", async || submit(1).await).await);
         }
-        assert!(receipts.iter().all(|(id, _)| *id == receipts[0].0));
-        assert!(receipts.iter().filter(|(_, created)| *created).count() <= 1);
-        cfa.completed(&receipts[0].0).await;
+        assert!(successes.iter().all(|(id, _)| *id == successes[0].0));
+        assert!(successes.iter().filter(|(_, created)| *created).count() <= 1);
+        cfa.completed(&successes[0].0).await;
         assert_eq!(app.writes_of(&dossier).len(), 1);
     }
 }

@@ -1,4 +1,4 @@
-//! One test's world: replicas, stores and a simulator. Dropping it ends them all.
+//! What one test runs: replicas, stores and a simulator. Dropping it ends them all.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -16,7 +16,7 @@ use super::{BINARY, Call, Cfa, Replica, Sample, Setup, Signal, eventually, in_ti
 
 // Fields drop in this order: the users of a store before it, the folder last.
 pub struct App {
-    /// Stopped ones stay, with their logs.
+    /// Stopped replicas stay, with their logs.
     pub replicas: Vec<Replica>,
     pub sim: Simulator,
     pub redis: Redis,
@@ -52,7 +52,7 @@ impl App {
         app
     }
 
-    /// Starts one more, on new ports, and returns its index.
+    /// Starts one more replica, on new ports, and returns its index.
     pub async fn add_replica(&mut self) -> usize {
         self.add_replica_with(|setup| setup).await
     }
@@ -101,12 +101,12 @@ impl App {
         eventually(&format!("{count} calls to the OPCO"), enough).await
     }
 
-    /// Of all replicas.
+    /// The logs of all replicas.
     pub fn logs(&self) -> String {
         self.replicas.iter().map(Replica::log).collect()
     }
 
-    /// For the test's own files too.
+    /// A temporary folder, which the test may also use for its own files.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

@@ -54,7 +54,7 @@ impl Cfa {
         self.post(sample.kind.route()).json(&sample.body)
     }
 
-    /// Through REST. Returns the job's id.
+    /// Submits through REST. Returns the job's id.
     pub async fn submit(&self, sample: &Sample) -> String {
         self.posting(sample).reply().await.accepted()
     }
@@ -68,7 +68,7 @@ impl Cfa {
         self.get(&format!("jobs/{id}")).reply().await.expect(200)
     }
 
-    /// Returns the job once it passes `test`. Panics if it ends without.
+    /// Returns the job once it passes `test`. Panics if the job ends without passing.
     pub async fn wait_for(&self, id: &str, test: impl Fn(&Value) -> bool) -> Value {
         let probe = async || {
             let job = self.job(id).await;

@@ -27,7 +27,7 @@ impl Replica {
         Self { ready: process.ready(line).await.unwrap(), process }
     }
 
-    /// Of the listener `grpc`, `http` or `admin`.
+    /// The address of the listener `grpc`, `http` or `admin`.
     pub fn address(&self, listener: &str) -> SocketAddr {
         let address = self.ready[listener].as_str().and_then(|address| address.parse().ok());
         address.unwrap_or_else(|| panic!("no {listener} listener in {}", self.ready))
@@ -62,7 +62,7 @@ impl Replica {
         status.split_whitespace().skip_while(|word| *word != field).nth(1).unwrap().parse().unwrap()
     }
 
-    /// All that it has written.
+    /// All that the process has written.
     pub fn log(&self) -> String {
         self.process.output().unwrap()
     }

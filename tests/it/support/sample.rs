@@ -55,7 +55,7 @@ impl Kind {
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub kind: Kind,
-    /// Stands in the JSON of every part, and in every file.
+    /// A unique text that appears in the JSON of every part, and in every file.
     pub marker: String,
     /// As REST takes it.
     pub body: Value,

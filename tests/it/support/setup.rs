@@ -61,12 +61,12 @@ impl Setup {
         App::with(self).await
     }
 
-    /// A [`Cfa`](super::Cfa) addresses the first, unless told otherwise.
+    /// A [`Cfa`](super::Cfa) calls the first of these OPCOs, unless told otherwise.
     pub fn opcos(self, opcos: impl IntoIterator<Item = &'static str>) -> Self {
         Self { opcos: opcos.into_iter().collect(), ..self }
     }
 
-    /// How many to start with; may be 0.
+    /// How many replicas to start with; may be 0.
     pub fn replicas(self, replicas: usize) -> Self {
         Self { replicas, ..self }
     }

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use super::Signal;
 
 /// Statics are never dropped, so a child removes the folder when the run ends, however it ends.
-/// Its pause lets the servers, which are signalled at the same moment, stop writing.
+/// The child's pause lets the servers, which are signalled at the same moment, stop writing.
 const SWEEPER: &str = r#"trap 'sleep 1; rm -rf "$0"; exit' TERM; while :; do sleep 60 & wait; done"#;
 
 static ROOT: LazyLock<(PathBuf, Process)> = LazyLock::new(|| {

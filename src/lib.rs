@@ -3,37 +3,37 @@
 //! Each group of modules imports only from itself and the groups above it.
 
 // Pure rules and formats.
-pub mod job;
-pub mod paperwork;
+mod job;
+mod paperwork;
 pub mod proto;
-pub mod refusal;
-pub mod secret;
+mod refusal;
+mod secret;
+#[doc(hidden)]
 pub mod view;
 
-// The outside world.
-pub mod dispatch;
-pub mod opco;
-pub mod store;
+// All calls to the OPCOs. The other two ways out, `store` and `dispatch`, are declared by `service`.
+mod opco;
 
-// What happens to a job.
-pub mod intake;
-pub mod maintenance;
-pub mod relay;
-pub mod sync;
-pub mod webhook;
-pub mod worker;
+// The use cases.
+mod service;
 
 // Ways in.
-pub mod cli;
-pub mod console;
-pub mod grpc;
-pub mod rest;
-pub mod serving;
+mod cli;
+mod console;
+mod grpc;
+mod rest;
+mod serving;
 
-// What `./dev` runs.
+// What `./dev` and the tests run.
+#[cfg(feature = "dev-tools")]
 pub mod devstack;
+#[cfg(feature = "dev-tools")]
 pub mod simulator;
 
 // Wiring.
-pub mod app;
+mod app;
+#[doc(hidden)]
 pub mod config;
+
+#[doc(hidden)]
+pub use app::main;

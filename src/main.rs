@@ -1,60 +1,8 @@
 //! The `opco-relay` command.
 
-use std::process::ExitCode;
-
-use clap::{CommandFactory, Parser, Subcommand};
-use opco_relay::{app, cli, devstack, simulator};
-
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[derive(Parser)]
-#[command(version, about)]
-struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    #[command(flatten)]
-    Server(app::Command),
-    #[command(flatten)]
-    Client(cli::Command),
-    /// Play the OPCOs, to rehearse against
-    Simulate(simulator::Args),
-    /// Run private stores, the simulator and the service together
-    Dev(devstack::Args),
-    /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
-}
-
-fn main() -> ExitCode {
-    let command = Args::parse().command;
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    // One thread moves over 10,000 jobs a second, and each further one makes batches smaller.
-    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        runtime.worker_threads(
-            std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8)),
-        );
-    }
-    let outcome =
-        runtime.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(run(command)));
-    outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
-}
-
-async fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {
-        Command::Server(command) => return app::run(command).await,
-        Command::Client(command) => return Ok(cli::run(command).await),
-        Command::Simulate(args) => simulator::run(args).await?,
-        Command::Dev(args) => devstack::run(args).await?,
-        Command::Completions { shell } => {
-            clap_complete::generate(shell, &mut Args::command(), "opco-relay", &mut std::io::stdout());
-        }
-    }
-    Ok(ExitCode::SUCCESS)
+fn main() -> std::process::ExitCode {
+    opco_relay::main()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::job::Detail;
+use crate::job::{Detail, IllegalMove};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -13,10 +13,13 @@ pub struct Refusal {
     pub retry_after: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
+    #[strum(serialize = "VALIDATION_ERROR")]
     Invalid,
-    /// No usable `X-API-KEY`.
+    /// No usable `X-API-KEY`. The name that callers see is Opcovia's.
+    #[strum(serialize = "HTTP_ERROR")]
     NoApiKey,
     /// No valid caller token or admin token.
     Unauthenticated,
@@ -24,6 +27,7 @@ pub enum Code {
     UnknownOpco,
     MethodNotAllowed,
     /// The request did not arrive in time.
+    #[strum(serialize = "REQUEST_TIMEOUT")]
     Timeout,
     /// The object is not in a state that allows this.
     Conflict,
@@ -41,25 +45,7 @@ pub enum Code {
 
 impl Code {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Invalid => "VALIDATION_ERROR",
-            // Opcovia's name for it.
-            Self::NoApiKey => "HTTP_ERROR",
-            Self::Unauthenticated => "UNAUTHENTICATED",
-            Self::NotFound => "NOT_FOUND",
-            Self::UnknownOpco => "UNKNOWN_OPCO",
-            Self::MethodNotAllowed => "METHOD_NOT_ALLOWED",
-            Self::Timeout => "REQUEST_TIMEOUT",
-            Self::Conflict => "CONFLICT",
-            Self::TooLarge => "TOO_LARGE",
-            Self::IdempotencyKeyReused => "IDEMPOTENCY_KEY_REUSED",
-            Self::BacklogFull => "BACKLOG_FULL",
-            Self::NotSupported => "NOT_SUPPORTED",
-            Self::OpcoForbidden => "OPCO_FORBIDDEN",
-            Self::OpcoError => "OPCO_ERROR",
-            Self::Unavailable => "UNAVAILABLE",
-            Self::Internal => "INTERNAL",
-        }
+        self.into()
     }
 }
 
@@ -104,5 +90,12 @@ impl Refusal {
 
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { retry_after: Some(wait), ..self }
+    }
+}
+
+impl From<IllegalMove> for Refusal {
+    fn from(error: IllegalMove) -> Self {
+        tracing::error!(%error, "a request failed");
+        Self::internal()
     }
 }

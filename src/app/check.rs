@@ -7,8 +7,7 @@ use serde::Serialize;
 
 use crate::{
     config::{self, Config},
-    dispatch::Redis,
-    store::Store,
+    service::StoreCheck,
 };
 
 #[derive(Serialize)]
@@ -47,7 +46,7 @@ pub async fn check(config: anyhow::Result<Config>, json: bool) -> ExitCode {
 async fn findings(config: anyhow::Result<Config>) -> anyhow::Result<Vec<Finding>> {
     let config = config?;
     let opcos = super::opcos(&config)?;
-    let redis = Redis::new(&config.redis_url, config.redis_sentinel.as_ref())?;
+    let stores = StoreCheck::new(config.store_urls())?;
     config.tls.as_ref().map(|tls| tls.acceptor(true)).transpose()?;
 
     let (ring, keys) = match config::key_ring() {
@@ -62,12 +61,12 @@ async fn findings(config: anyhow::Result<Config>) -> anyhow::Result<Vec<Finding>
         finding(&format!("opco {}", opco.id()), token.map_err(Into::into))
     });
     let (postgres, redis, tokens) =
-        tokio::join!(Store::check(&config.database_url, ring.as_ref()), redis.ping(), join_all(tokens));
+        tokio::join!(stores.postgres(ring.as_ref()), stores.redis(), join_all(tokens));
     let own = [
         finding("config", Ok("valid".to_owned())),
         finding("keys", keys),
         finding("postgres", postgres.map(|version| format!("version {version}"))),
-        finding("redis", redis.map(|()| "answers".to_owned()).map_err(Into::into)),
+        finding("redis", redis.map(|()| "answers".to_owned())),
     ];
     Ok(own.into_iter().chain(tokens).collect())
 }

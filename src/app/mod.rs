@@ -1,17 +1,18 @@
 //! The commands that run on the server's side, and how their parts are wired together.
 
 mod check;
+mod command;
 mod logging;
 mod serve;
 
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc};
 
+pub use self::command::main;
 use crate::{
     config::{self, Config},
-    maintenance,
     opco::Opco,
     secret::KeyRing,
-    store::{Rekeyed, Store},
+    service::{self, Rekeyed},
 };
 
 #[derive(clap::Subcommand)]
@@ -65,9 +66,10 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 async fn rekey(config: &Config) -> anyhow::Result<()> {
-    let store = Store::open(&config.database_url, config::key_ring()?).await?;
-    let Rekeyed { resealed, damaged } = maintenance::rekey(&store).await?;
-    println!("Resealed {resealed} values with key {}.", store.key_ids()[0]);
+    let ring = config::key_ring()?;
+    let first_key = ring.ids()[0];
+    let Rekeyed { resealed, damaged } = service::rekey(&config.database_url, ring).await?;
+    println!("Resealed {resealed} values with key {first_key}.");
     if damaged > 0 {
         println!("{damaged} values open with no key, and were left as they are.");
     }

@@ -4,7 +4,6 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use axum::Router;
-use futures_util::future::join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -12,25 +11,18 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::task::TaskTracker;
 
 use crate::{
     config::Config,
     console,
-    dispatch::{Dispatch, LaneLimits, Redis},
     grpc::{self, Api, HealthCheck},
-    intake::Intake,
-    maintenance,
-    relay::{Lease, Relay},
     rest,
     secret::KeyRing,
+    service::{self, Service},
     serving::{self, Admission, RequestGuard},
-    store::Store,
-    webhook::{self, WebhookSender},
-    worker::Worker,
 };
 
-const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long shutdown waits for clients that keep their connections open, once the work is done.
 const LINGER: Duration = Duration::from_secs(3);
 
@@ -52,29 +44,26 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
         .ok();
     let metrics = console::Metrics::install()?;
-    let relay = open(&config, ring, role).await?;
+    let settings = service::Settings {
+        opcos: super::opcos(&config)?,
+        policy: config.jobs,
+        limits: config.limits.paperwork(),
+        delivers: role != Role::Api,
+        allow_private_webhook_targets: config.webhooks.allow_private_targets,
+    };
+    let service = Arc::new(Service::open(config.store_urls(), ring, settings).await?);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     // None of these loops ends by itself.
     let mut loops = JoinSet::new();
-    loops.spawn(relay.dispatch.hints().clone().run());
-    loops.spawn(relay.clone().keep_lease());
-    timeout(START_TIMEOUT, relay.lease.epoch()).await.context("cannot take a lease in PostgreSQL")?;
-    let api = Api::new(relay.clone(), Intake::new(relay.clone(), config.limits.paperwork()));
+    service.join(&mut loops).await?;
+    let api = Api::new(service.clone());
 
     let connections = TaskTracker::new();
     let ready = listen(&config, role, &api, metrics.clone(), &connections).await;
     let result = match ready {
         Ok(()) => {
-            for lane in relay.dispatch.lanes() {
-                let worker = (role != Role::Api).then(|| Worker::new(relay.clone()));
-                loops.spawn(lane.clone().run(worker));
-            }
-            loops.spawn(relay.clone().run_polls());
-            loops.spawn(relay.webhook_sender.clone().run());
-            loops.spawn(maintenance::run_sweeps(relay.clone()));
-            loops.spawn(maintenance::delete_expired_jobs(relay.clone()));
-            loops.spawn(api.poll_watched_jobs());
+            service.start(&mut loops);
             loops.spawn(metrics.run());
             tokio::select! {
                 _ = terminate.recv() => Ok(()),
@@ -86,46 +75,11 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
     };
 
     if result.is_ok() {
-        drain(&relay, &connections, config.shutdown_grace()).await;
+        drain(&service, &connections, config.shutdown_grace()).await;
     }
     loops.shutdown().await;
-    // Calls that are still out must not be completed once other replicas may take them over.
-    relay.lease.give_up();
-    relay.store.leave(relay.lease.id()).await.ok();
+    service.leave().await;
     result
-}
-
-async fn open(config: &Config, ring: KeyRing, role: Role) -> anyhow::Result<Arc<Relay>> {
-    let opcos = super::opcos(config)?;
-    let redis = Redis::new(&config.redis_url, config.redis_sentinel.as_ref())?;
-    let store = Arc::new(Store::open(&config.database_url, ring).await?);
-    redis.ping().await.context("cannot reach the server of redis_url")?;
-    let lanes = config.opcos.iter().map(|(id, opco)| {
-        let (concurrency, rate_per_second) = (opco.concurrency, opco.rate_per_second);
-        (id.as_str(), LaneLimits { concurrency, rate_per_second, lease: config.jobs.lease })
-    });
-    let dispatch = Dispatch::new(redis, store.deployment(), lanes);
-    let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
-    let webhooks = webhook::Settings {
-        sends: role != Role::Api,
-        allow_private_targets: config.webhooks.allow_private_targets,
-    };
-    Ok(Arc::new(Relay {
-        webhook_sender: WebhookSender::new(
-            store.clone(),
-            dispatch.hints().clone(),
-            webhooks,
-            stopping.clone(),
-            tasks.clone(),
-        ),
-        dispatch,
-        store,
-        opcos,
-        policy: config.jobs,
-        lease: Lease::default(),
-        stopping,
-        tasks,
-    }))
 }
 
 async fn listen(
@@ -135,7 +89,7 @@ async fn listen(
     metrics: console::Metrics,
     connections: &TaskTracker,
 ) -> anyhow::Result<()> {
-    let relay = &api.relay;
+    let service = &api.service;
     let admission =
         || Arc::new(Admission::new(config.limits.request_bytes, config.limits.request_budget_bytes));
     // The operator has a count of their own, so that they get in when callers overload the replica.
@@ -143,24 +97,30 @@ async fn listen(
     let callers = || RequestGuard {
         tokens: config.caller_tokens(),
         admission: for_callers.clone(),
-        tasks: relay.tasks.clone(),
+        tasks: service.tasks().clone(),
     };
     let operators =
-        |tokens| RequestGuard { tokens, admission: for_operators.clone(), tasks: relay.tasks.clone() };
+        |tokens| RequestGuard { tokens, admission: for_operators.clone(), tasks: service.tasks().clone() };
     let start = |key: &str, address, is_for_callers, routes: Router| {
         let tls = config.tls.as_ref().map(|tls| tls.acceptor(is_for_callers)).transpose()?;
         let listener = bind(address).with_context(|| format!("{key}: cannot listen on {address}"))?;
         let address = listener.local_addr()?;
-        connections.spawn(serving::serve(listener, tls, routes, relay.stopping.clone(), connections.clone()));
+        connections.spawn(serving::serve(
+            listener,
+            tls,
+            routes,
+            service.stopping().clone(),
+            connections.clone(),
+        ));
         anyhow::Ok(address.to_string())
     };
-    let (reflection, health) = (grpc::reflection_routes()?, rest::health_routes(relay.clone()));
+    let (reflection, health) = (grpc::reflection_routes()?, rest::health_routes(service.clone()));
 
     let (mut grpc, mut http) = (None, None);
     if role != Role::Worker {
         let (check, grpc_health) = HealthCheck::new();
         check.set(true).await;
-        connections.spawn(check.run(relay.clone()));
+        connections.spawn(check.run(service.clone()));
         let routes = callers().guard(api.caller_routes()).merge(grpc_health).merge(reflection.clone());
         grpc = Some(start("grpc_listen", config.grpc_listen, true, routes)?);
         let routes =
@@ -189,20 +149,20 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 /// Starts nothing new, and lets what is under way end.
-async fn drain(relay: &Relay, connections: &TaskTracker, grace: Duration) {
+async fn drain(service: &Service, connections: &TaskTracker, grace: Duration) {
     tracing::info!("shutting down");
-    relay.stopping.cancel();
-    relay.tasks.close();
+    service.stopping().cancel();
+    service.tasks().close();
     connections.close();
     let drained = async {
-        relay.tasks.wait().await;
+        service.tasks().wait().await;
         timeout(LINGER, connections.wait()).await.ok();
-        relay.tasks.wait().await;
-        join_all(relay.dispatch.lanes().map(|lane| lane.flush())).await;
+        service.tasks().wait().await;
+        service.flush_lanes().await;
     };
     if timeout(grace, drained).await.is_err() {
         tracing::warn!(
-            tasks = relay.tasks.len(),
+            tasks = service.tasks().len(),
             "the grace period is over; other workers take over what is left"
         );
     }

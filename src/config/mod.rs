@@ -8,10 +8,10 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 
 use crate::{
-    dispatch::Sentinel,
     job::Policy,
     opco, paperwork,
     secret::{KeyRing, Secret},
+    service::{Sentinel, StoreUrls},
     serving::{TlsSettings, Tokens},
 };
 
@@ -180,6 +180,14 @@ impl Config {
     pub fn shutdown_grace(&self) -> Duration {
         let slowest = self.opcos.values().map(|opco| opco.timeout).max().unwrap_or_default();
         self.shutdown_grace.unwrap_or(slowest.saturating_add(Duration::from_secs(5)))
+    }
+
+    pub fn store_urls(&self) -> StoreUrls<'_> {
+        StoreUrls {
+            database: &self.database_url,
+            redis: &self.redis_url,
+            sentinel: self.redis_sentinel.as_ref(),
+        }
     }
 
     pub fn caller_tokens(&self) -> Tokens {

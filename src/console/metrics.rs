@@ -7,12 +7,14 @@ use axum::{Router, routing::get};
 use http::header;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use strum::IntoEnumIterator;
 
 use super::longest_wait_seconds;
 use crate::{
     grpc::Api,
     job::{FailureCode, State},
-    proto::{Lane, ListLanesRequest, WaitReason, admin_service_server::AdminService},
+    proto::{Lane, WaitReason},
+    service::Health,
     view,
 };
 
@@ -48,10 +50,12 @@ impl Metrics {
 fn declare_counters(api: &Api) {
     describe_histogram!("opco_relay_call_seconds", "How long calls that carry paperwork took, by outcome.");
     describe_counter!("opco_relay_jobs_ended_total", "Jobs that ended, by state and failure code.");
-    let failures = FailureCode::ALL.map(|code| (State::Failed, code.name()));
-    for opco in api.relay.opcos.keys() {
-        for (state, code) in [(State::Completed, ""), (State::Cancelled, "")].into_iter().chain(failures) {
-            counter!("opco_relay_jobs_ended_total", "opco" => opco.clone(), "state" => state.name(), "code" => code)
+    let failures = FailureCode::iter().map(|code| (State::Failed, code.name()));
+    for opco in api.service.opcos.ids() {
+        for (state, code) in
+            [(State::Completed, ""), (State::Cancelled, "")].into_iter().chain(failures.clone())
+        {
+            counter!("opco_relay_jobs_ended_total", "opco" => opco.to_owned(), "state" => state.name(), "code" => code)
                 .increment(0);
         }
     }
@@ -70,15 +74,10 @@ fn declare_counters(api: &Api) {
 
 /// Into a recorder of their own, so that a gauge that cannot be read is absent and not stale.
 async fn read_gauges(api: &Api) -> String {
-    let (postgres, redis) = api.relay.health().await;
-    let mut lanes = Vec::new();
-    if postgres
-        && redis
-        && let Ok(listed) = api.list_lanes(tonic::Request::new(ListLanesRequest {})).await
-    {
-        lanes = listed.into_inner().lanes;
-    }
-    let backlog = if postgres { api.relay.store.webhook_backlog().await.ok() } else { None };
+    let Health { postgres, redis } = api.service.health().await;
+    let lanes =
+        if postgres && redis { api.service.lanes.list().await.unwrap_or_default() } else { Vec::new() };
+    let backlog = if postgres { api.service.webhooks.backlog().await } else { None };
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
         describe_gauge!("opco_relay_store_up", "1 when the store answers this replica.");

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{Listeners, Setup};
 
-const SAMPLE: &str = include_str!("../../samples/dossier.json");
+const SAMPLE: &str = crate::job::Kind::Dossier.spec().sample;
 const API_KEY: &str = "demo-key";
 
 pub async fn deliver_sample(http: SocketAddr) -> Result<()> {

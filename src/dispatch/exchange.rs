@@ -104,7 +104,7 @@ pub struct Granted {
 
 #[derive(Clone, Copy, Default)]
 pub struct LaneStatus {
-    pub hold: Option<PauseReason>,
+    pub pause: Option<PauseReason>,
     /// The part of the configured rate that is allowed now.
     pub rate_share: f64,
     pub minute: u64,
@@ -121,7 +121,7 @@ impl Exchange<'_> {
             f64,
             u64,
         ) = self.invocation().invoke_async(connection).await?;
-        let hold = [None, Some(PauseReason::Outage), Some(PauseReason::Credentials)]
+        let pause = [None, Some(PauseReason::Outage), Some(PauseReason::Credentials)]
             .get(usize::from(down))
             .copied()
             .flatten();
@@ -130,7 +130,7 @@ impl Exchange<'_> {
             jobs: ids.as_chunks().0.iter().copied().map(Uuid::from_bytes).collect(),
             wait: Duration::from_millis(wait_ms),
             has_more,
-            status: LaneStatus { hold, rate_share: share / 1000.0, minute },
+            status: LaneStatus { pause, rate_share: share / 1000.0, minute },
         })
     }
 

@@ -45,7 +45,7 @@ pub trait JobRunner: Send + Sync {
 }
 
 pub struct LaneReading {
-    pub hold: Option<PauseReason>,
+    pub pause: Option<PauseReason>,
     pub current_rate: f64,
     /// The last hour, oldest first; the last minute is the present one.
     pub calls_by_minute: Vec<u64>,
@@ -92,12 +92,6 @@ impl Slot {
     pub fn spend(&mut self) {
         self.is_spent = true;
     }
-
-    /// For reads: this slot serves the first, and the lane any further ones.
-    pub fn into_turns(mut self) -> SlotTurns {
-        self.spend();
-        SlotTurns { lane: self.lane.clone(), first: Mutex::new(Some(self)) }
-    }
 }
 
 impl Drop for Slot {
@@ -108,17 +102,31 @@ impl Drop for Slot {
     }
 }
 
-pub struct SlotTurns {
-    lane: Arc<Lane>,
-    first: Mutex<Option<Slot>>,
+/// The slots for a job's reads: its own for the first call, and one from the lane for any other, such
+/// as the repeat after a 401. The latest is held until this is dropped.
+pub struct ReadSlots<'a> {
+    lane: &'a Lane,
+    held: Mutex<Option<Slot>>,
 }
 
-impl SlotSource for SlotTurns {
-    type Slot = Slot;
+impl<'a> ReadSlots<'a> {
+    pub fn new(lane: &'a Lane, own: Option<Slot>) -> Self {
+        Self { lane, held: Mutex::new(own) }
+    }
+}
 
-    async fn next(&self) -> Option<Slot> {
-        let first = self.first.lock().take();
-        if first.is_some() { first } else { self.lane.next().await }
+impl SlotSource for ReadSlots<'_> {
+    type Slot = ();
+
+    async fn next(&self) -> Option<()> {
+        let unspent = self.held.lock().take().filter(|slot| !slot.is_spent);
+        let mut slot = match unspent {
+            Some(slot) => slot,
+            None => self.lane.next().await?,
+        };
+        slot.spend();
+        *self.held.lock() = Some(slot);
+        Some(())
     }
 }
 
@@ -158,8 +166,8 @@ impl Lane {
     }
 
     /// As of the last exchange, which is at most a second old.
-    pub fn hold(&self) -> Option<PauseReason> {
-        self.status.lock().hold
+    pub fn pause(&self) -> Option<PauseReason> {
+        self.status.lock().pause
     }
 
     /// Adds a job, and tells when Redis has it.
@@ -186,7 +194,7 @@ impl Lane {
     /// Signals, and says whether the lane is down after that.
     pub async fn report(&self, signal: Signal) -> Option<PauseReason> {
         self.signal(signal);
-        self.flush().await.ok()?.hold
+        self.flush().await.ok()?.pause
     }
 
     /// Whether the OPCO has taken our token since the lane was last paused for credentials.
@@ -203,13 +211,13 @@ impl Lane {
     }
 
     pub async fn reading(&self) -> Result<LaneReading, RedisError> {
-        let LaneStatus { hold, rate_share, minute } = self.flush().await?;
+        let LaneStatus { pause, rate_share, minute } = self.flush().await?;
         let keys =
             Vec::from_iter((minute - 60..=minute).map(|minute| format!("{}calls:{minute}", self.prefix)));
         let (turns,): (Vec<Option<i64>>,) =
             self.shared.redis.query(redis::pipe().cmd("MGET").arg(keys)).await?;
         Ok(LaneReading {
-            hold,
+            pause,
             current_rate: rate_share * self.limits.rate_per_second,
             calls_by_minute: turns.into_iter().map(|turns| turns.unwrap_or(0).max(0) as u64).collect(),
         })
@@ -338,9 +346,9 @@ impl Lane {
     fn hand_out(self: &Arc<Self>, granted: Granted, runner: Option<&impl JobRunner>) -> LaneStatus {
         let Granted { extra_slots, jobs, status, .. } = granted;
         let before = std::mem::replace(&mut *self.status.lock(), status);
-        match status.hold {
-            hold if hold == before.hold => {}
-            Some(hold) => tracing::error!(opco = self.opco, cause = ?hold, "the lane is paused"),
+        match status.pause {
+            pause if pause == before.pause => {}
+            Some(pause) => tracing::error!(opco = self.opco, cause = ?pause, "the lane is paused"),
             None => tracing::info!(opco = self.opco, "the lane runs again"),
         }
 
@@ -354,7 +362,7 @@ impl Lane {
         }
         if let Some(runner) = runner {
             for job in jobs {
-                runner.start(job, slot(status.hold.is_some(), false));
+                runner.start(job, slot(status.pause.is_some(), false));
             }
         }
         status

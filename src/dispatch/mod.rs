@@ -20,9 +20,9 @@ use std::{
 
 pub use connection::{Redis, RedisError, Sentinel};
 use deadpool_redis::redis;
-pub use exchange::{LaneStatus, Signal, Ticket, When};
-pub use hints::{Hints, Subscription, Topic};
-pub use lane::{JobRunner, Lane, LaneLimits, LaneReading, Slot, SlotTurns};
+pub use exchange::{Signal, Ticket, When};
+pub use hints::{Hints, Topic};
+pub use lane::{JobRunner, Lane, LaneLimits, LaneReading, ReadSlots, Slot};
 use uuid::Uuid;
 
 /// How often the lanes are checked against PostgreSQL when nothing is known to be wrong.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use crate::{proto::job_service_server, relay::Relay};
+use crate::{proto::job_service_server, service::Service};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const SERVICES: [&str; 2] = ["", job_service_server::SERVICE_NAME];
@@ -19,24 +19,24 @@ impl HealthCheck {
 
     pub async fn set(&self, serving: bool) {
         let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
-        for service in SERVICES {
-            self.0.set_service_status(service, status).await;
+        for name in SERVICES {
+            self.0.set_service_status(name, status).await;
         }
     }
 
     /// Runs until shutdown begins. The replica is serving when this starts.
-    pub async fn run(mut self, relay: Arc<Relay>) {
+    pub async fn run(mut self, service: Arc<Service>) {
         let mut serving = true;
-        while relay.stopping.run_until_cancelled(tokio::time::sleep(PERIOD)).await.is_some() {
-            if serving != (relay.health().await == (true, true)) {
+        while service.stopping().run_until_cancelled(tokio::time::sleep(PERIOD)).await.is_some() {
+            if serving != service.health().await.is_ok() {
                 serving = !serving;
                 self.set(serving).await;
             }
         }
         self.set(false).await;
         // This ends the watches, which would otherwise hold their connections open.
-        for service in SERVICES {
-            self.0.clear_service_status(service).await;
+        for name in SERVICES {
+            self.0.clear_service_status(name).await;
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The gRPC services. Every rule that callers meet is reached from here; `rest` and `console`
-//! call these same methods.
+//! The gRPC services. They convert messages to and from `service`'s terms, and hold no rule. `rest`
+//! and `console` call these same methods, so all three behave alike.
 
 mod admin;
 mod health;
@@ -10,7 +10,6 @@ mod status;
 mod submit;
 mod syncs;
 mod tenants;
-mod watch;
 mod webhooks;
 
 use std::sync::Arc;
@@ -18,36 +17,30 @@ use std::sync::Arc;
 use axum::Router;
 pub use health::HealthCheck;
 pub use status::{refusal_in, refusal_response};
-use tokio::sync::Semaphore;
 use tonic::{Request, metadata::MetadataMap, service::Routes};
 use uuid::Uuid;
 
 use crate::{
-    intake::Intake,
     proto::{
         self, admin_service_server::AdminServiceServer, job_service_server::JobServiceServer,
         opco_service_server::OpcoServiceServer, sync_service_server::SyncServiceServer,
         tenant_service_server::TenantServiceServer, webhook_service_server::WebhookServiceServer,
     },
     refusal::{Code, Refusal},
-    relay::{Relay, Tenant},
     secret::Secret,
+    service::{Service, Tenant, parse_api_key},
 };
-
-const MAX_API_KEY_BYTES: usize = 4_096;
 
 type Reply<T> = Result<tonic::Response<T>, tonic::Status>;
 
 /// Implements every service of the `opcorelay.v1` package.
 pub struct Api {
-    pub relay: Arc<Relay>,
-    intake: Arc<Intake>,
-    streams: Arc<Semaphore>,
+    pub service: Arc<Service>,
 }
 
 impl Api {
-    pub fn new(relay: Arc<Relay>, intake: Arc<Intake>) -> Arc<Self> {
-        Arc::new(Self { relay, intake, streams: Semaphore::new(watch::MAX_STREAMS).into() })
+    pub fn new(service: Arc<Service>) -> Arc<Self> {
+        Arc::new(Self { service })
     }
 
     /// The size of a request is checked before it gets here.
@@ -66,7 +59,7 @@ impl Api {
     }
 
     async fn tenant<T>(&self, request: &Request<T>) -> Result<Tenant, Refusal> {
-        self.relay.identify(api_key_in(request.metadata())?).await
+        self.service.tenants.identify(api_key_in(request.metadata())?).await
     }
 }
 
@@ -90,20 +83,10 @@ fn api_key_in(metadata: &MetadataMap) -> Result<Secret, Refusal> {
     if given.any(|other| other != key) {
         return Err(refusal("is given twice, with different values"));
     }
-    api_key(key.as_bytes()).map_err(refusal)
+    parse_api_key(key.as_bytes()).map_err(refusal)
 }
 
-/// A key goes on to the OPCO as a header, so it must be one.
-fn api_key(text: &[u8]) -> Result<Secret, &'static str> {
-    match str::from_utf8(text.trim_ascii()) {
-        Ok("") => Err("is empty"),
-        Ok(key) if key.len() > MAX_API_KEY_BYTES => Err("is longer than the limit of 4096 bytes"),
-        Ok(key) if key.bytes().all(|byte| (b' '..=b'~').contains(&byte)) => Ok(key.into()),
-        _ => Err("must be printable ASCII"),
-    }
-}
-
-/// What is not an id names no job.
+/// Text that is not a UUID gets the same answer as an unknown id.
 fn job_id(text: &str) -> Result<Uuid, Refusal> {
     Uuid::try_parse(text.trim()).map_err(|_| Refusal::job_not_found())
 }

@@ -5,10 +5,7 @@ use std::{collections::HashMap, error::Error, sync::Arc};
 use tonic::Status;
 use tonic_types::{ErrorDetails, StatusExt};
 
-use crate::{
-    refusal::{Code, Refusal},
-    store::StoreError,
-};
+use crate::refusal::{Code, Refusal};
 
 /// Details travel as base64 in a trailer, and stock clients refuse more than 8 KiB of those.
 const MAX_DETAIL_BYTES: usize = 4_000;
@@ -48,13 +45,7 @@ impl From<Refusal> for Status {
     }
 }
 
-impl From<StoreError> for Status {
-    fn from(error: StoreError) -> Self {
-        Refusal::from(error).into()
-    }
-}
-
-/// For callers in this process, who get it whole.
+/// The refusal behind a status, untruncated, for callers in this process such as the REST gateway.
 pub fn refusal_in(status: &Status) -> Refusal {
     status.source().and_then(|source| source.downcast_ref()).cloned().unwrap_or_else(Refusal::internal)
 }

@@ -1,14 +1,15 @@
-//! `SubmitJob`'s request and reply, in intake's terms.
+//! `SubmitJob`'s request and reply, in the service's terms.
 
 use prost::Message;
+use strum::IntoEnumIterator;
 use uuid::Uuid;
 
 use crate::{
-    intake::{Submission, Submitted},
     job::{Kind, Priority},
     paperwork::{Input, Request},
     proto::{self, submit_job_request::Work},
     refusal::Refusal,
+    service::{Submission, Submitted},
 };
 
 pub fn submission(request: proto::SubmitJobRequest) -> Result<Submission, Refusal> {
@@ -31,7 +32,7 @@ pub fn submission(request: proto::SubmitJobRequest) -> Result<Submission, Refusa
         Work::Certificat(paperwork) => Request::Single(Kind::Certificat, input(paperwork)),
         Work::Document(paperwork) => Request::Single(Kind::Document, input(paperwork)),
         Work::Composite(proto::Composite { dossier, convention, facture, certificat, documents, json }) => {
-            let singles = Kind::ALL.into_iter().zip([dossier, convention, facture, certificat]);
+            let singles = Kind::iter().zip([dossier, convention, facture, certificat]);
             let singles = singles.filter_map(|(kind, paperwork)| Some((kind, paperwork?)));
             let parts = singles.chain(documents.into_iter().map(|document| (Kind::Document, document)));
             Request::Composite {

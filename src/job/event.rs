@@ -1,51 +1,46 @@
-//! What a webhook can be told, and how a try to tell it ends. The numbers are stored: never reuse one.
+//! The webhook events, and how a try to deliver one ends. The numbers are stored: never change or reuse one.
 
 use std::time::Duration;
+
+use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
 /// The gaps between tries, in seconds: Opcovia's three, then enough to last a day.
 const RETRY_GAPS: [u64; 12] = [1, 5, 15, 60, 300, 900, 1_800, 3_600, 7_200, 14_400, 28_800, 32_400];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration, EnumIter, IntoStaticStr,
+)]
 pub enum Event {
     /// Sent on request to one hook, whatever it subscribes to.
+    #[strum(serialize = "webhook.test")]
     Test = 0,
+    #[strum(serialize = "dossier.etat_changed")]
     DossierEtatChanged = 1,
+    #[strum(serialize = "dossier.updated")]
     DossierUpdated = 2,
+    #[strum(serialize = "facture.etat_changed")]
     FactureEtatChanged = 3,
+    #[strum(serialize = "job.completed")]
     JobCompleted = 4,
+    #[strum(serialize = "job.failed")]
     JobFailed = 5,
+    #[strum(serialize = "job.progress")]
     JobProgress = 6,
+    #[strum(serialize = "sync.started")]
     SyncStarted = 7,
+    #[strum(serialize = "sync.batch")]
     SyncBatch = 8,
+    #[strum(serialize = "sync.completed")]
     SyncCompleted = 9,
 }
 
 impl Event {
-    pub const SUBSCRIBABLE: [Self; 9] = [
-        Self::DossierEtatChanged,
-        Self::DossierUpdated,
-        Self::FactureEtatChanged,
-        Self::JobCompleted,
-        Self::JobFailed,
-        Self::JobProgress,
-        Self::SyncStarted,
-        Self::SyncBatch,
-        Self::SyncCompleted,
-    ];
+    pub fn subscribable() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|&event| event != Self::Test)
+    }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Test => "webhook.test",
-            Self::DossierEtatChanged => "dossier.etat_changed",
-            Self::DossierUpdated => "dossier.updated",
-            Self::FactureEtatChanged => "facture.etat_changed",
-            Self::JobCompleted => "job.completed",
-            Self::JobFailed => "job.failed",
-            Self::JobProgress => "job.progress",
-            Self::SyncStarted => "sync.started",
-            Self::SyncBatch => "sync.batch",
-            Self::SyncCompleted => "sync.completed",
-        }
+        self.into()
     }
 }
 

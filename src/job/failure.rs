@@ -32,8 +32,21 @@ impl Failure {
     }
 }
 
-/// The numbers are stored: never reuse one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+/// The numbers are stored: never change or reuse one.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    prost::Enumeration,
+    strum::EnumIter,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum FailureCode {
     /// The OPCO refused the paperwork: a 4xx, or a 200 with `status: "error"`.
     OpcoRejected = 0,
@@ -56,29 +69,7 @@ pub enum FailureCode {
 }
 
 impl FailureCode {
-    pub const ALL: [Self; 9] = [
-        Self::OpcoRejected,
-        Self::OpcoForbidden,
-        Self::OpcoNotFound,
-        Self::OpcoUnavailable,
-        Self::OpcoReplyInvalid,
-        Self::OutcomeUnknown,
-        Self::NotReady,
-        Self::WorkerLost,
-        Self::PayloadUnreadable,
-    ];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::OpcoRejected => "OPCO_REJECTED",
-            Self::OpcoForbidden => "OPCO_FORBIDDEN",
-            Self::OpcoNotFound => "OPCO_NOT_FOUND",
-            Self::OpcoUnavailable => "OPCO_UNAVAILABLE",
-            Self::OpcoReplyInvalid => "OPCO_REPLY_INVALID",
-            Self::OutcomeUnknown => "OUTCOME_UNKNOWN",
-            Self::NotReady => "NOT_READY",
-            Self::WorkerLost => "WORKER_LOST",
-            Self::PayloadUnreadable => "PAYLOAD_UNREADABLE",
-        }
+        self.into()
     }
 }

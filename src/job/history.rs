@@ -1,15 +1,20 @@
-//! A job's steps and history, as they are stored. The job at any revision is read from here, so
-//! a stream that wakes late still sends every change. The numbers are stored: never reuse one.
+//! A job's steps and every change to them, as they are stored. The job at any revision is read from
+//! here, so a status stream that wakes late still sends every change.
+//!
+//! The tags and the enums' numbers are stored: never change or reuse one.
 
 use chrono::DateTime;
 
-use super::{Call, Failure, Kind, Time};
+use super::{Call, Kind, Time};
 
-/// A long outage adds changes without end, so beyond this many the oldest outdated ones go.
+/// A long outage adds changes without end. Past this many, the oldest that a later one outdates is dropped.
 const MAX_CHANGES: usize = 256;
 
 /// What callers see of a job. It follows from the stages of its steps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum State {
     Pending = 1,
     Processing = 2,
@@ -27,20 +32,14 @@ impl State {
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Processing => "processing",
-            Self::Completed => "completed",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        }
+        self.into()
     }
 }
 
 /// Where one step stands, and who moves it on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
 pub enum Stage {
-    /// Waits for its turn. A worker claims it, or a caller cancels it.
+    /// Waits in its lane. A worker claims it, or a caller cancels it.
     Queued = 0,
     /// Its call may have left. The holder records the end; if the holder is lost, any worker does.
     Calling = 1,
@@ -70,6 +69,7 @@ pub struct StepSpec {
     /// None for a convention that travels in the dossier's call.
     #[prost(enumeration = "Call", optional, tag = "2")]
     pub call: Option<i32>,
+    /// A keyed digest of the step's content, which outlives the payload.
     #[prost(bytes = "vec", tag = "3")]
     pub fingerprint: Vec<u8>,
 }
@@ -80,7 +80,7 @@ impl StepSpec {
     }
 }
 
-/// The whole standing of one step from one revision on.
+/// All that is known of one step, from one revision until its next change.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Change {
     #[prost(uint32, tag = "1")]
@@ -94,6 +94,7 @@ pub struct Change {
     /// Calls made, whether or not they spent an attempt.
     #[prost(uint32, tag = "5")]
     pub calls: u32,
+    /// The step was completed by a look-up or a person, and not by a reply.
     #[prost(bool, tag = "6")]
     pub recovered: bool,
     /// A sync's batches so far.
@@ -109,10 +110,10 @@ impl Change {
     }
 }
 
-/// What the present step has used up. It starts afresh with each step.
+/// The present step's attempts and doubts. It is reset when the next step begins.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct RetryState {
-    /// When the step could first be tried; none stands for the job's creation.
+    /// When the step could first be tried; `None` stands for the job's creation.
     #[prost(int64, optional, tag = "1")]
     pub since_ms: Option<i64>,
     #[prost(uint32, tag = "2")]
@@ -127,7 +128,8 @@ pub struct RetryState {
     pub empty_listings: u32,
     #[prost(uint32, tag = "6")]
     pub failed_reads: u32,
-    /// Only a listing begun after this counts. It stays put while a failed listing is taken up again.
+    /// A look-up counts only a listing that began after this time. The time is kept when a listing
+    /// fails, so that the next try can resume that listing.
     #[prost(int64, tag = "7")]
     pub list_after_ms: i64,
 }
@@ -167,12 +169,14 @@ impl History {
         self.changes.iter().rfind(|change| change.revision <= revision).map(Change::at)
     }
 
+    /// The last change to `step` up to `revision`. A step with none is queued.
     pub fn latest(&self, step: usize, revision: u32) -> Change {
         let step = step as u32;
         let found = self.changes.iter().rfind(|change| change.step == step && change.revision <= revision);
         found.copied().unwrap_or(Change { step, ..Change::default() })
     }
 
+    /// The first step that was not completed at `revision`, or else the last.
     pub fn step_at(&self, revision: u32) -> usize {
         let last = self.steps.len() - 1;
         (0..last).find(|&step| self.latest(step, revision).stage() != Stage::Completed).unwrap_or(last)
@@ -209,36 +213,5 @@ impl History {
                 self.changes.remove(at);
             }
         }
-    }
-}
-
-/// Stored sealed: what the OPCO said.
-#[derive(Clone, PartialEq, prost::Message)]
-#[prost(skip_debug)]
-pub struct Outcome {
-    /// Replies as JSON text, by step.
-    #[prost(btree_map = "uint32, string", tag = "1")]
-    pub results: std::collections::BTreeMap<u32, String>,
-    /// By revision: a job that was resolved may fail again.
-    #[prost(btree_map = "uint32, message", tag = "2")]
-    pub failures: std::collections::BTreeMap<u32, Failure>,
-    /// What went wrong with the present step's last call.
-    #[prost(message, optional, tag = "3")]
-    pub last_failure: Option<Failure>,
-    /// The dossier's numbers, as JSON text, where they had to be read back.
-    #[prost(string, optional, tag = "4")]
-    pub numbers_read: Option<String>,
-    /// How far a sync has got, as JSON text.
-    #[prost(string, optional, tag = "5")]
-    pub sync_progress: Option<String>,
-}
-
-impl Outcome {
-    pub fn result(&self, step: usize) -> Option<&str> {
-        self.results.get(&(step as u32)).map(String::as_str)
-    }
-
-    pub fn failure_at(&self, revision: u32) -> Option<&Failure> {
-        self.failures.get(&revision)
     }
 }

@@ -1,7 +1,26 @@
-//! The kinds of job, paperwork and OPCO call. The numbers are stored: never reuse one.
+//! The kinds of paperwork, of OPCO call and of job, each described once. A new kind starts here,
+//! and the compiler then names the other places that need a decision.
+//!
+//! The enums' numbers are stored: never change or reuse one.
+
+use strum::{Display, EnumIter, IntoStaticStr};
 
 /// A kind of paperwork, in the order that a composite delivers them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    prost::Enumeration,
+    Display,
+    EnumIter,
+    IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Dossier = 0,
     Convention = 1,
@@ -10,55 +29,151 @@ pub enum Kind {
     Document = 4,
 }
 
+/// Whether a kind of paperwork comes with a PDF or an image.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FileRule {
+    Never,
+    Optional,
+    Required,
+}
+
+pub struct KindSpec {
+    /// The type of a job that delivers this kind alone.
+    pub job_type: JobType,
+    /// The call that usually carries it. `paperwork::route` has the exceptions.
+    pub call: Call,
+    pub file: FileRule,
+    /// An invented request body, from `samples/`.
+    pub sample: &'static str,
+}
+
 impl Kind {
-    pub const ALL: [Self; 5] =
-        [Self::Dossier, Self::Convention, Self::Facture, Self::Certificat, Self::Document];
+    pub const fn spec(self) -> KindSpec {
+        match self {
+            Self::Dossier => KindSpec {
+                job_type: JobType::PostDossier,
+                call: Call::DossierV1,
+                file: FileRule::Never,
+                sample: include_str!("../../samples/dossier.json"),
+            },
+            Self::Convention => KindSpec {
+                job_type: JobType::PostConvention,
+                call: Call::Convention,
+                file: FileRule::Required,
+                sample: include_str!("../../samples/convention.json"),
+            },
+            Self::Facture => KindSpec {
+                job_type: JobType::PostFacture,
+                call: Call::Facture,
+                file: FileRule::Required,
+                sample: include_str!("../../samples/facture.json"),
+            },
+            Self::Certificat => KindSpec {
+                job_type: JobType::PostCertificat,
+                call: Call::Certificat,
+                file: FileRule::Optional,
+                sample: include_str!("../../samples/certificat.json"),
+            },
+            Self::Document => KindSpec {
+                job_type: JobType::PostDocument,
+                call: Call::Document,
+                file: FileRule::Optional,
+                sample: include_str!("../../samples/document.json"),
+            },
+        }
+    }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Dossier => "dossier",
-            Self::Convention => "convention",
-            Self::Facture => "facture",
-            Self::Certificat => "certificat",
-            Self::Document => "document",
-        }
+        self.into()
     }
 }
 
-/// A write that an OPCO may offer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+/// A POST that an OPCO may offer. The configuration's `calls` takes these names.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration, EnumIter, IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
 pub enum Call {
-    /// `POST /v1/dossiers`.
     DossierV1 = 0,
-    /// `POST /v2/dossiers`: a dossier and its convention together.
+    /// A dossier and its convention together.
     DossierV2 = 1,
-    /// `POST /v1/conventions`.
     Convention = 2,
-    /// `POST /v1/factures`.
     Facture = 3,
-    /// `POST /v2/certificats`.
     Certificat = 4,
-    /// `POST /v1/documents`.
     Document = 5,
 }
 
-impl Call {
-    /// Whether sending it twice does harm: the OPCO would hold two contracts or two invoices.
-    pub fn must_not_repeat(self) -> bool {
-        self.number_field().is_some()
-    }
+pub struct CallSpec {
+    /// Added to the OPCO's `base_url`.
+    pub path: &'static str,
+    /// The name of the multipart part that holds the JSON. None for a plain JSON body.
+    pub json_part: Option<&'static str>,
+    /// The field that a successful reply must have, with the number of what the call created.
+    pub number_field: Option<&'static str>,
+    /// Whether sending it twice does harm, as with two contracts or two invoices. Such a call is
+    /// never sent again while it may have arrived.
+    pub must_not_repeat: bool,
+    /// The OPCO's list in which to look for it when its reply is lost.
+    pub listed_in: Option<List>,
+}
 
-    /// The field of the reply that names what the call created.
-    pub fn number_field(self) -> Option<&'static str> {
+/// What an OPCO can list for a tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum List {
+    Dossiers,
+    Factures,
+}
+
+impl Call {
+    pub const fn spec(self) -> CallSpec {
         match self {
-            Self::DossierV1 | Self::DossierV2 => Some("numeroInterne"),
-            Self::Facture => Some("numeroInterneFacture"),
-            Self::Convention | Self::Certificat | Self::Document => None,
+            Self::DossierV1 => CallSpec {
+                path: "/v1/dossiers",
+                json_part: None,
+                number_field: Some("numeroInterne"),
+                must_not_repeat: true,
+                listed_in: Some(List::Dossiers),
+            },
+            Self::DossierV2 => CallSpec {
+                path: "/v2/dossiers",
+                json_part: Some("PostDossierRequestV2"),
+                ..Self::DossierV1.spec()
+            },
+            Self::Convention => CallSpec {
+                path: "/v1/conventions",
+                json_part: Some("convention"),
+                number_field: None,
+                must_not_repeat: false,
+                listed_in: None,
+            },
+            Self::Facture => CallSpec {
+                path: "/v1/factures",
+                json_part: Some("facture"),
+                number_field: Some("numeroInterneFacture"),
+                must_not_repeat: true,
+                listed_in: Some(List::Factures),
+            },
+            Self::Certificat => CallSpec {
+                path: "/v2/certificats",
+                json_part: Some("certificat"),
+                number_field: None,
+                must_not_repeat: false,
+                listed_in: None,
+            },
+            Self::Document => CallSpec {
+                path: "/v1/documents",
+                json_part: Some("infosFichier"),
+                number_field: None,
+                must_not_repeat: false,
+                listed_in: None,
+            },
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+/// The API's `JobType` has the same numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum JobType {
     PostDossier = 1,
     PostFacture = 2,
@@ -76,32 +191,11 @@ impl JobType {
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::PostDossier => "post-dossier",
-            Self::PostFacture => "post-facture",
-            Self::PostConvention => "post-convention",
-            Self::PostCertificat => "post-certificat",
-            Self::PostDocument => "post-document",
-            Self::Composite => "composite",
-            Self::SyncDiscovery => "sync-discovery",
-            Self::SyncBatch => "sync-batch",
-        }
+        self.into()
     }
 }
 
-impl From<Kind> for JobType {
-    fn from(kind: Kind) -> Self {
-        match kind {
-            Kind::Dossier => Self::PostDossier,
-            Kind::Convention => Self::PostConvention,
-            Kind::Facture => Self::PostFacture,
-            Kind::Certificat => Self::PostCertificat,
-            Kind::Document => Self::PostDocument,
-        }
-    }
-}
-
-/// Lower numbers go first.
+/// Lower numbers go first. The API's `Priority` has the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
 pub enum Priority {
     High = 1,

@@ -1,4 +1,7 @@
 //! What a job is and how it may change. Nothing here touches the outside world.
+//!
+//! A [`Job`]'s fields are private. It changes only through the moves in `moves.rs` and `sync.rs`,
+//! each of which checks the stage that the job is in.
 
 mod call_body;
 mod event;
@@ -9,6 +12,7 @@ mod history;
 mod identity;
 mod kind;
 mod moves;
+mod outcome;
 mod policy;
 mod sync;
 #[cfg(test)]
@@ -20,65 +24,165 @@ pub use call_body::{CallBody, MediaType};
 use chrono::{DateTime, Utc};
 pub use event::{Event, TryOutcome};
 pub use failure::{Detail, Failure, FailureCode};
-pub use history::{Change, History, Outcome, Stage, State, StepSpec};
+pub use history::{Change, History, Stage, State, StepSpec};
 pub use identity::{TenantHash, random_id};
-pub use kind::{Call, JobType, Kind, Priority};
-pub use moves::{Arrival, PauseReason, RecoveryOptions, RetryableFailure};
+pub use kind::{Call, FileRule, JobType, Kind, List, Priority};
+pub use moves::{Arrival, IllegalMove, PauseReason, RecoveryOptions, RetryableFailure};
+pub use outcome::Outcome;
 pub use policy::Policy;
 pub use sync::RetryClass;
 use uuid::Uuid;
 
 pub type Time = DateTime<Utc>;
 
-/// A job, less its payload. A plain job is a composite of one step.
+/// What is fixed when a job is accepted.
 #[derive(Clone)]
-pub struct Job {
+pub struct Header {
     pub id: Uuid,
     pub tenant: Uuid,
     pub opco: Arc<str>,
     pub job_type: JobType,
     pub priority: Priority,
     pub created_at: Time,
+    /// The failed job whose completed steps this one took over.
     pub resumes: Option<Uuid>,
-    /// Replaced by every write, and every write names the one it read. So of two writers that
-    /// read the same job, only the first succeeds.
+}
+
+/// The part of a job's row that its moves change.
+pub struct StoredState {
     pub fence: i64,
-    /// The revision that goes with `fence`. Any later one is a move that is not written yet.
-    pub stored_revision: u32,
-    /// The replica that has a call out.
     pub holder: Option<Uuid>,
-    /// Nothing is done for the job before this.
     pub due_at: Option<Time>,
     pub history: History,
     pub outcome: Outcome,
 }
 
+/// A job, without its payloads. A plain job is a composite of one step.
+#[derive(Clone)]
+pub struct Job {
+    header: Header,
+    fence: i64,
+    stored_revision: u32,
+    holder: Option<Uuid>,
+    due_at: Option<Time>,
+    history: History,
+    outcome: Outcome,
+}
+
 impl Job {
+    /// A job that was just accepted, with all its steps queued.
+    pub fn new(header: Header, steps: Vec<StepSpec>) -> Self {
+        let (history, outcome) = (History::new(steps), Outcome::default());
+        Self::restore(
+            header,
+            StoredState { fence: rand::random(), holder: None, due_at: None, history, outcome },
+        )
+    }
+
+    /// A job as the store read it.
+    pub fn restore(header: Header, stored: StoredState) -> Self {
+        let StoredState { fence, holder, due_at, history, outcome } = stored;
+        Self { header, fence, stored_revision: history.revision(), holder, due_at, history, outcome }
+    }
+
+    /// The store has written every move so far, and given the row this fence.
+    pub fn note_stored(&mut self, fence: i64) {
+        (self.fence, self.stored_revision) = (fence, self.revision());
+    }
+
+    pub fn id(&self) -> Uuid {
+        self.header.id
+    }
+
+    pub fn tenant(&self) -> Uuid {
+        self.header.tenant
+    }
+
+    pub fn opco(&self) -> &Arc<str> {
+        &self.header.opco
+    }
+
+    pub fn job_type(&self) -> JobType {
+        self.header.job_type
+    }
+
+    pub fn priority(&self) -> Priority {
+        self.header.priority
+    }
+
+    pub fn created_at(&self) -> Time {
+        self.header.created_at
+    }
+
+    pub fn resumes(&self) -> Option<Uuid> {
+        self.header.resumes
+    }
+
+    /// A random number that every write replaces. A write names the fence that it read, so of two
+    /// writers that read the same job, only the first succeeds.
+    pub fn fence(&self) -> i64 {
+        self.fence
+    }
+
+    pub fn revision(&self) -> u32 {
+        self.history.revision()
+    }
+
+    /// The last revision that is in PostgreSQL. Any later one is a move that is not written yet.
+    pub fn stored_revision(&self) -> u32 {
+        self.stored_revision
+    }
+
+    /// The lease of the replica that has a call out for this job.
+    pub fn holder(&self) -> Option<Uuid> {
+        self.holder
+    }
+
+    /// No worker acts on the job before this time.
+    pub fn due_at(&self) -> Option<Time> {
+        self.due_at
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub fn outcome(&self) -> &Outcome {
+        &self.outcome
+    }
+
     pub fn state(&self) -> State {
-        self.history.state_at(self.history.revision())
+        self.history.state_at(self.revision())
     }
 
-    /// The first step that is not completed, or the last one.
+    /// The index of the present step: the first that is not completed, or else the last.
     pub fn step(&self) -> usize {
-        self.history.step_at(self.history.revision())
+        self.history.step_at(self.revision())
     }
 
+    /// The stage of the present step.
     pub fn stage(&self) -> Stage {
-        self.history.latest(self.step(), self.history.revision()).stage()
+        self.history.latest(self.step(), self.revision()).stage()
     }
 
+    /// The call that the present step makes.
     pub fn call(&self) -> Call {
         self.history.steps[self.step()].call()
     }
 
     pub fn failure(&self) -> Option<&Failure> {
-        self.outcome.failure_at(self.history.revision())
+        self.outcome.failure_at(self.revision())
+    }
+
+    /// When the present step first made a call whose outcome was unknown.
+    pub fn doubted_call_at(&self) -> Option<Time> {
+        self.history.retry.doubted_call_ms.and_then(DateTime::from_timestamp_millis)
     }
 
     /// Whether a step, or a batch of a sync, was completed since the job was stored.
     pub fn has_progressed(&self) -> bool {
-        if self.job_type == JobType::SyncDiscovery {
-            return self.standing().batches_completed
+        if self.job_type() == JobType::SyncDiscovery {
+            return self.batch_counts().completed
                 > self.history.latest(0, self.stored_revision).batches_completed;
         }
         let mut unwritten =
@@ -86,39 +190,40 @@ impl Job {
         unwritten.any(|change| change.stage() == Stage::Completed)
     }
 
-    /// Whether it waits for a person to say if its last call arrived.
+    /// Whether the job waits for a person to say if its last call arrived.
     pub fn is_unresolved(&self) -> bool {
         self.failure().is_some_and(|failure| failure.code() == FailureCode::OutcomeUnknown)
     }
 
-    /// Whether the key, bodies and files can be purged.
+    /// Whether the job's API key, bodies and files can be purged.
     pub fn is_done_with_payload(&self) -> bool {
         self.state().is_final() && !self.is_unresolved()
     }
 
-    /// Polling for a number that may take days must not get ahead of paperwork.
+    /// The job's priority in its lane. Asking for a DECA number, which may take days to come, must
+    /// not get ahead of paperwork.
     pub fn lane_priority(&self) -> Priority {
-        if self.stage() == Stage::AwaitingDeca { Priority::Low } else { self.priority }
+        if self.stage() == Stage::AwaitingDeca { Priority::Low } else { self.priority() }
     }
 
     /// Whether `other` was made from the same request, whitespace and key order aside.
     pub fn is_same_request(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.history.steps, &other.history.steps);
-        (&self.opco, self.job_type, self.resumes) == (&other.opco, other.job_type, other.resumes)
+        (self.opco(), self.job_type(), self.resumes()) == (other.opco(), other.job_type(), other.resumes())
             && ours.len() == theirs.len()
             && ours.iter().zip(theirs).all(|(a, b)| a.has_same_content(b))
     }
 
-    /// The name that callers know a step by.
+    /// The name that callers know a step by, such as `facture` or `documents[1]`.
     pub fn step_name(&self, step: usize) -> String {
         let steps = &self.history.steps;
-        match (self.job_type, steps[step].kind()) {
+        match (self.job_type(), steps[step].kind()) {
             (JobType::Composite, Kind::Document) => {
                 let earlier = steps[..step].iter().filter(|spec| spec.kind() == Kind::Document);
                 format!("documents[{}]", earlier.count())
             }
             (JobType::SyncDiscovery | JobType::SyncBatch, _) => "sync".to_owned(),
-            (_, kind) => kind.name().to_owned(),
+            (_, kind) => kind.to_string(),
         }
     }
 }

@@ -1,82 +1,98 @@
-//! The moves of a sync and of its batches. They only read, so they make no claim.
+//! The moves of a sync and of its batches. These jobs only read, so they make no claim.
 
 use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Change, Failure, History, Job, JobType, Outcome, Policy, Priority, Stage, StepSpec, Time};
+use super::{Failure, Header, Job, JobType, Policy, Priority, Stage, StepSpec, Time, moves::Moved};
 
-/// A sync keeps the next one from starting, so it sits out less of an outage than paperwork does.
+/// A sync keeps the next one from starting, so it waits out less of an outage than paperwork does.
 const OUTAGE_PATIENCE: Duration = Duration::from_hours(1);
 
-/// How long a failed read is worth repeating.
+/// Whether, and for how long, a sync's failed read is worth repeating.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RetryClass {
-    /// The OPCO refused the CFA's key.
+    /// Never: the OPCO refused the CFA's key, which also suspends the tenant's poll.
     KeyRefused,
-    None,
-    /// For the policy's attempts.
+    Never,
+    /// Up to `jobs.attempts` times.
     Attempts,
     /// The fault should pass by itself, but not sooner than this.
     Passing(Duration),
-    /// Until the OPCO takes our credentials again.
+    /// Until the OPCO takes our client credentials again.
     Credentials,
+}
+
+#[derive(Clone, Copy)]
+pub struct BatchCounts {
+    pub total: u32,
+    pub completed: u32,
 }
 
 impl Job {
     pub fn new_sync(id: Uuid, tenant: Uuid, opco: &str, now: Time) -> Self {
-        Self {
-            id,
-            tenant,
-            opco: opco.into(),
-            job_type: JobType::SyncDiscovery,
-            priority: Priority::Low,
-            created_at: now,
-            resumes: None,
-            fence: rand::random(),
-            stored_revision: 1,
-            holder: None,
-            due_at: None,
-            history: History::new(vec![StepSpec::default()]),
-            outcome: Outcome::default(),
-        }
+        let (job_type, priority) = (JobType::SyncDiscovery, Priority::Low);
+        let header =
+            Header { id, tenant, opco: opco.into(), job_type, priority, created_at: now, resumes: None };
+        Self::new(header, vec![StepSpec::default()])
     }
 
-    /// Adds a batch to this sync's total, and gives its job.
-    pub fn add_batch(&mut self, id: Uuid, now: Time) -> Self {
+    /// The id of the sync that this job is, or is a batch of.
+    pub fn sync_id(&self) -> Uuid {
+        Uuid::from_slice(&self.history.sync).unwrap_or(self.id())
+    }
+
+    pub fn batch_counts(&self) -> BatchCounts {
+        let latest = self.history.latest(0, self.revision());
+        BatchCounts { total: latest.batches, completed: latest.batches_completed }
+    }
+
+    /// Keeps how far the sync has got, as JSON text, until it ends.
+    pub fn note_progress(&mut self, progress: String) -> Moved {
+        self.require("note a sync's progress", self.is_open_sync())?;
+        self.outcome.sync_progress = Some(progress);
+        Ok(())
+    }
+
+    /// A read succeeded.
+    pub fn note_read(&mut self, now: Time) -> Moved {
+        self.require("note a read", self.is_open_sync())?;
+        self.enter(now, Stage::Syncing, |change| change.calls += 1);
+        self.reset_retries(now);
+        Ok(())
+    }
+
+    /// Counts one more batch, in the revision of the read that found its dossiers, and gives the batch's job.
+    pub fn add_batch(&mut self, id: Uuid, now: Time) -> Moved<Self> {
+        self.require("add a batch", self.stage() == Stage::Syncing)?;
         if let Some(read) = self.history.changes.last_mut() {
             read.batches += 1;
         }
-        let mut batch = Self::new_sync(id, self.tenant, &self.opco, now);
-        (batch.job_type, batch.history.sync) = (JobType::SyncBatch, self.id.as_bytes().to_vec());
-        batch
+        let mut batch = Self::new_sync(id, self.tenant(), self.opco(), now);
+        (batch.header.job_type, batch.history.sync) = (JobType::SyncBatch, self.id().as_bytes().to_vec());
+        Ok(batch)
     }
 
-    /// The sync that this job is, or is a batch of.
-    pub fn sync_id(&self) -> Uuid {
-        Uuid::from_slice(&self.history.sync).unwrap_or(self.id)
-    }
-
-    /// Where a sync stands, with its counts of batches.
-    pub fn standing(&self) -> Change {
-        self.history.latest(0, self.history.revision())
-    }
-
-    pub fn note_read(&mut self, now: Time) {
-        self.enter(now, Stage::Syncing, |change| change.calls += 1);
-        self.reset_retries(now);
-    }
-
-    /// Leaves the sync's own reads as they stand, even if one waits to be repeated.
-    pub fn note_batch_completed(&mut self, now: Time) {
+    /// Keeps the sync's stage and due time, since one of its own reads may be waiting to be repeated.
+    pub fn note_batch_completed(&mut self, now: Time) -> Moved {
+        self.require("count a batch", self.is_open_sync())?;
         let due_at = self.due_at;
         self.enter(now, self.stage(), |change| change.batches_completed += 1);
         self.due_at = due_at;
+        Ok(())
     }
 
-    pub fn note_failed_read(&mut self, now: Time, failure: Failure, patience: RetryClass, policy: &Policy) {
-        let (stage, passing) = match patience {
-            RetryClass::KeyRefused | RetryClass::None => return self.fail(now, failure),
+    /// Schedules the read again, or fails the job.
+    pub fn note_failed_read(
+        &mut self,
+        now: Time,
+        failure: Failure,
+        class: RetryClass,
+        policy: &Policy,
+    ) -> Moved {
+        self.require("note a failed read", self.is_open_sync())?;
+        let (stage, passing) = match class {
+            RetryClass::KeyRefused | RetryClass::Never => return self.fail(now, failure),
             RetryClass::Attempts => (Stage::Retrying, None),
             RetryClass::Passing(at_least) => (Stage::Retrying, Some(at_least)),
             RetryClass::Credentials => (Stage::HeldByCredentials, Some(Duration::ZERO)),
@@ -85,10 +101,21 @@ impl Job {
             self.enter(now, stage, |change| change.calls += 1);
         }
         let policy = Policy { outage_patience: policy.outage_patience.min(OUTAGE_PATIENCE), ..*policy };
-        if self.retry_read(now, passing.is_some(), passing.unwrap_or_default(), &policy) {
+        if self.retry_read(now, passing, &policy) {
             self.outcome.last_failure = Some(failure);
         } else {
-            self.fail(now, failure);
+            self.fail_step(now, failure);
         }
+        Ok(())
+    }
+
+    pub fn complete_sync(&mut self, now: Time, result: String) -> Moved {
+        self.require("complete a sync", self.is_open_sync())?;
+        self.complete_step(now, result, false);
+        Ok(())
+    }
+
+    fn is_open_sync(&self) -> bool {
+        self.job_type().is_sync() && !self.state().is_final()
     }
 }

@@ -12,7 +12,7 @@ use super::{
     identity::{Identity, Resemblance, cerfa},
     listing::Listing,
 };
-use crate::job::{Call, Failure, FailureCode};
+use crate::job::{Call, Failure, FailureCode, List};
 
 /// Covers any difference between our clock and the OPCO's.
 const CLOCK_MARGIN: TimeDelta = TimeDelta::days(1);
@@ -35,14 +35,7 @@ pub struct Findings {
 
 impl Opco {
     pub fn can_look_up(&self, call: Call) -> bool {
-        match call {
-            Call::DossierV1 | Call::DossierV2 => {
-                self.offers_read(Read::DossierList)
-                    && (self.offers_read(Read::DossierStatesV1) || self.offers_read(Read::DossierStatesV2))
-            }
-            Call::Facture => self.offers_read(Read::InvoiceStates),
-            Call::Convention | Call::Certificat | Call::Document => false,
-        }
+        call.spec().listed_in.is_some_and(|list| self.can_list(list))
     }
 
     /// After an error, a call with the same `listed_after` carries on where this one stopped.
@@ -51,9 +44,8 @@ impl Opco {
         caller: &Caller<'_, impl SlotSource>,
         doubt: &Doubt<'_>,
     ) -> Result<Findings, ReadError> {
-        if !self.can_look_up(doubt.call) {
-            return Err(ReadError::Unsupported);
-        }
+        let list =
+            doubt.call.spec().listed_in.filter(|&list| self.can_list(list)).ok_or(ReadError::Unsupported)?;
         let sent =
             str::from_utf8(doubt.sent_json).map(str::trim).ok().filter(|sent| Fields::parse(sent).is_some());
         let sent = sent.ok_or_else(|| {
@@ -63,10 +55,9 @@ impl Opco {
             ))
         })?;
         // Boxed, to keep this rare path out of every job's future.
-        if doubt.call == Call::Facture {
-            Box::pin(self.look_up_invoice(caller, doubt, sent)).await
-        } else {
-            Box::pin(self.look_up_dossier(caller, doubt, sent)).await
+        match list {
+            List::Dossiers => Box::pin(self.look_up_dossier(caller, doubt, sent)).await,
+            List::Factures => Box::pin(self.look_up_invoice(caller, doubt, sent)).await,
         }
     }
 

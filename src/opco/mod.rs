@@ -7,7 +7,6 @@ mod body;
 mod candidate;
 mod dpop;
 mod error_body;
-mod fields;
 mod health;
 mod identity;
 mod listing;
@@ -26,8 +25,11 @@ mod token;
 mod transport;
 mod write;
 
+use std::collections::BTreeMap;
+
 use anyhow::Context;
 use http::{HeaderMap, HeaderValue};
+use strum::IntoEnumIterator;
 use url::Url;
 
 pub use self::{
@@ -36,16 +38,17 @@ pub use self::{
     health::{KeyInfo, Status},
     lookup::{Doubt, Findings},
     page::{Cursor, Page},
-    profile::{Read, TokenAuth},
+    profile::Read,
     read::{Caller, DOSSIERS_PER_READ, ReadError, SlotSource},
     reply::Reply,
     rows::{Dossier, DossierNumbers, DossierState, InvoiceState},
-    settings::{Names, Settings},
+    settings::Settings,
     token::{Bearer, TokenError},
 };
 use self::{mask::Mask, profile::Profile};
 use crate::{
-    job::{Call, Failure, FailureCode},
+    job::{Call, Failure, FailureCode, List},
+    paperwork::fields,
     secret::Secret,
 };
 
@@ -57,8 +60,7 @@ pub struct Opco {
     client: reqwest::Client,
     /// The headers that are the same on every call.
     headers: HeaderMap,
-    /// Indexed by [`Call`].
-    write_urls: [Url; profile::CALLS.len()],
+    write_urls: BTreeMap<Call, Url>,
     tokens: token::Tokens,
     health: health::Cache,
     dossier_listings: listing::Shelves<DossierState>,
@@ -80,7 +82,7 @@ impl Opco {
             id: id.to_owned(),
             client: client_for(&settings.base_url)?,
             headers: settings.headers(id)?,
-            write_urls: profile::CALLS.map(|(_, call)| settings.url(write::path(call))),
+            write_urls: Call::iter().map(|call| (call, settings.url(call.spec().path))).collect(),
             tokens: token::Tokens::new(client_for(&settings.token_url)?, &settings, &profile),
             health: health::Cache::default(),
             dossier_listings: listing::Shelves::default(),
@@ -91,6 +93,7 @@ impl Opco {
     }
 
     /// The ids that have a built-in profile.
+    #[cfg(feature = "dev-tools")]
     pub fn built_in_ids() -> impl Iterator<Item = &'static str> {
         profile::built_in_ids()
     }
@@ -109,6 +112,17 @@ impl Opco {
 
     pub fn offers_read(&self, read: Read) -> bool {
         self.profile.reads.contains(&read)
+    }
+
+    /// Whether the OPCO has the reads that it takes to go through this list.
+    pub fn can_list(&self, list: List) -> bool {
+        match list {
+            List::Dossiers => {
+                self.offers_read(Read::DossierList)
+                    && (self.offers_read(Read::DossierStatesV1) || self.offers_read(Read::DossierStatesV2))
+            }
+            List::Factures => self.offers_read(Read::InvoiceStates),
+        }
     }
 
     /// A token for the next call. One request serves everyone who waits for it.

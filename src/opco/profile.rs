@@ -2,12 +2,14 @@
 
 use anyhow::Context;
 use serde::Deserialize;
+use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
 use super::settings::{Names, Settings};
 use crate::job::Call::{self, Certificat, Convention, Document, DossierV1, DossierV2, Facture};
 
-/// A read that an OPCO may offer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A GET that an OPCO may offer. The configuration's `reads` takes these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Read {
     DossierV1,
     DossierV2,
@@ -43,27 +45,6 @@ pub enum TokenAuth {
     #[serde(alias = "Basic")]
     Basic,
 }
-
-/// The names in configuration, in the order of [`Call`]'s numbers.
-pub const CALLS: [(&str, Call); 6] = [
-    ("dossier_v1", DossierV1),
-    ("dossier_v2", DossierV2),
-    ("convention", Convention),
-    ("facture", Facture),
-    ("certificat", Certificat),
-    ("document", Document),
-];
-
-const READS: [(&str, Read); 8] = [
-    ("dossier_v1", Read::DossierV1),
-    ("dossier_v2", Read::DossierV2),
-    ("dossier_list", Read::DossierList),
-    ("dossier_states_v1", Read::DossierStatesV1),
-    ("dossier_states_v2", Read::DossierStatesV2),
-    ("invoice_states", Read::InvoiceStates),
-    ("status", Read::Status),
-    ("cfa_key_info", Read::CfaKeyInfo),
-];
 
 #[derive(Clone, Copy)]
 struct BuiltIn {
@@ -110,6 +91,7 @@ const BUILT_IN: [(&str, BuiltIn); 11] = [
     ("uniformation", BuiltIn { calls: &[DossierV1, Convention, Document], ..V1 }),
 ];
 
+#[cfg(feature = "dev-tools")]
 pub fn built_in_ids() -> impl Iterator<Item = &'static str> {
     BUILT_IN.iter().map(|(id, _)| *id)
 }
@@ -133,9 +115,9 @@ impl Profile {
             })?,
         };
         Ok(Self {
-            calls: overridden(base.calls, &CALLS, settings.calls.as_ref())
+            calls: overridden(base.calls, settings.calls.as_ref())
                 .with_context(|| format!("opcos.{id}.calls"))?,
-            reads: overridden(base.reads, &READS, settings.reads.as_ref())
+            reads: overridden(base.reads, settings.reads.as_ref())
                 .with_context(|| format!("opcos.{id}.reads"))?,
             token_auth: settings.token_auth.unwrap_or(TokenAuth::Form),
             scope: settings.scope.as_deref().unwrap_or(base.scope).trim().to_owned(),
@@ -144,8 +126,12 @@ impl Profile {
     }
 }
 
-fn overridden<T: Copy>(base: &[T], known: &[(&str, T)], names: Option<&Names>) -> anyhow::Result<Vec<T>> {
-    names.map_or_else(|| Ok(base.to_vec()), |names| names.iter().map(|name| pick(known, name)).collect())
+fn overridden<T>(base: &[T], names: Option<&Names>) -> anyhow::Result<Vec<T>>
+where
+    T: Copy + IntoEnumIterator + Into<&'static str>,
+{
+    let known = Vec::from_iter(T::iter().map(|value| (value.into(), value)));
+    names.map_or_else(|| Ok(base.to_vec()), |names| names.iter().map(|name| pick(&known, name)).collect())
 }
 
 fn pick<T: Copy>(known: &[(&str, T)], name: &str) -> anyhow::Result<T> {

@@ -19,7 +19,7 @@ const MAX_NUMBER_BYTES: usize = 255;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     /// A 2xx with the expected reply. `json` is valid JSON of at most 64 KB, and `number` is the value of
-    /// [`Call::number_field`].
+    /// the call's `number_field`.
     Accepted { json: String, number: Option<String> },
     /// A 3xx other than 302 and 303, a 4xx other than 401 and 429, or a 2xx with `status: "error"`.
     Rejected(Failure),
@@ -77,7 +77,7 @@ impl Reply {
             return Self::Rejected(error_body::refusal(reply, mask));
         }
         let mut number = None;
-        if let Some(name) = call.number_field() {
+        if let Some(name) = call.spec().number_field {
             number = fields.text(name).filter(|number| number.len() <= MAX_NUMBER_BYTES);
             if number.is_none() {
                 return unusable(&format!("without a {name}"));

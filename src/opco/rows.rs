@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fields::Fields;
+use crate::paperwork::{Numbers, fields::Fields};
 
 /// One item of a list.
 pub trait Row: Sized {
@@ -26,13 +26,11 @@ pub struct DossierNumbers {
 impl DossierNumbers {
     /// Reads a state row, a dossier or a bare cerfa.
     pub(super) fn read(fields: &Fields) -> Self {
-        let cerfa = fields.section("cerfa");
-        let either = |name| cerfa.text(name).or_else(|| fields.text(name));
-        let registered = [&cerfa, fields].iter().find_map(|part| part.section("contrat").text("noContrat"));
+        let Numbers { numero_externe, numero_deca, .. } = Numbers::of_dossier(fields);
         Self {
-            numero_externe: either("numeroExterne"),
-            numero_deca: registered.or_else(|| either("numeroDeca")),
-            etat: either("etat"),
+            numero_externe,
+            numero_deca,
+            etat: fields.section("cerfa").text("etat").or_else(|| fields.text("etat")),
         }
     }
 }
@@ -49,7 +47,7 @@ impl Row for DossierState {
 
     fn read(json: &str) -> Option<Self> {
         let fields = Fields::parse(json)?;
-        let numero_interne = fields.text(Self::ID).or_else(|| fields.section("cerfa").text(Self::ID))?;
+        let numero_interne = Numbers::of_dossier(&fields).numero_interne?;
         Some(Self { numero_interne, numbers: DossierNumbers::read(&fields) })
     }
 

@@ -13,29 +13,6 @@ use crate::{
     secret::Secret,
 };
 
-pub fn path(call: Call) -> &'static str {
-    match call {
-        Call::DossierV1 => "/v1/dossiers",
-        Call::DossierV2 => "/v2/dossiers",
-        Call::Convention => "/v1/conventions",
-        Call::Facture => "/v1/factures",
-        Call::Certificat => "/v2/certificats",
-        Call::Document => "/v1/documents",
-    }
-}
-
-/// The name of the part that holds the JSON, for a call that is multipart.
-fn json_part(call: Call) -> Option<&'static str> {
-    match call {
-        Call::DossierV1 => None,
-        Call::DossierV2 => Some("PostDossierRequestV2"),
-        Call::Convention => Some("convention"),
-        Call::Facture => Some("facture"),
-        Call::Certificat => Some("certificat"),
-        Call::Document => Some("infosFichier"),
-    }
-}
-
 impl Opco {
     pub async fn send(
         &self,
@@ -83,12 +60,12 @@ impl Opco {
         call_body: CallBody,
         lease_holds: LeaseCheck,
     ) -> Result<(Request, SendTracker), Failure> {
-        let (content_type, frames) = match json_part(call) {
+        let (content_type, frames) = match call.spec().json_part {
             Some(part) => body::multipart(part, call_body),
             None => body::json(call_body.json),
         };
         let (body, tracker) = GuardedBody::new(frames, lease_holds);
-        let mut request = Request::new(Method::POST, self.write_urls[call as usize].clone());
+        let mut request = Request::new(Method::POST, self.write_urls[&call].clone());
         *request.headers_mut() = self.call_headers(bearer, api_key)?;
         request.headers_mut().insert(header::CONTENT_TYPE, content_type);
         *request.body_mut() = Some(reqwest::Body::wrap(body));

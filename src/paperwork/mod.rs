@@ -9,6 +9,7 @@ mod check;
 mod coherence;
 mod date;
 mod encoding;
+pub mod fields;
 mod file;
 mod identifier;
 mod json;

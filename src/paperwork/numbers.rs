@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::fields::Fields;
 use super::json::{self, Value};
 use super::schema::{DOSSIER_OBJECT, FACTURE_OBJECT};
 use crate::job::{Call, Detail, Kind};
@@ -15,27 +16,32 @@ pub struct Numbers {
 }
 
 impl Numbers {
-    /// Takes what is not yet known from a step's reply, or from a dossier as the OPCO lists it.
+    /// The numbers in the reply to a dossier's POST, in a row of states or in a whole dossier. Those at
+    /// the top win, since a reply's `cerfa` may echo old numbers that the caller sent.
+    pub fn of_dossier(fields: &Fields<'_>) -> Self {
+        let cerfa = fields.section("cerfa");
+        let first = |read: fn(&Fields<'_>) -> Option<String>| read(fields).or_else(|| read(&cerfa));
+        Self {
+            numero_interne: first(|part| part.text("numeroInterne")),
+            numero_externe: first(|part| part.text("numeroExterne")),
+            // `numeroDeca` is the deprecated name.
+            numero_deca: first(|part| part.section("contrat").text("noContrat"))
+                .or_else(|| first(|part| part.text("numeroDeca"))),
+            numero_interne_facture: None,
+        }
+    }
+
+    /// Takes what is not yet known from the reply to a step of this kind.
     pub fn learn(&mut self, kind: Kind, reply_json: &str) {
-        let Some(reply) = json::parse_plain(reply_json) else { return };
-        // As lenient as the check that took the reply for a success.
-        let reply = if let [only] = reply.items() { only } else { &reply };
-        let learn = |known: &mut Option<String>, source: &Value<'_>, path: &[&str]| {
-            let value = path.iter().try_fold(source, |value, key| value.get_in_any_case(key));
-            let number = value.and_then(Value::scalar).map(str::trim).filter(|number| !number.is_empty());
-            *known = known.take().or(number.map(str::to_owned));
-        };
-        match kind {
-            Kind::Dossier => {
-                for source in [Some(reply), reply.get_in_any_case("cerfa")].into_iter().flatten() {
-                    learn(&mut self.numero_interne, source, &["numeroInterne"]);
-                    learn(&mut self.numero_externe, source, &["numeroExterne"]);
-                    learn(&mut self.numero_deca, source, &["contrat", "noContrat"]);
-                    learn(&mut self.numero_deca, source, &["numeroDeca"]);
-                }
-            }
-            Kind::Facture => learn(&mut self.numero_interne_facture, reply, &["numeroInterneFacture"]),
-            Kind::Convention | Kind::Certificat | Kind::Document => {}
+        let Some(reply) = Fields::parse(reply_json.trim_start()) else { return };
+        let keep = |known: &mut Option<String>, found| *known = known.take().or(found);
+        if kind == Kind::Dossier {
+            let found = Self::of_dossier(&reply);
+            keep(&mut self.numero_interne, found.numero_interne);
+            keep(&mut self.numero_externe, found.numero_externe);
+            keep(&mut self.numero_deca, found.numero_deca);
+        } else if kind == Kind::Facture {
+            keep(&mut self.numero_interne_facture, reply.text("numeroInterneFacture"));
         }
     }
 }

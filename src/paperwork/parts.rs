@@ -1,6 +1,7 @@
 //! Splits a request, however it travelled, into its pieces of paperwork, each with its file.
 
 use bytes::Bytes;
+use strum::IntoEnumIterator;
 
 use super::file::File;
 use super::json::{self, FILES, Role, Value};
@@ -61,7 +62,7 @@ impl<'a> Splitter<'a, '_> {
     }
 
     fn separate_texts(&mut self, inputs: &'a [(Kind, Input)]) -> Result<(), Detail> {
-        for kind in Kind::ALL {
+        for kind in Kind::iter() {
             let inputs = self.inputs_of(kind, inputs)?;
             self.require_dossier(kind, inputs.len());
             for (index, input) in inputs.into_iter().enumerate() {
@@ -74,7 +75,7 @@ impl<'a> Splitter<'a, '_> {
     fn one_text(&mut self, text: &'a str, files: &'a [(Kind, Input)]) -> Result<(), Detail> {
         let whole = json::parse(text, Role::Composite, &Path::Root, &mut self.allowance, self.report)?;
         let Some(mut whole) = self.object(whole, &Path::Root) else { return Ok(()) };
-        for kind in Kind::ALL {
+        for kind in Kind::iter() {
             let (bodies, files) = (self.bodies_of(kind, &mut whole)?, self.inputs_of(kind, files)?);
             self.require_dossier(kind, bodies.len());
             for (index, input) in files.iter().enumerate() {

@@ -8,7 +8,7 @@ use super::parts::Part;
 use super::report::{Path, Report};
 use super::schema::{CERTIFICAT_FILE, CONVENTION, DOSSIER_OBJECT, FACTURE_OBJECT, Supply};
 use super::{Refusal, Step};
-use crate::job::{Call, CallBody, Kind};
+use crate::job::{Call, CallBody, FileRule, Kind};
 
 pub struct Route {
     supply: Supply,
@@ -44,12 +44,9 @@ impl Route {
     fn call(&self, kind: Kind) -> Option<Call> {
         match kind {
             Kind::Dossier if self.merges() => Some(Call::DossierV2),
-            Kind::Dossier => Some(Call::DossierV1),
             Kind::Convention if self.merges() => None,
-            Kind::Convention => Some(Call::Convention),
-            Kind::Facture => Some(Call::Facture),
-            Kind::Certificat if !self.certificat_as_document => Some(Call::Certificat),
-            Kind::Certificat | Kind::Document => Some(Call::Document),
+            Kind::Certificat if self.certificat_as_document => Some(Call::Document),
+            _ => Some(kind.spec().call),
         }
     }
 
@@ -60,7 +57,7 @@ impl Route {
             Kind::Dossier if self.merges() && *part.body.get("convention") != Value::Null => {
                 report.fault(&part.path.key("convention"), "clashes with the convention of the composite");
             }
-            Kind::Convention | Kind::Facture if !part.file_given => {
+            kind if kind.spec().file == FileRule::Required && !part.file_given => {
                 part.file_fault(report, "the file is required")
             }
             Kind::Certificat if self.certificat_as_document && !part.file_given => part.file_fault(
@@ -69,7 +66,7 @@ impl Route {
                  nothing of it would arrive",
             ),
             Kind::Document if self.supply != Supply::Nothing => self.check_objects(part, report),
-            Kind::Dossier | Kind::Convention | Kind::Facture | Kind::Certificat | Kind::Document => {}
+            _ => {}
         }
     }
 

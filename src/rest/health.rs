@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::relay::Relay;
+use crate::service::Service;
 
 #[derive(Serialize, ToSchema)]
 pub struct Health {
@@ -19,12 +19,12 @@ pub struct Health {
     down: Vec<&'static str>,
 }
 
-pub fn health_routes(relay: Arc<Relay>) -> Router {
-    Router::new().route("/health", get(health)).with_state(relay)
+pub fn health_routes(service: Arc<Service>) -> Router {
+    Router::new().route("/health", get(health)).with_state(service)
 }
 
-async fn health(relay: State<Arc<Relay>>) -> (StatusCode, Json<Health>) {
-    let (postgres, redis) = relay.health().await;
+async fn health(service: State<Arc<Service>>) -> (StatusCode, Json<Health>) {
+    let crate::service::Health { postgres, redis } = service.health().await;
     let down = [("postgres", postgres), ("redis", redis)].into_iter().filter(|(_, is_up)| !is_up);
     let down = Vec::from_iter(down.map(|(name, _)| name));
     let (code, status) = if down.is_empty() {

@@ -22,6 +22,7 @@ use axum::{
 pub use error::refusal_response;
 pub use health::health_routes;
 pub use openapi::doc_routes;
+use strum::IntoEnumIterator;
 pub(crate) use {
     error::Refused,
     extract::{Body, Path, Query, Service},
@@ -41,8 +42,8 @@ pub fn routes(api: Arc<Api>) -> Router {
 
 fn table() -> Router<Arc<Api>> {
     let mut router = Router::new();
-    let plain = Kind::ALL.map(|kind| (format!("{}s", kind.name()), Some(kind)));
-    for (route, kind) in plain.into_iter().chain([("dossiers/complet".to_owned(), None)]) {
+    let plain = Kind::iter().map(|kind| (format!("{}s", kind.name()), Some(kind)));
+    for (route, kind) in plain.chain([("dossiers/complet".to_owned(), None)]) {
         let submit =
             post(move |api, opco, query, caller, body| submit::submit(kind, api, opco, query, caller, body));
         router =

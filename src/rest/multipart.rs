@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 
 use bytes::Bytes;
+use strum::IntoEnumIterator;
 
 use super::extract::text;
 use crate::{
@@ -31,7 +32,7 @@ pub async fn read(content_type: &str, body: Bytes) -> Result<(String, Vec<(Kind,
         let name = String::from_iter(part.name().unwrap_or_default().chars().take(64));
         let is_blank_input = part.file_name() == Some("");
         let content = part.bytes().await.map_err(broken)?;
-        match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
+        match Kind::iter().find(|kind| kind.name() == name) {
             // What a browser sends for a file input that was left empty.
             Some(_) if is_blank_input && content.is_empty() => {}
             Some(kind) => files.push((kind, content)),

@@ -14,10 +14,10 @@ pub struct Evidence {
 impl Store {
     /// The keyed digest of a number that the job's present step created.
     pub fn mark(&self, job: &Job, number: &str) -> i64 {
-        let field = job.call().number_field().unwrap_or_default();
+        let field = job.call().spec().number_field.unwrap_or_default();
         let digest = self
             .fingerprinter
-            .of(job.tenant, &[job.opco.as_bytes(), field.as_bytes(), number.to_lowercase().as_bytes()]);
+            .of(job.tenant(), &[job.opco().as_bytes(), field.as_bytes(), number.to_lowercase().as_bytes()]);
         u128::from_be_bytes(digest) as i64
     }
 
@@ -28,7 +28,7 @@ impl Store {
             "SELECT unnest(marks) FROM jobs WHERE tenant = $1 AND id <> $2 AND marks && $3
              UNION SELECT mark FROM evidence WHERE job_id <> $2 AND mark = ANY ($3)",
         );
-        Ok(taken.bind(job.tenant).bind(job.id).bind(marks).fetch_all(&self.pool).await?)
+        Ok(taken.bind(job.tenant()).bind(job.id()).bind(marks).fetch_all(&self.pool).await?)
     }
 
     /// Needs no fence and changes nothing in the job. The first evidence for a step, and the
@@ -49,12 +49,12 @@ impl Store {
     pub async fn evidence(&self, job: &Job) -> Result<Option<Evidence>> {
         let row: Option<(i64, Vec<u8>)> =
             sqlx::query_as("SELECT mark, result FROM evidence WHERE job_id = $1 AND step = $2")
-                .bind(job.id)
+                .bind(job.id())
                 .bind(job.step() as i16)
                 .fetch_optional(&self.pool)
                 .await?;
         let Some((mark, sealed)) = row else { return Ok(None) };
-        let result = self.ring.open(EVIDENCE.at(job.id, job.step()), sealed)?;
+        let result = self.ring.open(EVIDENCE.at(job.id(), job.step()), sealed)?;
         Ok(Some(Evidence { mark, result: String::from_utf8_lossy(&result).into_owned() }))
     }
 }

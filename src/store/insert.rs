@@ -51,22 +51,22 @@ impl Statement for InsertJobs {
     async fn run(&self, connection: &mut PgConnection, rows: &[Box<NewJob>]) -> sqlx::Result<Vec<bool>> {
         // In one order everywhere, so that two batches with the same ids cannot deadlock.
         let mut sorted: Vec<&NewJob> = rows.iter().map(Box::as_ref).collect();
-        sorted.sort_by_key(|new| new.job.id);
+        sorted.sort_by_key(|new| new.job.id());
         let jobs = || sorted.iter().map(|new| &new.job);
         let payloads =
             || (1i32..).zip(&sorted).flat_map(|(at, new)| new.payloads.iter().map(move |p| (at, p)));
         let added: Vec<i64> = sqlx::query_scalar(
             "SELECT insert_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)",
         )
-        .bind(Vec::from_iter(jobs().map(|job| job.id)))
-        .bind(Vec::from_iter(jobs().map(|job| job.tenant)))
-        .bind(Vec::from_iter(jobs().map(|job| job.fence)))
-        .bind(Vec::from_iter(jobs().map(|job| job.created_at)))
-        .bind(Vec::from_iter(jobs().map(|job| job.job_type as i16)))
-        .bind(Vec::from_iter(jobs().map(|job| job.priority as i16)))
+        .bind(Vec::from_iter(jobs().map(|job| job.id())))
+        .bind(Vec::from_iter(jobs().map(|job| job.tenant())))
+        .bind(Vec::from_iter(jobs().map(|job| job.fence())))
+        .bind(Vec::from_iter(jobs().map(|job| job.created_at())))
+        .bind(Vec::from_iter(jobs().map(|job| job.job_type() as i16)))
+        .bind(Vec::from_iter(jobs().map(|job| job.priority() as i16)))
         .bind(Vec::from_iter(jobs().map(|job| job.step() as i16)))
-        .bind(Vec::from_iter(jobs().map(|job| job.resumes)))
-        .bind(Vec::from_iter(jobs().map(|job| &*job.opco)))
+        .bind(Vec::from_iter(jobs().map(|job| job.resumes())))
+        .bind(Vec::from_iter(jobs().map(|job| &**job.opco())))
         .bind(Vec::from_iter(sorted.iter().map(|new| &new.history[..])))
         .bind(Vec::from_iter(sorted.iter().map(|new| new.outcome.as_deref())))
         .bind(Vec::from_iter(payloads().map(|(at, _)| at)))
@@ -75,7 +75,7 @@ impl Statement for InsertJobs {
         .bind(Vec::from_iter(payloads().map(|(_, payload)| payload.call_body.as_deref())))
         .fetch_one(connection)
         .await?;
-        Ok(rows.iter().map(|new| added.contains(&new.job.fence)).collect())
+        Ok(rows.iter().map(|new| added.contains(&new.job.fence())).collect())
     }
 }
 
@@ -83,13 +83,13 @@ impl Store {
     /// `parcels` are paired with their steps.
     pub fn seal(&self, job: Job, api_key: &Secret, call_bodies: Vec<(usize, CallBody)>) -> Box<NewJob> {
         let seal = |(step, call_body): (usize, CallBody)| {
-            let call_body = self.ring.seal_message(CALL_BODY.at(job.id, step), &call_body);
-            let api_key = self.ring.seal(API_KEY.at(job.id, step), api_key.expose().as_bytes());
+            let call_body = self.ring.seal_message(CALL_BODY.at(job.id(), step), &call_body);
+            let api_key = self.ring.seal(API_KEY.at(job.id(), step), api_key.expose().as_bytes());
             Payload { step, api_key, bytes: call_body.len(), call_body: Some(call_body) }
         };
         let payloads = call_bodies.into_iter().map(seal).collect();
         Box::new(NewJob {
-            history: job.history.encode_to_vec(),
+            history: job.history().encode_to_vec(),
             outcome: self.seal_outcome(&job),
             payloads,
             job,
@@ -104,15 +104,15 @@ impl Store {
                 self.recent_jobs.put(new.job, new.payloads);
                 return Ok(Inserted::Created);
             }
-            if let Some(stored) = Box::pin(self.pin(new.job.id)).await? {
+            if let Some(stored) = Box::pin(self.pin(new.job.id())).await? {
                 // Our own row, if the statement was repeated after its reply was lost.
                 let (is_ours, same_request) =
-                    (stored.fence == new.job.fence, stored.is_same_request(&new.job));
+                    (stored.fence() == new.job.fence(), stored.is_same_request(&new.job));
                 return Ok(if is_ours { Inserted::Created } else { Inserted::Exists { same_request } });
             }
             let rival = sqlx::query_scalar("SELECT id FROM jobs WHERE resumes = $1 AND id <> $2")
-                .bind(new.job.resumes)
-                .bind(new.job.id)
+                .bind(new.job.resumes())
+                .bind(new.job.id())
                 .fetch_optional(&self.pool);
             if let Some(rival) = Box::pin(rival).await? {
                 return Ok(Inserted::ResumedBy(rival));

@@ -7,7 +7,7 @@ use super::{Result, Store, read::JobRow, write::CANCELLED};
 use crate::job::{FailureCode, Job, JobType, State, Time};
 
 #[derive(Default)]
-pub struct Filter {
+pub struct JobFilter {
     /// None spans all tenants.
     pub tenant: Option<Uuid>,
     pub state: Option<State>,
@@ -26,7 +26,7 @@ pub struct Cursor {
 
 impl Store {
     /// A job whose results do not open is listed without them.
-    pub async fn list(&self, filter: &Filter, after: Option<Cursor>, limit: usize) -> Result<Vec<Job>> {
+    pub async fn list(&self, filter: &JobFilter, after: Option<Cursor>, limit: usize) -> Result<Vec<Job>> {
         // Built for each request, so that the planner sees which index fits.
         let mut query = QueryBuilder::<Postgres>::new(
             "SELECT id, tenant, fence, created_at, due_at, job_type, priority, holder, resumes, opco, ledger, outcome

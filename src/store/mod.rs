@@ -32,11 +32,11 @@ pub use evidence::Evidence;
 pub use hooks::{Hook, Target};
 pub use insert::{Inserted, NewJob};
 pub use keys::Rekeyed;
-pub use list::{Cursor, Filter};
+pub use list::{Cursor, JobFilter};
 use parking_lot::RwLock;
-pub use polls::NextPoll;
+pub use polls::{NextPoll, Poll};
 pub use read::{Payload, Work};
-pub use replica::{Heartbeat, Renewal};
+pub use replica::Heartbeat;
 pub use snapshots::{Sighting, Snapshot};
 use sqlx::{
     Connection, PgPool,
@@ -44,7 +44,6 @@ use sqlx::{
 };
 pub use syncs::{SyncCheckpoint, SyncTransaction};
 use tokio::sync::Semaphore;
-pub use upkeep::{LaneCounts, OpenJob};
 use uuid::Uuid;
 pub use write::Written;
 

@@ -12,6 +12,7 @@ use crate::{
 
 #[derive(sqlx::FromRow)]
 pub struct Poll {
+    pub opco: String,
     pub interval_seconds: i64,
     pub next_at: Option<Time>,
     pub suspended_at: Option<Time>,
@@ -62,7 +63,7 @@ impl Store {
 
     pub async fn poll(&self, tenant: Uuid, opco: &str) -> Result<Option<Poll>> {
         let poll = sqlx::query_as(
-            "SELECT interval_seconds, next_at, suspended_at, job_id AS last_sync
+            "SELECT opco, interval_seconds, next_at, suspended_at, job_id AS last_sync
              FROM polls LEFT JOIN syncs USING (tenant, opco) WHERE id = $1",
         );
         Ok(poll.bind(self.poll_id(tenant, opco)).fetch_optional(&self.pool).await?)
@@ -114,7 +115,7 @@ impl SyncTransaction<'_> {
         sqlx::query(
             "UPDATE polls SET next_at = NULL, suspended_at = now() WHERE id = $1 AND next_at IS NOT NULL",
         )
-        .bind(self.store.poll_id(sync.tenant, &sync.opco))
+        .bind(self.store.poll_id(sync.tenant(), sync.opco()))
         .execute(&mut *self.transaction)
         .await?;
         Ok(())

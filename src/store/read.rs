@@ -12,7 +12,7 @@ use super::{
     sealed::{API_KEY, CALL_BODY, OUTCOME},
 };
 use crate::{
-    job::{CallBody, History, Job, Outcome, Time},
+    job::{CallBody, Header, History, Job, Outcome, StoredState, Time},
     secret::{OpenError, Secret},
 };
 
@@ -190,7 +190,7 @@ impl Store {
         let outcome =
             row.outcome.map(|sealed| self.ring.open_message::<Outcome>(OUTCOME.at(row.id, 0), sealed));
         let unreadable = outcome.as_ref().and_then(|outcome| outcome.as_ref().err().copied());
-        let job = Job {
+        let header = Header {
             id: row.id,
             tenant: row.tenant,
             opco: row.opco.into(),
@@ -198,13 +198,11 @@ impl Store {
             priority: i32::from(row.priority).try_into().map_err(|_| OpenError::Damaged)?,
             created_at: row.created_at,
             resumes: row.resumes,
-            fence: row.fence,
-            holder: row.holder,
-            due_at: row.due_at,
-            stored_revision: history.revision(),
-            history,
-            outcome: outcome.and_then(Result::ok).unwrap_or_default(),
         };
+        let outcome = outcome.and_then(Result::ok).unwrap_or_default();
+        let state =
+            StoredState { fence: row.fence, holder: row.holder, due_at: row.due_at, history, outcome };
+        let job = Job::restore(header, state);
         Ok((job, unreadable))
     }
 }

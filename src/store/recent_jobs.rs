@@ -36,7 +36,7 @@ impl RecentJobs {
         if entries.bytes + bytes <= MAX_BYTES {
             entries.bytes += bytes;
             if let Some(stale) =
-                entries.by_id.insert(job.id, Entry { job, payloads, bytes, is_old: false }.into())
+                entries.by_id.insert(job.id(), Entry { job, payloads, bytes, is_old: false }.into())
             {
                 entries.bytes -= stale.bytes;
             }

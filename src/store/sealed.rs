@@ -38,7 +38,7 @@ pub const ALL: &[Column] =
 
 impl Store {
     pub(super) fn seal_outcome(&self, job: &Job) -> Option<Vec<u8>> {
-        (job.outcome != Outcome::default())
-            .then(|| self.ring.seal_message(OUTCOME.at(job.id, 0), &job.outcome))
+        (*job.outcome() != Outcome::default())
+            .then(|| self.ring.seal_message(OUTCOME.at(job.id(), 0), job.outcome()))
     }
 }

@@ -30,8 +30,8 @@ pub enum Sighting {
 
 impl Store {
     pub fn snapshot_id(&self, sync: &Job, kind: Kind, number: &str) -> Uuid {
-        let parts = ["snapshot", &sync.opco, kind.name(), number].map(str::as_bytes);
-        Uuid::from_bytes(self.fingerprinter.of(sync.tenant, &parts))
+        let parts = ["snapshot", sync.opco(), kind.name(), number].map(str::as_bytes);
+        Uuid::from_bytes(self.fingerprinter.of(sync.tenant(), &parts))
     }
 }
 

@@ -65,9 +65,9 @@ impl SyncTransaction<'_> {
             "UPDATE syncs SET job_id = $3, knows_dossiers = $4, knows_factures = $5, dossiers_as_of = $6
              WHERE tenant = $1 AND opco = $2",
         )
-        .bind(sync.tenant)
-        .bind(&*sync.opco)
-        .bind(sync.id)
+        .bind(sync.tenant())
+        .bind(&**sync.opco())
+        .bind(sync.id())
         .bind(checkpoint.knows_dossiers)
         .bind(checkpoint.knows_factures)
         .bind(checkpoint.dossiers_as_of)

@@ -103,32 +103,32 @@ impl Store {
         let write = Write { deliveries: self.seal_deliveries(deliveries), ..self.write_of(job, fence, mark) };
         if !self.writes.run(write).await.1? {
             deliveries.clear();
-            if self.fence(job.id).await? != Some(fence) {
+            if self.fence(job.id()).await? != Some(fence) {
                 return Ok(Written::Fenced);
             }
         }
-        (job.fence, job.stored_revision) = (fence, job.history.revision());
+        job.note_stored(fence);
         Ok(Written::Applied)
     }
 
     pub(super) fn write_of(&self, job: &Job, fence: i64, mark: Option<i64>) -> Write {
         let state = job.state();
         Write {
-            id: job.id,
-            read_fence: job.fence,
+            id: job.id(),
+            read_fence: job.fence(),
             fence,
-            due_at: job.due_at,
-            finished_at: job.history.time_of(job.history.revision()).filter(|_| state.is_final()),
+            due_at: job.due_at(),
+            finished_at: job.history().time_of(job.revision()).filter(|_| state.is_final()),
             lane_priority: job.lane_priority() as i16,
             state: state as i16,
             step: job.step() as i16,
-            holder: job.holder,
+            holder: job.holder(),
             error_code: match state {
                 State::Cancelled => Some(CANCELLED),
                 _ => job.failure().map(|failure| failure.code().name()),
             },
             mark,
-            history: job.history.encode_to_vec(),
+            history: job.history().encode_to_vec(),
             outcome: self.seal_outcome(job),
             purge: job.is_done_with_payload(),
             deliveries: Vec::new(),

@@ -10,48 +10,49 @@ use crate::{
 
 /// The job as it stood at `revision`.
 pub fn job_message(job: &Job, revision: u32) -> proto::Job {
-    let (history, state) = (&job.history, job.history.state_at(revision));
+    let (history, state) = (job.history(), job.history().state_at(revision));
     let steps = Vec::from_iter(
         (0..history.steps.len()).map(|step| step_message(job, history.latest(step, revision))),
     );
-    let updated = timestamp(history.time_of(revision).unwrap_or(job.created_at));
+    let updated = timestamp(history.time_of(revision).unwrap_or(job.created_at()));
     let mut wait = wait_in(history.latest(history.step_at(revision), revision).stage());
-    if let (Some(wait), Some(last_failure)) = (&mut wait, &job.outcome.last_failure)
+    if let (Some(wait), Some(last_failure)) = (&mut wait, &job.outcome().last_failure)
         && revision == history.revision()
     {
         wait.message = format!("{} {}", wait.message, last_failure.message);
     }
-    let (completed, total) = if job.job_type == JobType::SyncDiscovery {
+    let (completed, total) = if job.job_type() == JobType::SyncDiscovery {
         let Change { batches_completed, batches, .. } = history.latest(0, revision);
         (batches_completed, batches)
     } else {
         (steps.iter().filter(|step| step.state() == StepState::Completed).count() as u32, steps.len() as u32)
     };
     proto::Job {
-        job_id: job.id.to_string(),
-        opco_id: job.opco.to_string(),
+        job_id: job.id().to_string(),
+        opco_id: job.opco().to_string(),
         // The stored enums and the API's share their numbers.
-        r#type: job.job_type.into(),
+        r#type: job.job_type().into(),
         state: state.into(),
-        priority: job.priority.into(),
+        priority: job.priority().into(),
         revision,
         attempts: steps.iter().map(|step| step.attempts).sum(),
         result_json: if state == State::Completed { steps[0].result_json.clone() } else { String::new() },
         progress: Some(proto::Progress { completed, total, steps }),
-        error: job.outcome.failure_at(revision).map(Into::into),
+        error: job.outcome().failure_at(revision).map(Into::into),
         wait,
-        resumes: job.resumes.map(|id| id.to_string()).unwrap_or_default(),
-        create_time: Some(timestamp(job.created_at)),
+        resumes: job.resumes().map(|id| id.to_string()).unwrap_or_default(),
+        create_time: Some(timestamp(job.created_at())),
         update_time: Some(updated),
         finish_time: state.is_final().then_some(updated),
     }
 }
 
+/// For the operator, so without the step's result.
 pub fn change_message(job: &Job, change: Change) -> proto::Change {
     proto::Change {
         revision: change.revision,
         time: Some(timestamp(change.at())),
-        step: Some(step_message(job, change)),
+        step: Some(proto::Step { result_json: String::new(), ..step_message(job, change) }),
         wait: wait_in(change.stage()),
     }
 }
@@ -69,7 +70,7 @@ fn step_message(job: &Job, change: Change) -> proto::Step {
         Stage::Failed => StepState::Failed,
         Stage::Cancelled => StepState::Cancelled,
     };
-    let result = job.outcome.result(change.step as usize).filter(|_| state == StepState::Completed);
+    let result = job.outcome().result(change.step as usize).filter(|_| state == StepState::Completed);
     proto::Step {
         name: job.step_name(change.step as usize),
         state: state.into(),

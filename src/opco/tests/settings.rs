@@ -1,8 +1,10 @@
 use std::time::Duration;
 
+use strum::IntoEnumIterator;
+
 use crate::{
     job::Call,
-    opco::{Opco, Read, Settings, profile, write},
+    opco::{Opco, Read, Settings, profile},
 };
 
 /// Every value is a string, as it is when it comes from the environment.
@@ -27,9 +29,9 @@ fn error(id: &str, overrides: &[(&str, &str)]) -> String {
 #[test]
 fn each_call_has_its_own_url_under_the_base() {
     let opco = opco("opco-ep", &[]).unwrap();
-    for (_, call) in profile::CALLS {
-        let expected = format!("http://127.0.0.1:1/api{}", write::path(call));
-        assert_eq!(opco.write_urls[call as usize].as_str(), expected);
+    for call in Call::iter() {
+        let expected = format!("http://127.0.0.1:1/api{}", call.spec().path);
+        assert_eq!(opco.write_urls[&call].as_str(), expected);
     }
 }
 
@@ -39,7 +41,7 @@ fn built_in_profiles_offer_what_the_manual_says() {
     assert_eq!(Opco::built_in_ids().count(), 11);
     for id in Opco::built_in_ids() {
         let opco = opco(id, &[]).unwrap();
-        let offered = profile::CALLS.map(|(_, call)| opco.offers(call));
+        let offered = Vec::from_iter(Call::iter().map(|call| opco.offers(call)));
         let looked_up = [Call::DossierV1, Call::Facture].map(|call| opco.can_look_up(call));
         let cells: Vec<_> =
             offered.iter().chain(&looked_up).map(|yes| if *yes { "yes" } else { "no" }).collect();

@@ -37,10 +37,6 @@ impl<'a> Value<'a> {
         members.iter().find(|(name, _)| name == key).map_or(&Self::Null, |(_, value)| value)
     }
 
-    pub fn get_in_any_case(&self, key: &str) -> Option<&Self> {
-        self.members().iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value)
-    }
-
     /// Replaces or appends a member of an object.
     pub fn set(&mut self, key: &'static str, value: Self) {
         if let Some(present) = self.get_mut(key) {

@@ -1,3 +1,5 @@
+use strum::IntoEnumIterator;
+
 use super::*;
 
 const V1_ONLY: &[Call] = &[Call::DossierV2, Call::Certificat];
@@ -95,7 +97,9 @@ fn a_composite_is_the_same_however_it_travels() {
     let json = Some(bare.to_string());
     let with_file_part = Request::Composite { json, parts: vec![(Kind::Document, input("", Some(file)))] };
     let mut parts = vec![(Kind::Document, input(&bare["documents"][0], Some(file)))];
-    parts.extend(Kind::ALL[..4].iter().rev().map(|kind| (*kind, input(&bare[kind.name()], None))));
+    parts.extend(
+        Vec::from_iter(Kind::iter())[..4].iter().rev().map(|kind| (*kind, input(&bare[kind.name()], None))),
+    );
     for request in [with_file_part, Request::Composite { json: None, parts }] {
         let reading = submit(request).unwrap();
         assert_eq!(digests(&reading), digests(&expected));

@@ -15,13 +15,7 @@ use super::*;
 const PDF: &[u8] = b"%PDF-1.4 content";
 
 fn sample_text(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Dossier => include_str!("../../../samples/dossier.json"),
-        Kind::Convention => include_str!("../../../samples/convention.json"),
-        Kind::Facture => include_str!("../../../samples/facture.json"),
-        Kind::Certificat => include_str!("../../../samples/certificat.json"),
-        Kind::Document => include_str!("../../../samples/document.json"),
-    }
+    kind.spec().sample
 }
 
 fn sample(kind: Kind) -> Value {

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
+use strum::IntoEnumIterator;
 
 use super::*;
 
@@ -12,7 +13,7 @@ fn any_patch() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn any_kind() -> impl Strategy<Value = Kind> {
-    select(&Kind::ALL[..])
+    select(Vec::from_iter(Kind::iter()))
 }
 
 /// Text that is close to what gets tidied, and text that is not.

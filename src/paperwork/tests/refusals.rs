@@ -1,3 +1,5 @@
+use strum::IntoEnumIterator;
+
 use super::*;
 
 #[track_caller]
@@ -140,7 +142,7 @@ fn a_long_list_of_faults_is_cut() {
 #[test]
 fn no_message_quotes_a_value() {
     const SECRET: &str = "2070344999001";
-    for kind in Kind::ALL {
+    for kind in Kind::iter() {
         let text = sample_text(kind).replace("\": \"", &format!("\": \"{SECRET}!"));
         let found = faults(submit(single(kind, text)));
         assert!(!format!("{found:?}").contains(SECRET), "{found:?}");

@@ -1,3 +1,5 @@
+use strum::IntoEnumIterator;
+
 use super::*;
 
 fn warnings(kind: Kind, body: impl ToString) -> Vec<Detail> {
@@ -10,7 +12,7 @@ fn cerfa(path: &str, value: Value) -> Value {
 
 #[test]
 fn the_samples_earn_no_warning() {
-    for kind in Kind::ALL {
+    for kind in Kind::iter() {
         assert_eq!(warnings(kind, sample(kind)), []);
     }
 }

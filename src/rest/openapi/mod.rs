@@ -82,6 +82,6 @@ fn list_enums(schemas: &mut Value) {
         schemas[schema]["properties"][field]["enum"] = values;
     }
     let events = &mut schemas["NewWebhook"]["properties"]["events"];
-    events["items"]["enum"] = json!(Event::SUBSCRIBABLE.map(Event::name));
+    events["items"]["enum"] = json!(Vec::from_iter(Event::subscribable().map(Event::name)));
     events["minItems"] = 1.into();
 }

@@ -1,6 +1,7 @@
 //! Request bodies, from the tables that intake checks them against, with `samples/` as examples.
 
 use serde_json::{Map, Value, json};
+use strum::IntoEnumIterator;
 
 use super::operation::reference;
 use crate::{
@@ -18,7 +19,7 @@ pub fn schema_name(kind: Option<Kind>) -> String {
 pub fn schemas() -> Value {
     let mut schemas = json!({});
     let mut parts = json!({ "dossier": reference("Dossier") });
-    for kind in Kind::ALL {
+    for kind in Kind::iter() {
         schemas[schema_name(Some(kind))] = body(kind, Supply::Nothing);
     }
     for kind in WITH_FILE {
@@ -125,8 +126,8 @@ fn shape(shape: &Shape, supply: Supply) -> Value {
 
 pub fn examples() -> Value {
     let (mut examples, mut composite) = (json!({}), json!({}));
-    for kind in Kind::ALL {
-        let mut sample: Value = serde_json::from_str(sample(kind)).expect("the samples are JSON");
+    for kind in Kind::iter() {
+        let mut sample: Value = serde_json::from_str(kind.spec().sample).expect("the samples are JSON");
         examples[schema_name(Some(kind))] = json!({ "value": sample });
         if kind != Kind::Document {
             leave_out_numbers(&mut sample, fields_of(kind));
@@ -148,15 +149,5 @@ fn leave_out_numbers(body: &mut Value, fields: &[Field]) {
         {
             items.iter_mut().for_each(|item| leave_out_numbers(item, fields));
         }
-    }
-}
-
-fn sample(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Dossier => include_str!("../../../samples/dossier.json"),
-        Kind::Convention => include_str!("../../../samples/convention.json"),
-        Kind::Facture => include_str!("../../../samples/facture.json"),
-        Kind::Certificat => include_str!("../../../samples/certificat.json"),
-        Kind::Document => include_str!("../../../samples/document.json"),
     }
 }

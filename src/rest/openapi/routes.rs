@@ -1,6 +1,7 @@
 //! Every REST route. A test compares this list with the router.
 
 use serde_json::json;
+use strum::IntoEnumIterator;
 
 use super::{one_of, operation::Operation, paperwork};
 use crate::{
@@ -30,7 +31,7 @@ pub fn all() -> impl Iterator<Item = Operation> {
 
 fn paperwork() -> Vec<Operation> {
     let mut operations = Vec::new();
-    for kind in Kind::ALL.map(Some).into_iter().chain([None]) {
+    for kind in Kind::iter().map(Some).chain([None]) {
         let (route, what) = match kind {
             Some(kind) => (format!("{}s", kind.name()), kind.name()),
             None => ("dossiers/complet".to_owned(), "dossier and what goes with it"),
@@ -70,7 +71,7 @@ fn jobs() -> Vec<Operation> {
             .query::<jobs::Filter>()
             .values("status", one_of("JOB_STATE_", JobState::as_str_name))
             .values("type", one_of("JOB_TYPE_", JobType::as_str_name))
-            .values("errorCode", json!(FailureCode::ALL.map(FailureCode::name)))
+            .values("errorCode", json!(Vec::from_iter(FailureCode::iter().map(FailureCode::name))))
             .gives::<jobs::JobPage>(200, "One page.")
             .refuses(&[UnknownOpco]),
         on_job("get", "", "getJob", "Read a job").gives::<JobView>(200, "The job as it stands."),

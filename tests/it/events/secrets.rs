@@ -1,6 +1,6 @@
 //! Hooks, events, snapshots and polls stay sealed, and outlive their keys.
 
-use opco_relay::secret::KeyRing;
+use opco_relay::devstack::new_key;
 
 use super::*;
 use crate::sealing::{dump, holds, spellings};
@@ -69,7 +69,7 @@ async fn everything_opens_with_the_new_key_alone_after_rekey() {
     set_poll(&cfa, 1).await.expect(200);
     app.replicas[0].stop(Signal::SIGTERM).await;
 
-    let new = KeyRing::generate_key();
+    let new = new_key();
     let (status, output) =
         app.run(&["rekey"], |setup| setup.env(KEYS_VARIABLE, &format!("{new},{ENCRYPTION_KEY}"))).await;
     assert!(status.success(), "{output}");

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use opco_relay::job::Policy;
 use tokio::time::{sleep, timeout};
 
 use super::*;
@@ -23,10 +22,12 @@ async fn assert_resumes_and_sends_each_once(app: &App, cfa: &Cfa, ids: &[String]
     let started = Instant::now();
     app.sim.release_all();
     app.wait_for_writes(3).await;
-    assert!(started.elapsed() < Policy::default().lease + RESUME_MARGIN, "{:?}", started.elapsed());
+    assert!(started.elapsed() < DEFAULT_LEASE + RESUME_MARGIN, "{:?}", started.elapsed());
     all_completed(cfa, ids).await;
     assert_eq!(app.sim.writes().len(), ids.len());
 }
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(15);
 
 #[tokio::test]
 async fn a_flush_loses_none_of_300_jobs() {

@@ -1,0 +1,35 @@
+//! What the OPCO said about a job. It is stored sealed, so its tags must never change.
+
+use std::collections::BTreeMap;
+
+use super::Failure;
+
+#[derive(Clone, PartialEq, prost::Message)]
+#[prost(skip_debug)]
+pub struct Outcome {
+    /// The OPCO's replies as JSON text, by step.
+    #[prost(btree_map = "uint32, string", tag = "1")]
+    pub results: BTreeMap<u32, String>,
+    /// By revision, since a job that was resolved may fail again.
+    #[prost(btree_map = "uint32, message", tag = "2")]
+    pub failures: BTreeMap<u32, Failure>,
+    /// What went wrong with the present step's last call.
+    #[prost(message, optional, tag = "3")]
+    pub last_failure: Option<Failure>,
+    /// The dossier's numbers as JSON text, where a later step had to ask the OPCO for them.
+    #[prost(string, optional, tag = "4")]
+    pub numbers_read: Option<String>,
+    /// How far a sync has got, as JSON text.
+    #[prost(string, optional, tag = "5")]
+    pub sync_progress: Option<String>,
+}
+
+impl Outcome {
+    pub fn result(&self, step: usize) -> Option<&str> {
+        self.results.get(&(step as u32)).map(String::as_str)
+    }
+
+    pub fn failure_at(&self, revision: u32) -> Option<&Failure> {
+        self.failures.get(&revision)
+    }
+}

@@ -1,0 +1,133 @@
+mod random_moves;
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::*;
+
+const NOW: Time = Time::UNIX_EPOCH;
+const LOOK_UP: RecoveryOptions = RecoveryOptions { look_up: true, resend: false };
+const BLIND: RecoveryOptions = RecoveryOptions { look_up: false, resend: false };
+
+fn job(steps: &[(Kind, Option<Call>, u8)]) -> Job {
+    let spec = |&(kind, call, content): &(Kind, Option<Call>, u8)| StepSpec {
+        kind: kind.into(),
+        call: call.map(Into::into),
+        fingerprint: vec![content],
+    };
+    let header = Header {
+        id: Uuid::nil(),
+        tenant: Uuid::nil(),
+        opco: "akto".into(),
+        job_type: JobType::Composite,
+        priority: Priority::High,
+        created_at: NOW,
+        resumes: None,
+    };
+    Job::new(header, steps.iter().map(spec).collect())
+}
+
+fn dossier() -> Job {
+    job(&[(Kind::Dossier, Some(Call::DossierV1), 0)])
+}
+
+fn call_fails(
+    job: &mut Job,
+    now: Time,
+    arrival: Arrival,
+    pause: Option<PauseReason>,
+    recovery: RecoveryOptions,
+) {
+    job.begin_call(now, Uuid::nil()).unwrap();
+    let failure = Failure::new(FailureCode::OpcoUnavailable, "down");
+    job.fail_call(
+        now,
+        RetryableFailure { failure, arrival, retry_after: None, pause },
+        recovery,
+        &Policy::default(),
+    )
+    .unwrap();
+}
+
+#[test]
+fn backoff_doubles_with_jitter_only_upward() {
+    for (failures, seconds) in [(1, 1.0), (2, 2.0), (3, 4.0), (u32::MAX, 300.0)] {
+        let wait = Policy::backoff(failures).as_secs_f64();
+        assert!((seconds..=seconds * 1.1).contains(&wait), "{failures}: {wait}");
+    }
+}
+
+#[test]
+fn a_dossier_in_doubt_is_resent_only_after_two_empty_listings() {
+    let mut job = dossier();
+    call_fails(&mut job, NOW, Arrival::Unknown, None, LOOK_UP);
+    job.note_absent(NOW, NOW, &Policy::default()).unwrap();
+    assert_eq!(job.stage(), Stage::InDoubt);
+    assert!(job.cancel(NOW).is_err());
+    job.note_absent(NOW, NOW, &Policy::default()).unwrap();
+    assert_eq!(job.stage(), Stage::Retrying);
+    assert!(job.cancel(NOW).is_ok());
+}
+
+#[test]
+fn a_refusal_after_a_blind_resend_is_still_an_unknown_outcome() {
+    let mut job = dossier();
+    call_fails(&mut job, NOW, Arrival::Unknown, None, RecoveryOptions { resend: true, ..BLIND });
+    job.begin_call(NOW, Uuid::nil()).unwrap();
+    job.reject_call(NOW, Failure::new(FailureCode::OpcoRejected, "exists already")).unwrap();
+    assert!(job.is_unresolved() && !job.is_done_with_payload());
+}
+
+#[test]
+fn an_outage_spends_no_attempt_and_bounded_history_until_patience_ends() {
+    let mut job = dossier();
+    for _ in 0..1_000 {
+        call_fails(&mut job, NOW, Arrival::No, Some(PauseReason::Outage), BLIND);
+    }
+    assert_eq!((job.stage(), job.history.revision()), (Stage::HeldByOutage, 2_001));
+    assert_eq!(job.history.changes.len(), 256);
+    for _ in 0..3 {
+        assert_eq!(job.state(), State::Pending);
+        call_fails(&mut job, NOW + Duration::from_hours(72), Arrival::No, Some(PauseReason::Outage), BLIND);
+    }
+    assert_eq!(job.failure().unwrap().code(), FailureCode::OpcoUnavailable);
+}
+
+#[test]
+fn a_merged_convention_completes_with_its_dossier() {
+    let mut job = job(&[
+        (Kind::Dossier, Some(Call::DossierV2), 0),
+        (Kind::Convention, None, 1),
+        (Kind::Facture, Some(Call::Facture), 2),
+    ]);
+    job.begin_call(NOW, Uuid::nil()).unwrap();
+    job.complete_call(NOW, "{}".into()).unwrap();
+    assert_eq!((job.step(), job.call(), job.state()), (2, Call::Facture, State::Processing));
+    assert_eq!(job.history.state_at(1), State::Pending);
+}
+
+#[test]
+fn a_corrected_request_takes_over_documents_by_content_and_cannot_change_the_dossier() {
+    let request = |dossier, documents: [u8; 2]| {
+        let document = |content| (Kind::Document, Some(Call::Document), content);
+        job(&[
+            (Kind::Dossier, Some(Call::DossierV1), dossier),
+            document(documents[0]),
+            document(documents[1]),
+        ])
+    };
+    let mut earlier = request(0, [1, 2]);
+    earlier.begin_call(NOW, Uuid::nil()).unwrap();
+    earlier.complete_call(NOW, "\"dossier\"".into()).unwrap();
+    earlier.begin_call(NOW, Uuid::nil()).unwrap();
+    earlier.complete_call(NOW, "\"first\"".into()).unwrap();
+
+    let mut corrected = request(0, [3, 1]);
+    assert_eq!(corrected.take_over(&earlier), Ok(Vec::new()));
+    assert_eq!((corrected.step(), corrected.state()), (1, State::Pending));
+    assert_eq!(corrected.outcome.result(2), Some("\"first\""));
+    let without_dossier = job(&[(Kind::Document, Some(Call::Document), 3)]).take_over(&earlier);
+    assert_eq!(without_dossier.unwrap()[0].path, "dossier");
+    assert_eq!(request(9, [1, 3]).take_over(&earlier).unwrap()[0].path, "dossier");
+}

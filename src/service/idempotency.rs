@@ -1,0 +1,38 @@
+//! Idempotency keys, as submits and syncs both use them.
+
+use uuid::Uuid;
+
+use super::Tenant;
+use crate::{
+    job::{Detail, random_id},
+    refusal::{Code, Refusal},
+};
+
+const MAX_KEY_BYTES: usize = 255;
+
+/// What became of a request for a job.
+pub enum Submitted {
+    Created(Uuid),
+    /// The request repeats the one that made this job.
+    Duplicate(Uuid),
+    /// A dry run found no fault, only these warnings.
+    Valid(Vec<Detail>),
+}
+
+/// The id of the job that `key` names. An empty key gives a new id.
+pub fn job_id(tenant: &Tenant, key: &str) -> Result<Uuid, Refusal> {
+    if key.len() > MAX_KEY_BYTES {
+        let limit = format!("is longer than the limit of {MAX_KEY_BYTES} bytes");
+        return Err(Refusal::invalid("Idempotency-Key", limit));
+    }
+    Ok(if key.is_empty() { random_id() } else { tenant.hash.job_id(key) })
+}
+
+/// The answer to a request whose key already names job `id`.
+pub fn duplicate(id: Uuid, is_same_request: bool) -> Result<Submitted, Refusal> {
+    if is_same_request {
+        return Ok(Submitted::Duplicate(id));
+    }
+    let message = format!("This idempotency key belongs to job {id}, which was made from another request.");
+    Err(Refusal::new(Code::IdempotencyKeyReused, message))
+}

@@ -1,0 +1,57 @@
+//! The two writes that accept a job, and the way back if the second fails.
+
+use std::time::Duration;
+
+use super::Jobs;
+use crate::{
+    job::Job,
+    refusal::{Code, Refusal},
+    service::{
+        Submitted,
+        dispatch::When,
+        idempotency::duplicate,
+        relay::ticket,
+        store::{Inserted, NewJob},
+    },
+};
+
+impl Jobs {
+    /// Must not be cancelled halfway, and `serving` sees to that.
+    pub(super) async fn enqueue(&self, new: Box<NewJob>) -> Result<Submitted, Refusal> {
+        let (relay, job) = (&*self.relay, new.job());
+        let (ticket, fence, (_, lane)) = (ticket(job), job.fence(), relay.opco(job.opco())?);
+        if !self.backlog.admit(relay, job.tenant()).await? {
+            return Box::pin(self.refuse_unless_duplicate(job)).await;
+        }
+        // After an error the row may be there all the same.
+        match relay.store.insert(new).await.inspect_err(|_| relay.dispatch.want_sweep())? {
+            Inserted::Created => {}
+            Inserted::Exists { same_request } => return duplicate(ticket.id, same_request),
+            Inserted::ResumedBy(rival) => {
+                let fault =
+                    Refusal::invalid("resumes", format!("that job was already resumed by job {rival}"));
+                return Err(Refusal { code: Code::Conflict, ..fault });
+            }
+        }
+        // A row that a worker has claimed, or that a duplicate was told of, stays. The sweep adds it.
+        if lane.add(ticket, When::Now).await.is_err()
+            && Box::pin(relay.store.roll_back(ticket.id, fence)).await?
+        {
+            return Err(Refusal::unavailable(
+                "The queue did not answer, and the job was not accepted. Try again.",
+            ));
+        }
+        tracing::debug!(job_id = %ticket.id, opco = lane.opco(), "job accepted");
+        Ok(Submitted::Created(ticket.id))
+    }
+
+    async fn refuse_unless_duplicate(&self, job: &Job) -> Result<Submitted, Refusal> {
+        if self.relay.store.job(job.id()).await?.is_some()
+            && let Some(stored) = self.relay.store.pin(job.id()).await?
+        {
+            return duplicate(job.id(), stored.is_same_request(job));
+        }
+        let message = format!("The limit of {} waiting jobs is reached.", self.relay.policy.max_waiting);
+        Err(Refusal::new(Code::BacklogFull, message).retry_after(Duration::from_secs(10)))
+    }
+}

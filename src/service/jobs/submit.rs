@@ -1,0 +1,138 @@
+//! Turns a request into a sealed job.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::{Jobs, Scope};
+use crate::{
+    job::{Call, Detail, Header, Job, JobType, Priority, State, StepSpec},
+    paperwork::{self, Options, Request},
+    refusal::{Code, Refusal},
+    service::{Submitted, Tenant, idempotency, store::NewJob},
+};
+
+/// A larger request is read and sealed on a blocking thread, so as not to hold up other requests.
+const MAX_INLINE_BYTES: usize = 2 << 20;
+
+pub struct Submission {
+    pub opco_id: String,
+    /// Empty for none.
+    pub idempotency_key: String,
+    pub priority: Priority,
+    pub resumes: Option<Uuid>,
+    pub validate_only: bool,
+    pub request: Request,
+    /// The size of `request`.
+    pub bytes: usize,
+}
+
+enum Prepared {
+    Sealed(Box<NewJob>),
+    /// A dry run's warnings.
+    Checked(Vec<Detail>),
+}
+
+impl Jobs {
+    /// Checks and seals the request, stores its job, and adds that to its lane.
+    pub async fn submit(
+        self: &Arc<Self>,
+        tenant: Tenant,
+        submission: Submission,
+    ) -> Result<Submitted, Refusal> {
+        let id = idempotency::job_id(&tenant, &submission.idempotency_key)?;
+        let earlier = match submission.resumes {
+            Some(earlier) => Some(Box::pin(self.job_to_resume(&tenant, earlier)).await?),
+            None => None,
+        };
+        let prepared = if submission.bytes > MAX_INLINE_BYTES {
+            let jobs = self.clone();
+            let preparing =
+                tokio::task::spawn_blocking(move || jobs.prepare(id, &tenant, submission, earlier));
+            preparing.await.map_err(|_| Refusal::internal())??
+        } else {
+            self.prepare(id, &tenant, submission, earlier)?
+        };
+        match prepared {
+            Prepared::Checked(warnings) => Ok(Submitted::Valid(warnings)),
+            Prepared::Sealed(job) => self.enqueue(job).await,
+        }
+    }
+
+    async fn job_to_resume(&self, tenant: &Tenant, id: Uuid) -> Result<Job, Refusal> {
+        let job = match self.find(id, Scope { tenant: Some(tenant.id()), opco_id: "" }).await {
+            Err(refusal) if refusal.code == Code::NotFound => {
+                Err(Refusal { code: Code::NotFound, ..Refusal::invalid("resumes", "names no job") })
+            }
+            found => found,
+        }?;
+        let obstacle = match job.state() {
+            _ if job.is_unresolved() => "has an unknown outcome: resolve it first",
+            State::Failed | State::Cancelled => return Ok(job),
+            State::Pending | State::Processing => "has not ended",
+            State::Completed => "is completed",
+        };
+        Err(Refusal { code: Code::Conflict, ..Refusal::invalid("resumes", format!("that job {obstacle}")) })
+    }
+
+    fn prepare(
+        &self,
+        id: Uuid,
+        tenant: &Tenant,
+        submission: Submission,
+        earlier: Option<Job>,
+    ) -> Result<Prepared, Refusal> {
+        let Submission { opco_id, priority, resumes, validate_only, request, .. } = submission;
+        let (store, (opco, _)) = (&self.relay.store, self.relay.opco(&opco_id)?);
+        if earlier.as_ref().is_some_and(|earlier| &**earlier.opco() != opco.id()) {
+            return Err(Refusal::invalid("resumes", "names a job of another OPCO"));
+        }
+        let job_type = match &request {
+            Request::Single(kind, _) => kind.spec().job_type,
+            Request::Composite { .. } => JobType::Composite,
+        };
+
+        // A convention cannot travel with a dossier that has already left.
+        let dossier_has_left = earlier.as_ref().is_some_and(|earlier| earlier.outcome().result(0).is_some());
+        let offers = |call| match call {
+            Call::DossierV1 if dossier_has_left => true,
+            Call::DossierV2 if dossier_has_left => false,
+            call => opco.offers(call),
+        };
+        let created_at = store.now();
+        let warnings_as_of = validate_only.then(|| created_at.date_naive());
+        let reading =
+            paperwork::read(request, &Options { offers: &offers, limits: self.limits, warnings_as_of })
+                .map_err(|refusal| match refusal {
+                    paperwork::Refusal::Invalid(faults) => Refusal::faults(Code::Invalid, faults),
+                    paperwork::Refusal::TooLarge(fault) => Refusal::faults(Code::TooLarge, vec![fault]),
+                    paperwork::Refusal::Unsupported(kind) => Refusal::new(
+                        Code::NotSupported,
+                        format!("{} takes no {kind} through its API.", opco.id()),
+                    ),
+                })?;
+
+        let (mut steps, mut bodies) = (Vec::new(), Vec::new());
+        for (index, step) in reading.steps.into_iter().enumerate() {
+            let (call, body) = step.send.unzip();
+            let fingerprint = store.fingerprint(tenant.id(), &step.digest);
+            steps.push(StepSpec { kind: step.kind.into(), call: call.map(Into::into), fingerprint });
+            bodies.extend(body.map(|body| (index, body)));
+        }
+        let opco = opco.id().into();
+        let header = Header { id, tenant: tenant.id(), opco, job_type, priority, created_at, resumes };
+        let mut job = Job::new(header, steps);
+        if let Some(earlier) = earlier {
+            let faults = job.take_over(&earlier)?;
+            if !faults.is_empty() {
+                return Err(Refusal::faults(Code::Invalid, faults));
+            }
+            bodies.retain(|(step, _)| job.outcome().result(*step).is_none());
+        }
+        Ok(if validate_only {
+            Prepared::Checked(reading.warnings)
+        } else {
+            Prepared::Sealed(store.seal(job, &tenant.api_key, bodies))
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! The configured OPCOs, and the questions that go straight to one, within its lane's limits.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Relay, Tenant, parse_api_key};
+use crate::{
+    job::{Detail, FailureCode},
+    opco::{Caller, KeyInfo, Opco, ReadError, Status},
+    refusal::{Code, Refusal},
+};
+
+/// How long a question may wait for a slot, on top of the call's own timeout.
+const SLOT_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Opcos {
+    relay: Arc<Relay>,
+}
+
+impl Opcos {
+    pub(super) fn new(relay: Arc<Relay>) -> Self {
+        Self { relay }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        self.relay.opcos.keys().map(String::as_str)
+    }
+
+    /// The configured spelling of the id that a caller gave.
+    pub fn id(&self, given: &str) -> Result<&str, Refusal> {
+        Ok(self.relay.opco(given)?.0.id())
+    }
+
+    pub async fn status(&self, tenant: &Tenant, opco_id: &str) -> Result<Status, Refusal> {
+        let (opco, lane) = self.relay.opco(opco_id)?;
+        let caller = Caller { tenant: tenant.id(), api_key: &tenant.api_key, slots: &**lane };
+        ask(opco, opco.status(&caller)).await
+    }
+
+    /// Asks until when `key` is valid for the CFA with this SIREN.
+    pub async fn key_info(
+        &self,
+        tenant: &Tenant,
+        opco_id: &str,
+        siren: &str,
+        key: &str,
+    ) -> Result<KeyInfo, Refusal> {
+        let (opco, lane) = self.relay.opco(opco_id)?;
+        let siren = String::from_iter(siren.chars().filter(|&c| !c.is_whitespace() && c != '.'));
+        let mut faults = Vec::new();
+        if !(9..=14).contains(&siren.chars().count()) {
+            faults.push(Detail::new("siren", "must have 9 to 14 characters"));
+        }
+        let key =
+            parse_api_key(key.as_bytes()).inspect_err(|fault| faults.push(Detail::new("XAPIKEY", *fault)));
+        let (Ok(key), true) = (key, faults.is_empty()) else {
+            return Err(Refusal::faults(Code::Invalid, faults));
+        };
+        let caller = Caller { tenant: tenant.id(), api_key: &tenant.api_key, slots: &**lane };
+        ask(opco, opco.cfa_key_info(&caller, &siren, &key)).await
+    }
+}
+
+async fn ask<T>(opco: &Opco, question: impl Future<Output = Result<T, ReadError>>) -> Result<T, Refusal> {
+    let answer = tokio::time::timeout(opco.settings().timeout + SLOT_PATIENCE, question).await;
+    answer.map_err(|_| Refusal::unavailable("The OPCO's lane is too busy. Try again."))?.map_err(|error| {
+        let refusal = |code| Refusal::new(code, error.to_string());
+        match &error {
+            ReadError::Unsupported => refusal(Code::NotSupported),
+            ReadError::Throttled { retry_after } => {
+                Refusal { retry_after: *retry_after, ..refusal(Code::Unavailable) }
+            }
+            ReadError::Token(_) => refusal(Code::OpcoError),
+            ReadError::Unauthorized(failure)
+            | ReadError::Refused(failure)
+            | ReadError::Unavailable(failure)
+            | ReadError::Invalid(failure) => {
+                let is_forbidden = failure.code() == FailureCode::OpcoForbidden;
+                let code = if is_forbidden { Code::OpcoForbidden } else { Code::OpcoError };
+                Refusal { details: failure.details.clone(), ..refusal(code) }
+            }
+        }
+    })
+}

@@ -1,0 +1,135 @@
+//! The state that the use cases and the workers share. It is private to `service`.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    dispatch::{Dispatch, Lane, Ticket, Topic, When},
+    lease::{self, Lease},
+    store::{Store, StoreError, Written},
+    webhooks::WebhookSender,
+};
+use crate::{
+    job::{IllegalMove, Job, PauseReason, Policy, Stage, State},
+    opco::Opco,
+    proto::{self, WaitReason},
+    refusal::{Code, Refusal},
+    view,
+};
+
+/// Why a change to a job was not stored.
+#[derive(Debug, thiserror::Error)]
+pub enum ChangeError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Illegal(#[from] IllegalMove),
+}
+
+pub struct Relay {
+    pub store: Arc<Store>,
+    pub dispatch: Dispatch,
+    pub opcos: BTreeMap<String, Arc<Opco>>,
+    pub policy: Policy,
+    pub lease: Lease,
+    pub webhook_sender: Arc<WebhookSender>,
+    /// Cancelled when shutdown begins: nothing new starts.
+    pub stopping: CancellationToken,
+    /// Work that shutdown waits for.
+    pub tasks: TaskTracker,
+}
+
+impl Relay {
+    /// An empty id names the only OPCO, if there is just one.
+    pub fn opco(&self, id: &str) -> Result<(&Arc<Opco>, &Arc<Lane>), Refusal> {
+        let id = id.trim();
+        let found = match self.opcos.get(id) {
+            None if id.is_empty() => self.opcos.values().next().filter(|_| self.opcos.len() == 1),
+            None => self.opcos.values().find(|opco| opco.id().eq_ignore_ascii_case(id)),
+            found => found,
+        };
+        found.and_then(|opco| Some((opco, self.dispatch.lane(opco.id())?))).ok_or_else(|| {
+            let known = Vec::from_iter(self.opcos.keys().map(String::as_str)).join(", ");
+            if id.is_empty() {
+                Refusal::invalid("opcoId", format!("is required; the configured OPCOs are {known}"))
+            } else {
+                let fault =
+                    Refusal::invalid("opcoId", format!("is not one of the configured OPCOs: {known}"));
+                Refusal { code: Code::UnknownOpco, ..fault }
+            }
+        })
+    }
+
+    /// Writes the moves made on `job`, and tells its watchers and hooks. See [`Store::write`].
+    pub async fn write(&self, job: &mut Job, fence: i64, mark: Option<i64>) -> Result<Written, StoreError> {
+        let mut events = self.webhook_sender.events(job.tenant());
+        events.add_moves(job);
+        let written = self.store.write(job, fence, mark, &mut events.deliveries).await?;
+        if written == Written::Applied {
+            events.send();
+            self.announce(job);
+        }
+        Ok(written)
+    }
+
+    /// Wakes the job's status streams, and logs its end. Call it once the job's write is committed.
+    pub fn announce(&self, job: &Job) {
+        self.dispatch.hints().send(Topic(job.id()));
+        note_end(job);
+    }
+
+    /// Puts a job that has not ended back in its lane.
+    pub fn requeue(&self, job: &Job) {
+        let Some(lane) = self.dispatch.lane(job.opco()).filter(|_| !job.state().is_final()) else { return };
+        let when = match job.due_at().and_then(|due| (due - self.store.now()).to_std().ok()) {
+            Some(delay) => When::After(delay),
+            None if matches!(job.stage(), Stage::HeldByOutage | Stage::HeldByCredentials) => When::Parked,
+            None => When::Now,
+        };
+        lane.put_back(ticket(job), when);
+    }
+
+    /// Returns once every replica acts on this version of the cached settings.
+    pub async fn publish_settings(&self, version: i64) -> Result<(), StoreError> {
+        self.dispatch.hints().send(lease::topic());
+        while !self.store.are_settings_adopted(version).await? {
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    /// Why the jobs of a lane wait, if an operator or `pause` has stopped it.
+    pub fn lane_wait(&self, opco: &str, pause: Option<PauseReason>) -> Option<proto::Wait> {
+        Some(view::wait(match pause {
+            _ if self.store.cached_settings().is_paused(opco) => WaitReason::Paused,
+            Some(PauseReason::Outage) => WaitReason::Outage,
+            Some(PauseReason::Credentials) => WaitReason::Credentials,
+            None => return None,
+        }))
+    }
+}
+
+pub fn ticket(job: &Job) -> Ticket {
+    Ticket { id: job.id(), tenant: job.tenant(), priority: job.lane_priority(), created_at: job.created_at() }
+}
+
+fn note_end(job: &Job) {
+    let state = job.state();
+    if !state.is_final() {
+        return;
+    }
+    let (opco, job_type) = (&**job.opco(), job.job_type().name());
+    let code = job.failure().map_or("", |failure| failure.code().name());
+    let labels = [("opco", job.opco().clone().into()), ("state", state.name().into()), ("code", code.into())];
+    metrics::counter!("opco_relay_jobs_ended_total", &labels as &[(_, metrics::SharedString); 3])
+        .increment(1);
+    match state {
+        _ if job.is_unresolved() => {
+            tracing::error!(job_id = %job.id(), opco, job_type, code, "job needs a person")
+        }
+        State::Failed => tracing::warn!(job_id = %job.id(), opco, job_type, code, "job failed"),
+        _ => tracing::info!(job_id = %job.id(), opco, job_type, state = state.name(), "job ended"),
+    }
+}

@@ -1,0 +1,176 @@
+//! Tells what changed in a dossier or an invoice since its snapshot, as an event.
+
+use serde::Serialize;
+use serde_json::{Value, value::RawValue};
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use crate::{
+    job::{Event, Job, Kind},
+    opco::{Dossier, DossierNumbers, DossierState, InvoiceState},
+    service::{
+        store::{Sighting, Snapshot, Store, StoreError, SyncTransaction},
+        webhooks::PendingEvents,
+    },
+};
+
+/// Something that an OPCO shows, as it is now.
+pub trait Observed {
+    const KIND: Kind;
+    const ETAT_CHANGED: Event;
+
+    fn number(&self) -> &str;
+    fn snapshot(&self) -> Snapshot;
+    /// The event's own fields.
+    fn data(&self) -> impl Serialize;
+}
+
+/// A listed dossier, and the whole of it if the OPCO gave that.
+pub struct ReadDossier<'a> {
+    listed: &'a DossierState,
+    whole: Option<&'a Dossier>,
+}
+
+impl<'a> ReadDossier<'a> {
+    pub fn new(listed: &'a DossierState, given: &'a [Dossier]) -> Self {
+        let find = |same: fn(&str, &str) -> bool| {
+            given.iter().find(|dossier| same(&dossier.state.numero_interne, &listed.numero_interne))
+        };
+        Self { listed, whole: find(str::eq).or_else(|| find(str::eq_ignore_ascii_case)) }
+    }
+
+    pub fn is_withheld(&self) -> bool {
+        self.whole.is_none()
+    }
+
+    /// The whole dossier was read later than the list, but may leave a field out.
+    fn field(&self, pick: fn(&DossierNumbers) -> &Option<String>) -> Option<&'a str> {
+        let whole = self.whole.and_then(|whole| pick(&whole.state.numbers).as_deref());
+        whole.or(pick(&self.listed.numbers).as_deref())
+    }
+}
+
+impl Observed for ReadDossier<'_> {
+    const KIND: Kind = Kind::Dossier;
+    const ETAT_CHANGED: Event = Event::DossierEtatChanged;
+
+    fn number(&self) -> &str {
+        &self.listed.numero_interne
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let etat = self.field(|numbers| &numbers.etat).map(str::to_owned);
+        Snapshot { etat, digest: self.whole.map(|whole| digest(&whole.json)) }
+    }
+
+    fn data(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Data<'a> {
+            numero_interne: &'a str,
+            numero_externe: Option<&'a str>,
+            numero_deca: Option<&'a str>,
+            dossier: Option<&'a RawValue>,
+        }
+        Data {
+            numero_interne: self.number(),
+            numero_externe: self.field(|numbers| &numbers.numero_externe),
+            numero_deca: self.field(|numbers| &numbers.numero_deca),
+            dossier: self.whole.and_then(|whole| serde_json::from_str(&whole.json).ok()),
+        }
+    }
+}
+
+impl Observed for &InvoiceState {
+    const KIND: Kind = Kind::Facture;
+    const ETAT_CHANGED: Event = Event::FactureEtatChanged;
+
+    fn number(&self) -> &str {
+        &self.numero_interne_facture
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        Snapshot { etat: self.etat.clone(), digest: None }
+    }
+
+    fn data(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Data<'a> {
+            numero_interne_facture: &'a str,
+            #[serde(rename = "referenceFactureCFA")]
+            reference: Option<&'a str>,
+            facture: Option<&'a RawValue>,
+        }
+        Data {
+            numero_interne_facture: self.number(),
+            reference: self.reference.as_deref(),
+            facture: serde_json::from_str(&self.json).ok(),
+        }
+    }
+}
+
+/// Whitespace and the order of keys aside.
+fn digest(json: &str) -> Vec<u8> {
+    let canonical = serde_json::from_str(json).map(|mut value: Value| {
+        value.sort_all_objects();
+        value.to_string()
+    });
+    Sha256::digest(canonical.as_deref().unwrap_or(json)).to_vec()
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Changed<'a, T> {
+    sync_id: Uuid,
+    etat: Option<&'a str>,
+    previous_etat: Option<&'a str>,
+    #[serde(flatten)]
+    own: T,
+}
+
+/// Renews the snapshots, raises one event at most for each, and says how many changed.
+pub async fn compare<T: Observed>(
+    observed: &[T],
+    sync: &Job,
+    store: &Store,
+    transaction: &mut SyncTransaction<'_>,
+    events: &mut PendingEvents<'_>,
+) -> Result<u64, StoreError> {
+    let ids = Vec::from_iter(observed.iter().map(|one| store.snapshot_id(sync, T::KIND, one.number())));
+    let (mut sightings, mut renewed, mut changes) = (transaction.sightings(&ids).await?, Vec::new(), 0);
+    for (id, one) in ids.into_iter().zip(observed) {
+        let mut now = one.snapshot();
+        let sighting = sightings.remove(&id);
+        // What a read leaves out has not changed.
+        if let Some(Sighting::Seen(before)) = &sighting {
+            now.etat = now.etat.or_else(|| before.etat.clone());
+        }
+        let (event, before) = match sighting {
+            None | Some(Sighting::Baseline) => (None, None),
+            Some(Sighting::News) => (Some(T::ETAT_CHANGED), None),
+            Some(Sighting::Seen(before)) if before.etat != now.etat => (Some(T::ETAT_CHANGED), Some(before)),
+            Some(Sighting::Seen(before)) => {
+                now.digest = now.digest.or_else(|| before.digest.clone());
+                let is_updated = before.digest.is_some() && before.digest != now.digest;
+                (is_updated.then_some(Event::DossierUpdated), Some(before))
+            }
+        };
+        if let Some(event) = event {
+            let (etat, previous_etat) =
+                (now.etat.as_deref(), before.as_ref().and_then(|before| before.etat.as_deref()));
+            events.add(event, sync.opco(), || Changed {
+                sync_id: sync.id(),
+                etat,
+                previous_etat,
+                own: one.data(),
+            });
+            changes += 1;
+        }
+        if before.as_ref() != Some(&now) {
+            renewed.push((id, now));
+        }
+    }
+    transaction.keep_snapshots(&renewed).await?;
+    Ok(changes)
+}

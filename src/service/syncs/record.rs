@@ -1,0 +1,277 @@
+//! Records what one read found, under the lock of the sync's job.
+
+use serde_json::json;
+
+use super::{
+    Phase, SyncProgress, Syncs,
+    compare::{ReadDossier, compare},
+    scan::{PageScan, Progress},
+};
+use crate::{
+    job::{CallBody, Event, Failure, FailureCode, Job, Kind, RetryClass, State, Time, random_id},
+    opco::{DOSSIERS_PER_READ, Dossier, DossierState, InvoiceState, Page},
+    service::{
+        dispatch::{Ticket, When},
+        relay::{ChangeError, Relay, ticket},
+        store::{StoreError, SyncTransaction, Written},
+        webhooks::PendingEvents,
+    },
+};
+
+/// A V1 OPCO gives its whole list as one page.
+const ROWS_PER_STATEMENT: usize = 900;
+
+type Result<T, E = ChangeError> = std::result::Result<T, E>;
+
+pub enum Finding {
+    States(Page<DossierState>),
+    Factures(Page<InvoiceState>),
+    Dossiers { listed: Vec<DossierState>, given: Vec<Dossier> },
+    Fault(Failure, RetryClass),
+}
+
+struct Recording<'a> {
+    relay: &'a Relay,
+    transaction: SyncTransaction<'a>,
+    events: PendingEvents<'a>,
+    now: Time,
+    sync: Job,
+    progress: SyncProgress,
+    new_batches: Vec<Ticket>,
+}
+
+impl Syncs {
+    /// `job` is the sync or the batch, as it stood before the read. What is left to do goes back
+    /// to the lane.
+    pub(in crate::service) async fn record(&self, job: &mut Job, finding: Finding) -> Result<Written> {
+        let mut transaction = self.relay.store.begin_sync_transaction().await?;
+        let sync = transaction.lock_job(job.sync_id()).await?.filter(|sync| !sync.state().is_final());
+        let (events, now) = (self.relay.webhook_sender.events(job.tenant()), self.relay.store.now());
+        let Some(mut sync) = sync else {
+            drop(transaction);
+            return self.cancel_orphan(job).await;
+        };
+        let Some(progress) = SyncProgress::of(&sync) else {
+            sync.fail(
+                now,
+                Failure::new(FailureCode::PayloadUnreadable, "The stored sync was altered or moved."),
+            )?;
+            self.commit(transaction, events, &sync).await?;
+            return Ok(Written::Fenced);
+        };
+        let (is_batch, phase) = (job.id() != sync.id(), progress.phase);
+        if !is_batch && SyncProgress::of(job).is_none_or(|read| read.pages_read != progress.pages_read) {
+            return Ok(Written::Fenced);
+        }
+
+        let mut recording = Recording {
+            relay: &self.relay,
+            transaction,
+            events,
+            now,
+            sync,
+            progress,
+            new_batches: Vec::new(),
+        };
+        match finding {
+            Finding::States(page) => recording.absorb_states(page).await?,
+            Finding::Factures(page) => recording.absorb_factures(page).await?,
+            Finding::Dossiers { listed, given } => recording.absorb_batch(job, &listed, &given).await?,
+            Finding::Fault(failure, class) => {
+                recording.absorb_fault(is_batch.then_some(job), failure, class).await?;
+            }
+        }
+        if is_batch && recording.transaction.write(job).await? == Written::Fenced {
+            return Ok(Written::Fenced);
+        }
+        recording.move_on().await?;
+
+        let Recording { transaction, events, mut sync, progress, new_batches, .. } = recording;
+        progress.keep_in(&mut sync)?;
+        self.commit(transaction, events, &sync).await?;
+        if let Some(lane) = self.relay.dispatch.lane(sync.opco()) {
+            new_batches.into_iter().for_each(|batch| lane.put_back(batch, When::Now));
+        }
+        if is_batch {
+            self.relay.announce(job);
+            self.relay.requeue(job);
+        }
+        if progress.phase != Phase::Batches && (!is_batch || progress.phase != phase) {
+            self.relay.requeue(&sync);
+        }
+        Ok(Written::Applied)
+    }
+
+    /// For a job whose sync has ended: a batch is cancelled, and the sync itself is fenced.
+    pub(in crate::service) async fn cancel_orphan(&self, job: &mut Job) -> Result<Written> {
+        job.cancel(self.relay.store.now()).ok();
+        Ok(self.relay.write(job, rand::random(), None).await?)
+    }
+
+    pub(super) async fn commit(
+        &self,
+        mut transaction: SyncTransaction<'_>,
+        mut events: PendingEvents<'_>,
+        sync: &Job,
+    ) -> Result<(), StoreError> {
+        events.add_moves(sync);
+        // The row is locked, so its fence holds.
+        let _ = transaction.write(sync).await?;
+        // After an error, what was to go back to the lane may be stored all the same.
+        transaction.commit(&events.deliveries).await.inspect_err(|_| self.relay.dispatch.want_sweep())?;
+        events.send();
+        self.relay.announce(sync);
+        Ok(())
+    }
+}
+
+impl Recording<'_> {
+    async fn absorb_states(&mut self, page: Page<DossierState>) -> Result<()> {
+        self.sync.note_read(self.now)?;
+        for rows in page.rows.chunks(ROWS_PER_STATEMENT) {
+            // No dossier is in two batches, which could record their reads in the wrong order.
+            let new = self.meet(Kind::Dossier, rows, |row| &row.numero_interne).await?;
+            self.progress.stats.dossiers += new.len() as u64;
+            self.progress.unbatched.extend(new.into_iter().cloned());
+            let waiting = self.progress.unbatched.len();
+            self.queue_batches(waiting - waiting % DOSSIERS_PER_READ).await?;
+        }
+        if let Some(is_whole) = self.finish_page(&page) {
+            self.queue_batches(self.progress.unbatched.len()).await?;
+            self.progress.phase = Phase::Batches;
+            self.progress.checkpoint.knows_dossiers |= is_whole;
+            self.transaction.save_checkpoint(&self.sync, self.progress.checkpoint).await?;
+        }
+        Ok(())
+    }
+
+    async fn absorb_factures(&mut self, page: Page<InvoiceState>) -> Result<()> {
+        self.sync.note_read(self.now)?;
+        for rows in page.rows.chunks(ROWS_PER_STATEMENT) {
+            let new = self.meet(Kind::Facture, rows, |row| &row.numero_interne_facture).await?;
+            self.progress.stats.factures += new.len() as u64;
+            self.progress.stats.changes +=
+                compare(&new, &self.sync, &self.relay.store, &mut self.transaction, &mut self.events).await?;
+        }
+        if let Some(is_whole) = self.finish_page(&page) {
+            self.progress.phase = Phase::Done;
+            self.progress.checkpoint.knows_factures |= is_whole;
+            self.transaction.save_checkpoint(&self.sync, self.progress.checkpoint).await?;
+        }
+        Ok(())
+    }
+
+    /// Those of `rows` that this sync has not met before.
+    async fn meet<'r, R>(&mut self, kind: Kind, rows: &'r [R], number: fn(&R) -> &str) -> Result<Vec<&'r R>> {
+        let SyncProgress { scan, checkpoint, .. } = &mut self.progress;
+        let ids = Vec::from_iter(
+            rows.iter().map(|row| self.relay.store.snapshot_id(&self.sync, kind, number(row))),
+        );
+        let is_news =
+            if kind == Kind::Dossier { checkpoint.knows_dossiers } else { checkpoint.knows_factures };
+        let mut stamps = self.transaction.stamp(&ids, scan.stamp(), is_news).await?;
+        let new = rows.iter().zip(ids).filter(|&(_, id)| scan.meet(stamps.insert(id, scan.stamp())));
+        Ok(new.map(|(row, _)| row).collect())
+    }
+
+    /// At the end of the list, says whether it was seen whole.
+    fn finish_page<R>(&mut self, page: &Page<R>) -> Option<bool> {
+        self.progress.pages_read += 1;
+        let progress = self.progress.scan.finish_page(page);
+        self.progress.stats.partial |= progress == Progress::GaveUp;
+        (progress != Progress::Unfinished).then_some(progress == Progress::Whole)
+    }
+
+    async fn queue_batches(&mut self, dossiers: usize) -> Result<()> {
+        let (listed, mut batches) = (Vec::from_iter(self.progress.unbatched.drain(..dossiers)), Vec::new());
+        for listed in listed.chunks(DOSSIERS_PER_READ) {
+            let batch = self.sync.add_batch(random_id(), self.now)?;
+            let call_body = CallBody { json: json!(listed).to_string().into(), ..CallBody::default() };
+            self.new_batches.push(ticket(&batch));
+            // A batch uses its sync's key, so that none is made with a key that has just been replaced.
+            batches.push(self.relay.store.seal(batch, &"".into(), vec![(0, call_body)]));
+        }
+        self.transaction.insert(&batches).await?;
+        Ok(())
+    }
+
+    async fn absorb_batch(
+        &mut self,
+        batch: &mut Job,
+        listed: &[DossierState],
+        given: &[Dossier],
+    ) -> Result<()> {
+        let read = Vec::from_iter(listed.iter().map(|listed| ReadDossier::new(listed, given)));
+        let changes =
+            compare(&read, &self.sync, &self.relay.store, &mut self.transaction, &mut self.events).await?;
+        self.progress.stats.changes += changes;
+        self.progress.stats.partial |= read.iter().any(ReadDossier::is_withheld);
+        self.sync.note_batch_completed(self.now)?;
+
+        let batches = self.sync.batch_counts();
+        let result = json!({
+            "syncId": self.sync.id(),
+            "completed": batches.completed,
+            "total": batches.total,
+            "dossiers": read.len(),
+            "changes": changes,
+        });
+        batch.note_read(self.now)?;
+        batch.complete_sync(self.now, result.to_string())?;
+        self.events.add(Event::SyncBatch, batch.opco(), || result);
+        Ok(())
+    }
+
+    /// A batch that fails does not keep the others from their changes.
+    async fn absorb_fault(
+        &mut self,
+        batch: Option<&mut Job>,
+        failure: Failure,
+        class: RetryClass,
+    ) -> Result<()> {
+        let is_key_refused = class == RetryClass::KeyRefused;
+        if batch.is_none() {
+            self.sync.note_failed_read(self.now, failure.clone(), class, &self.relay.policy)?;
+        }
+        if let Some(batch) = batch {
+            batch.note_failed_read(self.now, failure.clone(), class, &self.relay.policy)?;
+            if batch.state() == State::Failed {
+                self.progress.batches_failed += 1;
+                self.progress.first_failure.get_or_insert((failure.code, failure.message));
+            }
+        }
+        if is_key_refused {
+            self.transaction.suspend_poll(&self.sync).await?;
+        }
+        Ok(())
+    }
+
+    async fn move_on(&mut self) -> Result<()> {
+        let (sync, progress) = (&mut self.sync, &mut self.progress);
+        let (batches, failed) = (sync.batch_counts(), progress.batches_failed);
+        if sync.state().is_final() {
+            return Ok(());
+        }
+        if progress.phase == Phase::Batches && batches.completed + failed == batches.total {
+            if failed == 0 && !progress.stats.partial {
+                progress.checkpoint.dossiers_as_of = Some(sync.created_at());
+                self.transaction.save_checkpoint(sync, progress.checkpoint).await?;
+            }
+            progress.phase = if progress.has_factures { Phase::Factures } else { Phase::Done };
+            progress.scan = PageScan::new();
+        }
+        if progress.phase != Phase::Done {
+            return Ok(());
+        }
+        if let Some((code, cause)) = progress.first_failure.take() {
+            let message = format!("{failed} of {} batches failed. The first: {cause}", batches.total);
+            sync.fail(self.now, Failure { code, message, details: Vec::new() })?;
+        } else {
+            let mut result = json!(progress.stats);
+            sync.complete_sync(self.now, result.to_string())?;
+            result["syncId"] = json!(sync.id());
+            self.events.add(Event::SyncCompleted, sync.opco(), || result);
+        }
+        Ok(())
+    }
+}

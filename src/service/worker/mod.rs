@@ -1,0 +1,313 @@
+//! Runs the jobs that a lane hands out. One execution does one thing for one job: a call, a look-up or
+//! a read. What is left of the job goes back to the lane, so priorities and fairness reason at every step.
+//!
+//! Before anything here runs, the lane has granted the execution a slot.
+
+mod deliver;
+mod look_up;
+mod numbers;
+mod sync;
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::sleep,
+};
+use uuid::Uuid;
+
+use crate::{
+    job::{
+        Arrival, CallBody, Failure, FailureCode, IllegalMove, Job, JobType, PauseReason, RecoveryOptions,
+        RetryClass, RetryableFailure, Stage,
+    },
+    opco::{Opco, ReadError, TokenError},
+    secret::{OpenError, Secret},
+    service::{
+        Syncs,
+        dispatch::{JobRunner, Lane, Signal, Slot, When},
+        relay::{ChangeError, Relay, ticket},
+        store::{StoreError, Work, Written},
+        syncs::Finding,
+    },
+};
+
+/// Bytes of large payloads fetched and not yet sent. Each lane has its own, so that a slow OPCO
+/// holds up no other.
+const MEMORY_BUDGET: usize = 48 << 20;
+const STORE_RETRY_PAUSE: Duration = Duration::from_millis(200);
+const REFUSED_WRITE_PAUSE: Duration = Duration::from_secs(5);
+/// For a job sealed with a key that only other replicas have so far.
+const MISSING_KEY_PAUSE: Duration = Duration::from_secs(2);
+
+/// Runs the jobs of one lane.
+pub struct Worker {
+    relay: Arc<Relay>,
+    syncs: Syncs,
+    memory: Semaphore,
+}
+
+impl Worker {
+    pub fn new(relay: Arc<Relay>, syncs: Syncs) -> Arc<Self> {
+        Arc::new(Self { relay, syncs, memory: Semaphore::new(MEMORY_BUDGET) })
+    }
+}
+
+impl JobRunner for Arc<Worker> {
+    fn is_ready(&self, opco: &str) -> bool {
+        let relay = &self.relay;
+        !relay.stopping.is_cancelled()
+            && relay.lease.is_held()
+            && !relay.store.cached_settings().is_paused(opco)
+    }
+
+    fn start(&self, id: Uuid, slot: Slot) {
+        let worker = self.clone();
+        self.relay.tasks.spawn(async move {
+            let lane = slot.lane().clone();
+            let (relay, memory) = (&*worker.relay, &worker.memory);
+            let mut execution = Execution {
+                relay,
+                syncs: &worker.syncs,
+                memory,
+                opco: &relay.opcos[lane.opco()],
+                lane: &lane,
+                slot: Some(slot),
+            };
+            if AssertUnwindSafe(execution.run(id)).catch_unwind().await.is_err() {
+                Box::pin(execution.after_panic(id)).await;
+            }
+        });
+    }
+}
+
+/// What is to be done with a job once an execution has ended.
+#[derive(Clone, Copy)]
+enum Next {
+    /// It goes back to its lane, unless it has ended.
+    Requeue,
+    /// It waits in its lane until the lane runs again.
+    Park,
+    /// Nothing: its sync has dealt with it, or this replica is stopping and the sweep will.
+    Leave,
+}
+
+/// Why an execution could not go on.
+enum Halt {
+    /// Someone else wrote the job, so it must be read again.
+    Stale,
+    Store(StoreError),
+    Illegal(IllegalMove),
+}
+
+impl From<StoreError> for Halt {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl From<IllegalMove> for Halt {
+    fn from(error: IllegalMove) -> Self {
+        Self::Illegal(error)
+    }
+}
+
+impl From<ChangeError> for Halt {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Store(error) => error.into(),
+            ChangeError::Illegal(error) => error.into(),
+        }
+    }
+}
+
+struct Execution<'a> {
+    relay: &'a Relay,
+    syncs: &'a Syncs,
+    memory: &'a Semaphore,
+    opco: &'a Opco,
+    lane: &'a Lane,
+    /// None once it is spent: the job then goes back to the lane for another.
+    slot: Option<Slot>,
+}
+
+/// A step's payload in the clear.
+struct Unsealed<'a> {
+    api_key: Secret,
+    call_body: CallBody,
+    _memory: Option<SemaphorePermit<'a>>,
+}
+
+impl<'a> Execution<'a> {
+    async fn run(&mut self, id: Uuid) {
+        // The slot is kept while PostgreSQL is down, so that the lane is not drained for nothing.
+        while !self.relay.stopping.is_cancelled() {
+            match self.try_run(id).await {
+                Ok(()) => return,
+                Err(Halt::Illegal(error)) => {
+                    return tracing::error!(job_id = %id, %error, "the job is left as it is");
+                }
+                Err(Halt::Stale) => {}
+                Err(Halt::Store(StoreError::Database(error))) => {
+                    tracing::debug!(job_id = %id, %error, "cannot read the job yet");
+                    sleep(STORE_RETRY_PAUSE).await;
+                }
+                Err(Halt::Store(StoreError::Sealed(error))) => {
+                    return tracing::error!(job_id = %id, %error, "the job's row is unreadable");
+                }
+            }
+        }
+    }
+
+    async fn try_run(&mut self, id: Uuid) -> Result<(), Halt> {
+        let Some(mut work) = self.relay.store.load(id).await? else { return Ok(()) };
+        let (job, step) = (&work.job, work.job.step());
+        if job.state().is_final() || (job.holder().is_some() && !work.holder_lost) {
+            return Ok(());
+        }
+        let outcome = if let Some(error) = work.unreadable {
+            Err(Halt::Store(error.into()))
+        } else if work.holder_lost {
+            Box::pin(self.lose_call(&mut work.job)).await
+        } else if self.slot.is_none() || job.due_at().is_some_and(|due| due > self.relay.store.now()) {
+            Ok(Next::Requeue)
+        } else if job.job_type().is_sync() {
+            Box::pin(self.sync(&mut work)).await
+        } else if job.stage() == Stage::InDoubt {
+            Box::pin(self.look_up(&mut work)).await
+        } else {
+            self.deliver(&mut work).await
+        };
+        let next = match outcome {
+            Err(Halt::Store(StoreError::Sealed(error))) => {
+                Box::pin(self.unreadable(&mut work.job, error)).await
+            }
+            other => other,
+        };
+        match next? {
+            Next::Requeue => {
+                if work.job.step() > step {
+                    self.relay.store.keep_recent(&mut work);
+                }
+                self.relay.requeue(&work.job);
+            }
+            Next::Park => self.lane.put_back(ticket(&work.job), When::Parked),
+            Next::Leave => {}
+        }
+        Ok(())
+    }
+
+    async fn unseal(&self, work: &mut Work) -> Result<Unsealed<'a>, Halt> {
+        let payload = work.take_payload().ok_or(StoreError::Sealed(OpenError::Damaged))?;
+        let memory = match payload.bytes_to_fetch().min(MEMORY_BUDGET) {
+            0 => None,
+            bytes => self.memory.acquire_many(bytes as u32).await.ok(),
+        };
+        let (api_key, call_body) =
+            self.relay.store.unseal(work.job.id(), payload).await?.ok_or(Halt::Stale)?;
+        Ok(Unsealed { api_key, call_body, _memory: memory })
+    }
+
+    /// Does not give up while PostgreSQL is down: the write may record a call that has left.
+    async fn save(&self, job: &mut Job, mark: Option<i64>) -> Result<Next, Halt> {
+        let fence = rand::random();
+        loop {
+            match self.relay.write(job, fence, mark).await {
+                Ok(Written::Applied) => return Ok(Next::Requeue),
+                Ok(Written::Fenced) => return Err(Halt::Stale),
+                Err(error) if error.is_about_the_data() => {
+                    tracing::error!(job_id = %job.id(), %error, "PostgreSQL refuses the job's write");
+                    sleep(REFUSED_WRITE_PAUSE).await;
+                }
+                Err(error) => tracing::debug!(job_id = %job.id(), %error, "cannot write the job yet"),
+            }
+            sleep(STORE_RETRY_PAUSE).await;
+        }
+    }
+
+    fn recovery(&self, job: &Job) -> RecoveryOptions {
+        RecoveryOptions {
+            look_up: self.opco.can_look_up(job.call()),
+            resend: self.opco.settings().resend_when_unknown,
+        }
+    }
+
+    fn fail_call(&self, job: &mut Job, failed: RetryableFailure) -> Result<(), IllegalMove> {
+        let cause = failed.failure.code().name();
+        tracing::info!(job_id = %job.id(), opco = self.opco.id(), cause, arrival = ?failed.arrival, "call failed");
+        job.fail_call(self.relay.store.now(), failed, self.recovery(job), &self.relay.policy)
+    }
+
+    /// Whoever had the call out will never say how it ended.
+    async fn lose_call(&self, job: &mut Job) -> Result<Next, Halt> {
+        let failure =
+            Failure::new(FailureCode::WorkerLost, "The worker stopped while the call was under way.");
+        self.fail_call(
+            job,
+            RetryableFailure { failure, arrival: Arrival::Unknown, retry_after: None, pause: None },
+        )?;
+        self.save(job, None).await
+    }
+
+    /// This replica's lease lives on, so nobody else would take over the call.
+    async fn after_panic(&self, id: Uuid) {
+        tracing::error!(job_id = %id, "the worker panicked");
+        if let Ok(Some(mut job)) = self.relay.store.job(id).await
+            && job.holder() == Some(self.relay.lease.id())
+            && self.lose_call(&mut job).await.is_ok()
+        {
+            self.relay.requeue(&job);
+        }
+    }
+
+    async fn unreadable(&self, job: &mut Job, error: OpenError) -> Result<Next, Halt> {
+        let now = self.relay.store.now();
+        match error {
+            OpenError::MissingKey(_) => {
+                tracing::warn!(job_id = %job.id(), %error, "the job is left for another replica");
+                job.postpone(now + MISSING_KEY_PAUSE)?;
+                Ok(Next::Requeue)
+            }
+            OpenError::Damaged => {
+                let failure =
+                    Failure::new(FailureCode::PayloadUnreadable, "The stored job was altered or moved.");
+                if job.job_type() == JobType::SyncBatch {
+                    return self.record_finding(job, Finding::Fault(failure, RetryClass::Never)).await;
+                }
+                job.fail(now, failure)?;
+                self.save(job, None).await
+            }
+        }
+    }
+
+    /// Our own credentials are at fault, or the token server is down. No job pays for that.
+    async fn report_no_token(&self, error: &TokenError) -> PauseReason {
+        tracing::error!(opco = self.opco.id(), %error, "no token");
+        let reason = if error.refused { PauseReason::Credentials } else { PauseReason::Outage };
+        self.lane.report(Signal::Down(reason)).await;
+        reason
+    }
+
+    /// Tells the lane what a failed read says about the OPCO, and gives the least time to wait
+    /// if the fault should pass by itself.
+    async fn report_read(&self, job: &Job, error: &ReadError) -> Option<Duration> {
+        match error {
+            ReadError::Token(error) => _ = self.report_no_token(error).await,
+            // A tenant's jobs share one listing and its failure, so they count as one.
+            ReadError::Unavailable(_) => self.lane.signal(Signal::Failed(job.tenant())),
+            ReadError::Throttled { retry_after } => {
+                self.lane.signal(Signal::Throttled);
+                return Some(retry_after.unwrap_or_default());
+            }
+            ReadError::Unauthorized(_) => {
+                self.lane
+                    .report(Signal::TokenRefused(job.tenant()))
+                    .await
+                    .filter(|&reason| reason == PauseReason::Credentials)?;
+            }
+            ReadError::Unsupported | ReadError::Refused(_) | ReadError::Invalid(_) => return None,
+        }
+        Some(Duration::ZERO)
+    }
+}

@@ -1,0 +1,115 @@
+//! A turn of a sync or of one of its batches: one read, then `sync` records what it found.
+
+use super::{Execution, Halt, Next};
+use crate::{
+    job::{Failure, FailureCode, Job, JobType, RetryClass, Stage},
+    opco::{Caller, DossierState, ReadError},
+    secret::{OpenError, Secret},
+    service::{
+        dispatch::{ReadSlots, Signal},
+        store::{StoreError, Work, Written},
+        syncs::{Finding, Phase, SyncProgress},
+    },
+};
+
+const DAMAGED: Halt = Halt::Store(StoreError::Sealed(OpenError::Damaged));
+
+enum Question {
+    Page(Box<SyncProgress>),
+    Dossiers(Vec<DossierState>),
+}
+
+/// `Syncs` itself puts back in the lane whatever is left to do.
+fn next_after(written: Written) -> Result<Next, Halt> {
+    match written {
+        Written::Applied => Ok(Next::Leave),
+        Written::Fenced => Err(Halt::Stale),
+    }
+}
+
+impl Execution<'_> {
+    pub(super) async fn sync(&mut self, work: &mut Work) -> Result<Next, Halt> {
+        let (api_key, question) = if work.job.job_type() == JobType::SyncBatch {
+            let sync = self.relay.store.load(work.job.sync_id()).await?;
+            let Some(mut sync) = sync.filter(|sync| !sync.job.state().is_final()) else {
+                return next_after(self.syncs.cancel_orphan(&mut work.job).await?);
+            };
+            let listed = serde_json::from_slice(&self.unseal(work).await?.call_body.json).or(Err(DAMAGED))?;
+            (self.unseal(&mut sync).await?.api_key, Question::Dossiers(listed))
+        } else {
+            let progress = SyncProgress::of(&work.job).ok_or(DAMAGED)?;
+            if progress.phase == Phase::Batches {
+                return Ok(Next::Leave);
+            }
+            (self.unseal(work).await?.api_key, Question::Page(progress.into()))
+        };
+
+        let job = &mut work.job;
+        // Held until the reply is recorded, so that the lane's concurrency also bounds the replies in memory.
+        let slots = ReadSlots::new(self.lane, self.slot.take());
+        let caller = Caller { tenant: job.tenant(), api_key: &api_key, slots: &slots };
+        let read = self.relay.stopping.run_until_cancelled(self.ask(&caller, question)).await;
+        let Some(read) = read else { return Ok(Next::Requeue) };
+        let finding = match read {
+            Ok(finding) => {
+                self.lane.signal(Signal::Answered);
+                finding
+            }
+            Err(error) => {
+                drop(slots);
+                self.judge(job, &api_key, error).await
+            }
+        };
+        self.record_finding(job, finding).await
+    }
+
+    pub(super) async fn record_finding(&self, job: &mut Job, finding: Finding) -> Result<Next, Halt> {
+        next_after(self.syncs.record(job, finding).await?)
+    }
+
+    async fn ask(
+        &self,
+        caller: &Caller<'_, ReadSlots<'_>>,
+        question: Question,
+    ) -> Result<Finding, ReadError> {
+        Ok(match question {
+            Question::Page(progress) if progress.phase == Phase::Dossiers => Finding::States(
+                self.opco.dossier_states(caller, progress.modified_since(), &progress.scan.cursor).await?,
+            ),
+            Question::Page(progress) => {
+                Finding::Factures(self.opco.invoice_states(caller, &progress.scan.cursor).await?)
+            }
+            Question::Dossiers(listed) => {
+                let numbers = Vec::from_iter(listed.iter().map(|state| state.numero_interne.clone()));
+                Finding::Dossiers { given: self.opco.dossiers(caller, &numbers).await?, listed }
+            }
+        })
+    }
+
+    async fn judge(&mut self, job: &Job, api_key: &Secret, error: ReadError) -> Finding {
+        let met_a_401 = matches!(error, ReadError::Unauthorized(_));
+        let passing = if met_a_401 { None } else { self.report_read(job, &error).await };
+        let failure = match error {
+            ReadError::Unauthorized(failure)
+            | ReadError::Refused(failure)
+            | ReadError::Unavailable(failure)
+            | ReadError::Invalid(failure) => failure,
+            other => Failure::new(FailureCode::OpcoUnavailable, other.to_string()),
+        };
+        let token_is_cleared =
+            job.stage() == Stage::HeldByCredentials && self.lane.has_cleared_the_token().await;
+        let class = match passing {
+            Some(at_least) => RetryClass::Passing(at_least),
+            None if failure.code() != FailureCode::OpcoForbidden => RetryClass::Attempts,
+            // The key was replaced while the read was out, and the next try has the new one.
+            None if self.relay.store.cached_settings().tenant_of(api_key).is_none() => RetryClass::Attempts,
+            None if met_a_401 && !token_is_cleared && self.is_token_at_fault(job).await => {
+                RetryClass::Credentials
+            }
+            // The key has just listed these dossiers, and a 403 can also mean that one is another CFA's.
+            None if job.job_type() == JobType::SyncBatch => RetryClass::Attempts,
+            None => RetryClass::KeyRefused,
+        };
+        Finding::Fault(failure, class)
+    }
+}

@@ -41,14 +41,7 @@ impl Kind {
 
     /// The file in `samples/`, untouched.
     pub fn text(self) -> &'static str {
-        match self {
-            Self::Dossier => include_str!("../../../samples/dossier.json"),
-            Self::Convention => include_str!("../../../samples/convention.json"),
-            Self::Facture => include_str!("../../../samples/facture.json"),
-            Self::Certificat => include_str!("../../../samples/certificat.json"),
-            Self::Document => include_str!("../../../samples/document.json"),
-            Self::Composite => panic!("a composite is made of the other samples"),
-        }
+        opco_relay::devstack::sample(self.name()).expect("a composite is made of the other samples")
     }
 }
 

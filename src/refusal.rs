@@ -1,4 +1,4 @@
-//! Why a request was not carried out. `grpc` and `rest` each map the code to a status, once.
+//! Why a request was not carried out. `grpc` and `rest` each map the code to a status, in one place.
 
 use std::time::Duration;
 
@@ -35,9 +35,9 @@ pub enum Code {
     IdempotencyKeyReused,
     BacklogFull,
     NotSupported,
-    /// The OPCO refused the CFA's key on a question put to it directly.
+    /// The OPCO refused the CFA's key on a direct read (status, key info).
     OpcoForbidden,
-    /// The OPCO gave no usable answer to a question put to it directly.
+    /// The OPCO gave no usable answer to a direct read.
     OpcoError,
     Unavailable,
     Internal,
@@ -75,7 +75,7 @@ impl Refusal {
         Self::new(Code::Unavailable, message).retry_after(Duration::from_secs(1))
     }
 
-    /// The cause belongs in the log, not in a reply.
+    /// An internal error. Its cause goes to the log, and never into the reply.
     pub fn internal() -> Self {
         Self::new(Code::Internal, "The service failed. Its log has the cause.")
     }

@@ -4,7 +4,8 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use uuid::Uuid;
 
-/// Its key is stored sealed and outlives every sealing key, so fingerprints survive a rotation.
+/// Makes keyed digests. Its key is stored sealed and never changes, so they survive a rotation of the
+/// sealing keys.
 pub struct Fingerprinter(Hmac<Sha256>);
 
 impl Fingerprinter {
@@ -12,7 +13,7 @@ impl Fingerprinter {
         Self(Hmac::new_from_slice(key).expect("HMAC takes a key of any length"))
     }
 
-    /// Salted with the tenant, so that equal values of two tenants do not look equal.
+    /// A digest of `parts`, salted with the tenant so that equal values of two tenants do not look equal.
     pub fn of(&self, tenant: Uuid, parts: &[&[u8]]) -> [u8; 16] {
         let mut mac = self.0.clone().chain_update(tenant.as_bytes());
         for part in parts {

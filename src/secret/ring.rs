@@ -1,8 +1,8 @@
 //! The key ring and the sealed envelope.
 //!
-//! An envelope is `version (1) | key id (4) | nonce (12) | ciphertext | tag (16)`. Each place has
-//! its own AES-256-GCM key, derived with HKDF, so no key seals more than a handful of values and
-//! random nonces stay safe at any number of jobs.
+//! An envelope is `version (1) | key id (4) | nonce (12) | ciphertext | tag (16)`. Each [`Location`] has
+//! its own AES-256-GCM key, derived with HKDF, so no key seals more than a handful of values and random
+//! nonces stay safe at any number of jobs.
 
 use std::{
     fmt,
@@ -21,7 +21,7 @@ const VERSION: u8 = 1;
 const HEADER: usize = 1 + 4 + 12;
 const TAG: usize = 16;
 
-/// Names a key without telling anything about it.
+/// Identifies a sealing key without revealing it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeyId(pub i32);
 
@@ -39,7 +39,7 @@ impl fmt::Display for KeyId {
     }
 }
 
-/// Where a sealed value lives. It opens nowhere else.
+/// The column and row of a sealed value. A value that is copied to another location does not decrypt.
 #[derive(Clone, Copy)]
 pub struct Location {
     pub field: &'static str,
@@ -54,6 +54,7 @@ impl Location {
     }
 }
 
+/// Why a sealed value could not be decrypted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OpenError {
     #[error("the value is sealed with key {0}, which this replica does not have")]
@@ -84,7 +85,7 @@ fn derive<const N: usize>(secret: &Hkdf<Sha256>, context: &[u8]) -> [u8; N] {
     derived
 }
 
-/// Any key opens; one seals.
+/// The sealing keys. Any of them can decrypt, and one at a time seals.
 pub struct KeyRing {
     keys: Vec<Key>,
     sealing: AtomicUsize,
@@ -96,14 +97,14 @@ impl KeyRing {
         base64_simd::STANDARD.encode_to_string(rand::random::<[u8; 32]>())
     }
 
-    /// In order of preference for sealing.
+    /// The keys' ids, in order of preference for sealing.
     pub fn ids(&self) -> Vec<KeyId> {
         self.keys.iter().map(|key| key.id).collect()
     }
 
-    /// Seals with the first key that is not in `unshared`. During a rolling restart, that keeps
-    /// every value readable by the replicas that do not have the new key yet.
-    pub fn avoid(&self, unshared: &[KeyId]) {
+    /// From now on, seals with the first key that is not in `unshared`, the keys that some replica lacks.
+    /// So during a rolling restart, replicas without the new key can still read every value.
+    pub fn choose_sealing_key(&self, unshared: &[KeyId]) {
         let shared = self.keys.iter().position(|key| !unshared.contains(&key.id));
         self.sealing.store(shared.unwrap_or(0), Ordering::Relaxed);
     }
@@ -211,9 +212,9 @@ mod tests {
         let behind: KeyRing = old.parse().unwrap();
         let ahead: KeyRing = format!(" {new} , {old},\r\n").parse().unwrap();
         let new_id = ahead.ids()[0];
-        ahead.avoid(&[new_id]);
+        ahead.choose_sealing_key(&[new_id]);
         assert!(behind.open(LOCATION, ahead.seal(LOCATION, b"a")).is_ok());
-        ahead.avoid(&[]);
+        ahead.choose_sealing_key(&[]);
         assert_eq!(behind.open(LOCATION, ahead.seal(LOCATION, b"a")), Err(OpenError::MissingKey(new_id)));
     }
 }

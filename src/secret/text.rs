@@ -16,7 +16,7 @@ impl Secret {
         &self.0
     }
 
-    /// Compares digests, so that the time taken tells neither the content nor the length.
+    /// Compares digests in constant time, so that timing reveals neither the content nor the length.
     pub fn matches(&self, offered: &[u8]) -> bool {
         Sha256::digest(self.0.as_bytes()).ct_eq(&Sha256::digest(offered)).into()
     }

@@ -28,7 +28,7 @@ pub fn job_id(tenant: &Tenant, key: &str) -> Result<Uuid, Refusal> {
     Ok(if key.is_empty() { random_id() } else { tenant.hash.job_id(key) })
 }
 
-/// The answer to a request whose key already names job `id`.
+/// The answer to a request whose key already names job `id`: a duplicate, or else a misuse of the key.
 pub fn duplicate(id: Uuid, is_same_request: bool) -> Result<Submitted, Refusal> {
     if is_same_request {
         return Ok(Submitted::Duplicate(id));

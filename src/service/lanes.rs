@@ -17,7 +17,7 @@ impl Lanes {
         Self { relay }
     }
 
-    /// Each lane, over all replicas.
+    /// The state of each lane, counted over all replicas.
     pub async fn list(&self) -> Result<Vec<proto::Lane>, Refusal> {
         let counts = self.relay.store.lane_counts().await?;
         let mut lanes = Vec::new();
@@ -41,12 +41,12 @@ impl Lanes {
         Ok(lanes)
     }
 
-    /// Returns once no replica starts a job at this OPCO.
+    /// Pauses the lane, and returns once every replica has stopped taking jobs from it.
     pub async fn pause(&self, opco_id: &str) -> Result<(), Refusal> {
         self.set_paused(opco_id, true).await
     }
 
-    /// Also ends a pause that an outage caused.
+    /// Ends an operator's pause, and also one caused by an outage or by refused credentials.
     pub async fn resume(&self, opco_id: &str) -> Result<(), Refusal> {
         self.set_paused(opco_id, false).await?;
         self.relay.opco(opco_id)?.1.report(Signal::Resumed).await;

@@ -1,4 +1,4 @@
-//! This replica's lease on the jobs that it has calls out for.
+//! This replica's lease. While it is valid, no other replica takes over the jobs that this one has claimed.
 
 use std::{
     sync::Arc,
@@ -18,18 +18,19 @@ use crate::{
     },
 };
 
-const LONGEST_BEAT: Duration = Duration::from_secs(1);
+const LONGEST_RENEWAL_GAP: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-/// Asks every replica to renew now, and so to see what has changed.
+/// A hint on this topic makes every replica renew its lease now, and so reload the cached settings.
 pub(super) fn topic() -> Topic {
     Topic::named("directory")
 }
 
-/// One row in `replicas`. Once that row is gone, the term never holds again.
+/// One unbroken period of the lease, which is one row in `replicas`. Once that row is deleted the epoch is
+/// over for good, and the replica starts another.
 pub struct LeaseEpoch {
     pub id: Uuid,
-    /// By both clocks: the monotonic one stands still while a machine is suspended.
+    /// The expiry by both clocks, since the monotonic one stands still while a machine is suspended.
     until: Mutex<(Instant, SystemTime)>,
 }
 
@@ -42,13 +43,15 @@ impl LeaseEpoch {
         self.until.lock().0 = Instant::now();
     }
 
-    /// While it holds, no other replica can have taken over a job claimed under it.
+    /// Whether the epoch is still valid, so that no other replica can have taken over a job claimed under
+    /// it.
     pub fn holds(&self) -> bool {
         let (instant, time) = *self.until.lock();
         Instant::now() < instant && SystemTime::now() < time
     }
 }
 
+/// The replica's present epoch.
 pub struct Lease(watch::Sender<Arc<LeaseEpoch>>);
 
 impl Default for Lease {
@@ -70,25 +73,26 @@ impl Lease {
         self.0.borrow().end();
     }
 
-    /// Waits until a term holds.
+    /// Waits until the replica has a valid lease, and returns its epoch.
     pub async fn epoch(&self) -> Arc<LeaseEpoch> {
-        let mut terms = self.0.subscribe();
-        let epoch = terms.wait_for(|epoch| epoch.holds()).await;
+        let mut epochs = self.0.subscribe();
+        let epoch = epochs.wait_for(|epoch| epoch.holds()).await;
         epoch.expect("the sender is borrowed").clone()
     }
 }
 
 impl Relay {
-    /// Renews the lease until it is aborted, and ends those of silent replicas.
+    /// Renews the lease, and deletes other replicas' expired ones. Runs until it is aborted.
     pub async fn keep_lease(self: Arc<Self>) {
         let mut heartbeat = Heartbeat::new(self.store.clone(), self.policy.lease);
         let mut hinted = self.dispatch.hints().subscribe(topic());
-        let period = LONGEST_BEAT.min(self.policy.lease / 4);
+        let period = LONGEST_RENEWAL_GAP.min(self.policy.lease / 4);
         let (mut epoch, mut failed_at, mut is_down) = (None, None::<Instant>, false);
         loop {
-            // After an outage of PostgreSQL every lease has run out. The living get time to renew.
+            // After an outage of PostgreSQL every lease has expired, so live replicas get time to renew
+            // first.
             let may_reap = failed_at.is_none_or(|at| at.elapsed() > 2 * period + RETRY_PAUSE);
-            let pause = match self.beat(&mut heartbeat, &mut epoch, may_reap).await {
+            let pause = match self.renew_lease(&mut heartbeat, &mut epoch, may_reap).await {
                 Ok(again) => {
                     if std::mem::take(&mut is_down) {
                         tracing::info!("PostgreSQL is back");
@@ -107,8 +111,8 @@ impl Relay {
         }
     }
 
-    /// Says whether another beat should follow at once.
-    async fn beat(
+    /// Renews the lease, or takes a new one. Returns whether another renewal should follow at once.
+    async fn renew_lease(
         &self,
         heartbeat: &mut Heartbeat,
         present: &mut Option<Arc<LeaseEpoch>>,
@@ -123,10 +127,10 @@ impl Relay {
                 present.insert(epoch).clone()
             }
         };
-        // Counted from before the request, so it runs out here no later than in the database.
+        // Counted from before the request, so that the lease expires here no later than in the database.
         let until = (Instant::now() + self.policy.lease, SystemTime::now() + self.policy.lease);
-        let beat = heartbeat.renew(epoch.id).await?;
-        if !beat.renewed {
+        let renewal = heartbeat.renew(epoch.id).await?;
+        if !renewal.renewed {
             tracing::warn!("the lease ran out; other workers take over its jobs");
             epoch.end();
             *present = None;
@@ -134,15 +138,15 @@ impl Relay {
         }
         *epoch.until.lock() = until;
         self.lease.0.send_replace(epoch);
-        self.dispatch.hints().set_has_peers(beat.peers > 0);
-        if beat.sees_expired && may_reap {
-            // Wanted on an error too, since the rows may be gone all the same.
+        self.dispatch.hints().set_has_peers(renewal.peers > 0);
+        if renewal.sees_expired && may_reap {
+            // A sweep is needed after an error too, since the rows may have been deleted all the same.
             let reaped = heartbeat.reap().await;
             if !matches!(reaped, Ok(0)) {
                 self.dispatch.want_sweep();
             }
             reaped?;
         }
-        Ok(beat.settings_changed)
+        Ok(renewal.settings_changed)
     }
 }

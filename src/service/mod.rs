@@ -134,7 +134,7 @@ impl Service {
         })
     }
 
-    /// Takes this replica's lease, and adds the loops that keep it to `loops`.
+    /// Takes this replica's lease, and adds to `loops` the tasks that renew it and carry hints.
     pub async fn join(&self, loops: &mut JoinSet<()>) -> anyhow::Result<()> {
         loops.spawn(self.relay.dispatch.hints().clone().run());
         loops.spawn(self.relay.clone().keep_lease());
@@ -168,13 +168,13 @@ impl Service {
         &self.relay.tasks
     }
 
-    /// Waits until Redis has what this replica still had to tell it.
+    /// Waits for one more exchange on each lane, so that pending tickets and signals reach Redis.
     pub async fn flush_lanes(&self) {
         join_all(self.relay.dispatch.lanes().map(|lane| lane.flush())).await;
     }
 
-    /// Gives up the lease, so that other replicas take over at once. Calls that are still out are cut
-    /// short, since they must not be completed after that.
+    /// Gives up the lease, so that other replicas take over at once. A call that has not sent its last
+    /// bytes is cut short, since its job may now be another replica's.
     pub async fn leave(&self) {
         self.relay.lease.give_up();
         self.relay.store.leave(self.relay.lease.id()).await.ok();

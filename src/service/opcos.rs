@@ -1,4 +1,4 @@
-//! The configured OPCOs, and the questions that go straight to one, within its lane's limits.
+//! The configured OPCOs, and the direct reads (status, key info) that need no job but do take a slot.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,8 +9,8 @@ use crate::{
     refusal::{Code, Refusal},
 };
 
-/// How long a question may wait for a slot, on top of the call's own timeout.
-const SLOT_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a direct read may wait for a slot, on top of the call's own timeout.
+const SLOT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Opcos {
     relay: Arc<Relay>,
@@ -33,7 +33,7 @@ impl Opcos {
     pub async fn status(&self, tenant: &Tenant, opco_id: &str) -> Result<Status, Refusal> {
         let (opco, lane) = self.relay.opco(opco_id)?;
         let caller = Caller { tenant: tenant.id(), api_key: &tenant.api_key, slots: &**lane };
-        ask(opco, opco.status(&caller)).await
+        read_directly(opco, opco.status(&caller)).await
     }
 
     /// Asks until when `key` is valid for the CFA with this SIREN.
@@ -56,12 +56,15 @@ impl Opcos {
             return Err(Refusal::faults(Code::Invalid, faults));
         };
         let caller = Caller { tenant: tenant.id(), api_key: &tenant.api_key, slots: &**lane };
-        ask(opco, opco.cfa_key_info(&caller, &siren, &key)).await
+        read_directly(opco, opco.cfa_key_info(&caller, &siren, &key)).await
     }
 }
 
-async fn ask<T>(opco: &Opco, question: impl Future<Output = Result<T, ReadError>>) -> Result<T, Refusal> {
-    let answer = tokio::time::timeout(opco.settings().timeout + SLOT_PATIENCE, question).await;
+async fn read_directly<T>(
+    opco: &Opco,
+    read: impl Future<Output = Result<T, ReadError>>,
+) -> Result<T, Refusal> {
+    let answer = tokio::time::timeout(opco.settings().timeout + SLOT_TIMEOUT, read).await;
     answer.map_err(|_| Refusal::unavailable("The OPCO's lane is too busy. Try again."))?.map_err(|error| {
         let refusal = |code| Refusal::new(code, error.to_string());
         match &error {

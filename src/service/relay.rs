@@ -62,7 +62,7 @@ impl Relay {
         })
     }
 
-    /// Writes the moves made on `job`, and tells its watchers and hooks. See [`Store::write`].
+    /// Writes the moves made on `job`, and notifies its status streams and hooks. See [`Store::write`].
     pub async fn write(&self, job: &mut Job, fence: i64, mark: Option<i64>) -> Result<Written, StoreError> {
         let mut events = self.webhook_sender.events(job.tenant());
         events.add_moves(job);
@@ -91,7 +91,7 @@ impl Relay {
         lane.put_back(ticket(job), when);
     }
 
-    /// Returns once every replica acts on this version of the cached settings.
+    /// Tells every replica to reload the cached settings, and waits until all have this version.
     pub async fn publish_settings(&self, version: i64) -> Result<(), StoreError> {
         self.dispatch.hints().send(lease::topic());
         while !self.store.are_settings_adopted(version).await? {
@@ -100,7 +100,7 @@ impl Relay {
         Ok(())
     }
 
-    /// Why the jobs of a lane wait, if an operator or `pause` has stopped it.
+    /// The wait that callers are shown for a paused lane. An operator's pause comes before the lane's own.
     pub fn lane_wait(&self, opco: &str, pause: Option<PauseReason>) -> Option<proto::Wait> {
         Some(view::wait(match pause {
             _ if self.store.cached_settings().is_paused(opco) => WaitReason::Paused,

@@ -13,9 +13,9 @@ use crate::{
 };
 
 const MAX_API_KEY_BYTES: usize = 4_096;
-/// How long a request waits for a replica that has no lease to get one.
-const LEASE_PATIENCE: Duration = Duration::from_secs(1);
-/// Time for the requests that were let in with the old key to be stored.
+/// How long a request waits while this replica has no lease.
+const LEASE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long requests that were authenticated with the old key are given to store their jobs.
 const REQUESTS_UNDER_WAY: Duration = Duration::from_millis(500);
 
 /// A CFA, known by its key at an OPCO.
@@ -31,7 +31,7 @@ impl Tenant {
     }
 }
 
-/// A key goes on to the OPCO in a header, so it must be fit for one. The error says what is wrong.
+/// Checks that an API key can be sent to the OPCO in a header. The error says what is wrong.
 pub fn parse_api_key(text: &[u8]) -> Result<Secret, &'static str> {
     match str::from_utf8(text.trim_ascii()) {
         Ok("") => Err("is empty"),
@@ -53,15 +53,16 @@ impl Tenants {
 
     pub async fn identify(&self, api_key: Secret) -> Result<Tenant, Refusal> {
         let Relay { lease, store, .. } = &*self.relay;
-        // A replica without a lease may not know yet that this key was replaced.
-        if !lease.is_held() && timeout(LEASE_PATIENCE, lease.epoch()).await.is_err() {
+        // Without a lease, the cached settings may be too old to show that this key was replaced.
+        if !lease.is_held() && timeout(LEASE_TIMEOUT, lease.epoch()).await.is_err() {
             return Err(Refusal::unavailable("The database does not answer. Try again."));
         }
         let retired = || Refusal::new(Code::NoApiKey, "This X-API-KEY has been replaced. Use the new one.");
         Ok(Tenant { hash: store.cached_settings().tenant_of(&api_key).ok_or_else(retired)?, api_key })
     }
 
-    /// Takes a retired `old` key too, so that a call that was cut off can be repeated.
+    /// Moves a tenant to a new API key. `old` may already be retired, so that an interrupted request can be
+    /// repeated.
     pub async fn replace_api_key(&self, old: &Secret, new: &str) -> Result<(), Refusal> {
         let new = &parse_api_key(new.as_bytes()).map_err(|fault| Refusal::invalid("newApiKey", fault))?;
         if old.matches(new.expose().as_bytes()) {
@@ -69,7 +70,7 @@ impl Tenants {
         }
         match self.relay.store.replace_api_key(old, new).await? {
             KeyChange::Made { tenant, version } => {
-                // In this order, so that no payload gets the old key after the last has lost it.
+                // Replicas must refuse the old key first, or a new payload could get it after the reseal.
                 self.relay.publish_settings(version).await?;
                 self.relay.store.reseal_api_key(tenant, new).await?;
                 sleep(REQUESTS_UNDER_WAY).await;

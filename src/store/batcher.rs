@@ -15,13 +15,14 @@ use super::{
 };
 
 const MAX_ROWS: usize = 512;
-/// A batch is closed once it holds this much. A single row may be larger.
+/// A batch takes no more rows once it has this many bytes. A single row may be larger.
 const MAX_BYTES: usize = 1 << 20;
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
-/// Firewalls forget idle connections without a word.
+/// An idle connection is closed after this, since firewalls drop such connections silently.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// Must be safe to run twice: it is repeated when a connection breaks under it.
+/// SQL that handles many rows at once. It must be safe to run twice, since it is repeated when its
+/// connection breaks.
 pub trait Statement: Send + Sync + 'static {
     type Row: Send + Sync;
     type Reply: Send;
@@ -39,17 +40,20 @@ pub trait Statement: Send + Sync + 'static {
 type Answer<S> = (<S as Statement>::Row, Result<<S as Statement>::Reply>);
 type Waiting<S> = (<S as Statement>::Row, oneshot::Sender<Answer<S>>);
 
+/// Collects the rows of concurrent callers, and runs one statement for all of them.
 pub struct Batcher<S: Statement>(mpsc::UnboundedSender<Waiting<S>>);
 
 impl<S: Statement> Batcher<S> {
-    /// The task ends when the batcher is dropped. Its queue is bounded by those who wait on it.
-    pub fn start(statement: S, dedicated: DedicatedConnection) -> Self {
+    /// Spawns the task that runs the batches, until the batcher is dropped. The queue needs no bound of its
+    /// own, since each caller waits for its reply.
+    pub fn start(statement: S, connection: DedicatedConnection) -> Self {
         let (sender, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(serve(statement, dedicated, receiver));
+        tokio::spawn(serve(statement, connection, receiver));
         Self(sender)
     }
 
-    /// Gives the row back, so that the caller can use it again without a copy.
+    /// Runs `row` in the next batch. The row comes back with its reply, so that it can be reused without a
+    /// copy.
     pub async fn run(&self, row: S::Row) -> Answer<S> {
         let (reply, answer) = oneshot::channel();
         self.0.send((row, reply)).ok();
@@ -63,7 +67,7 @@ impl<S: Statement> Batcher<S> {
 
 async fn serve<S: Statement>(
     statement: S,
-    mut dedicated: DedicatedConnection,
+    mut connection: DedicatedConnection,
     mut queue: mpsc::UnboundedReceiver<Waiting<S>>,
 ) {
     let (mut rows, mut callers) = (Vec::new(), Vec::new());
@@ -72,7 +76,7 @@ async fn serve<S: Statement>(
             Ok(None) => return,
             Ok(first) => first,
             Err(_) => {
-                dedicated.close();
+                connection.close();
                 continue;
             }
         };
@@ -87,14 +91,14 @@ async fn serve<S: Statement>(
         }
 
         let shrink = bytes > 4 * MAX_BYTES;
-        let replies = match run(&statement, &mut dedicated, &rows, shrink).await {
+        let replies = match run(&statement, &mut connection, &rows, shrink).await {
             Ok(replies) => replies.into_iter().map(Ok).collect(),
             Err(error) if error.is_about_the_data() => {
-                // One odd row must not fail the others.
+                // Each row is retried alone, so that one invalid row does not fail the others.
                 let mut replies = Vec::new();
                 for row in rows.chunks(1) {
                     replies.push(
-                        run(&statement, &mut dedicated, row, shrink).await.map(|mut one| one.remove(0)),
+                        run(&statement, &mut connection, row, shrink).await.map(|mut one| one.remove(0)),
                     );
                 }
                 replies
@@ -109,29 +113,29 @@ async fn serve<S: Statement>(
 
 async fn run<S: Statement>(
     statement: &S,
-    dedicated: &mut DedicatedConnection,
+    connection: &mut DedicatedConnection,
     rows: &[S::Row],
     shrink: bool,
 ) -> Result<Vec<S::Reply>, StoreError> {
     loop {
-        let was_held = dedicated.is_open();
-        let mut connection = dedicated.take().await?;
-        match within(STATEMENT_TIMEOUT, statement.run(&mut connection, rows)).await {
+        let was_open = connection.is_open();
+        let mut open = connection.take().await?;
+        match within(STATEMENT_TIMEOUT, statement.run(&mut open, rows)).await {
             Ok(replies) => {
                 if shrink {
-                    connection.shrink_buffers();
+                    open.shrink_buffers();
                 }
-                dedicated.keep(connection);
+                connection.keep(open);
                 return Ok(replies);
             }
             Err(error) => {
                 let error = StoreError::from(error);
                 if error.is_about_the_data() {
-                    dedicated.keep(connection);
+                    connection.keep(open);
                     return Err(error);
                 }
-                // A held connection may have died long ago: only a fresh one proves an outage.
-                if !was_held {
+                // A reused connection may have died long ago: only a fresh one's failure proves an outage.
+                if !was_open {
                     return Err(error);
                 }
             }

@@ -1,7 +1,8 @@
-//! The few slow-changing facts that every request needs, kept in each replica's memory.
+//! The cached settings: replaced API keys, paused lanes and hooks. Every request needs them and they seldom
+//! change, so each replica keeps them in memory.
 //!
-//! A change raises `deployment.directory_version`. Replicas reload at their next heartbeat and
-//! report the version they have, so whoever made the change can wait until it holds everywhere.
+//! A change raises their version (column `deployment.directory_version`). Each replica reloads them when it
+//! next renews its lease, and reports its version, so that a change can wait for all replicas.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -24,7 +25,7 @@ pub struct CachedSettings {
 }
 
 impl CachedSettings {
-    /// None if the key has been replaced.
+    /// The tenant that `api_key` belongs to. None if the key has been replaced.
     pub fn tenant_of(&self, api_key: &Secret) -> Option<TenantHash> {
         let hash = TenantHash::of(api_key.expose());
         match self.api_keys.get(&hash.0) {
@@ -38,6 +39,7 @@ impl CachedSettings {
     }
 }
 
+/// The result of replacing a tenant's API key.
 pub enum KeyChange {
     Made {
         tenant: Uuid,
@@ -56,7 +58,7 @@ impl Store {
         self.cached_settings.read().clone()
     }
 
-    /// `version` was read first, so the directory is at least that new.
+    /// `version` was read before this call, so the settings that it loads are at least that new.
     pub(super) async fn load_settings(
         &self,
         connection: &mut PgConnection,
@@ -75,12 +77,13 @@ impl Store {
             paused_lanes: paused.into_iter().collect(),
             hooks,
         });
-        // It may hold a key that has just been replaced.
+        // A cached job may hold an API key that has just been replaced.
         self.recent_jobs.clear();
         Ok(())
     }
 
-    /// Begins a change to the directory, one at a time, and gives the version that it will have.
+    /// Begins a transaction that changes the cached settings, and returns their next version. The row lock
+    /// makes such changes run one at a time.
     pub(super) async fn change_settings(&self) -> Result<(PgTransaction<'static>, i64)> {
         let mut change = self.pool.begin().await?;
         let raise =
@@ -89,13 +92,14 @@ impl Store {
         Ok((change, version))
     }
 
-    /// Whether every replica that holds a lease has this version.
+    /// Whether every replica with a live lease has loaded this version of the cached settings.
     pub async fn are_settings_adopted(&self, version: i64) -> Result<bool> {
         let adopted =
             "SELECT NOT EXISTS (SELECT FROM replicas WHERE directory_version < $1 AND lease_until > now())";
         Ok(sqlx::query_scalar(adopted).bind(version).fetch_one(&self.pool).await?)
     }
 
+    /// Pauses or resumes a lane, and returns the new version of the cached settings.
     pub async fn set_paused(&self, opco: &str, paused: bool) -> Result<i64> {
         let (mut change, version) = self.change_settings().await?;
         let statement = if paused {

@@ -1,4 +1,4 @@
-//! The database's clock, carried forward between heartbeats by the monotonic one.
+//! The database's clock, advanced between lease renewals by this machine's monotonic clock.
 
 use std::time::Instant;
 
@@ -14,8 +14,8 @@ impl Clock {
         Self(Mutex::new((now, Instant::now())))
     }
 
-    /// `reading` was taken at some point since `asked`. The clock moves only if that proves it
-    /// wrong, so that a slow reply does not make time jump.
+    /// The database's time was `reading` at some point since `asked`. The clock is corrected only if that
+    /// proves it wrong, so that a slow reply does not make time jump.
     pub fn correct(&self, reading: Time, asked: Instant) {
         let mut anchor = self.0.lock();
         let estimate = anchor.0 + anchor.1.elapsed();
@@ -25,7 +25,7 @@ impl Clock {
         }
     }
 
-    /// In microseconds, which is all that PostgreSQL stores.
+    /// The time, truncated to the microseconds that PostgreSQL stores.
     pub fn now(&self) -> Time {
         let (time, instant) = *self.0.lock();
         (time + instant.elapsed()).trunc_subsecs(6)

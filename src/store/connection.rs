@@ -9,7 +9,7 @@ use url::Url;
 use super::CONNECT_TIMEOUT;
 use crate::secret::Secret;
 
-/// What sqlx reads in a URL's query. It ignores any other name, and logs its value.
+/// The query parameters that sqlx reads in a URL. It would ignore any other, and log its value.
 const PARAMETERS: &str = "sslmode ssl-mode sslrootcert ssl-root-cert ssl-ca sslcert ssl-cert sslkey ssl-key \
     statement-cache-capacity host hostaddr port dbname user password application_name options";
 

@@ -1,4 +1,4 @@
-//! The queue of webhook deliveries: adding to it, leasing from it, and recording a try.
+//! The queue of webhook deliveries: adding them, claiming them, and recording each try.
 
 use bytes::Bytes;
 use sqlx::{PgConnection, PgExecutor, Postgres, postgres::PgArguments, query::QueryScalar};
@@ -17,7 +17,7 @@ pub struct Delivery {
     pub event: Event,
     pub body: Bytes,
     pub tries: usize,
-    /// For one that this replica is to send, the end of its lease.
+    /// When the delivery can next be claimed. While this replica has it, that is the end of its lease.
     pub due_at: Time,
 }
 
@@ -39,7 +39,8 @@ pub(super) struct DeliveryRow {
 
 type Fences<'q> = QueryScalar<'q, Postgres, Vec<i64>, PgArguments>;
 
-/// Binds all but the first argument of `queue_deliveries`. Each row comes with the fence of its cause.
+/// Binds all but the first argument of the SQL function `queue_deliveries`. Each row comes with the new
+/// fence of the job write that raised its event, and is queued only if that write is applied.
 pub(super) fn bind<'q>(query: Fences<'q>, rows: impl Iterator<Item = (i64, &'q DeliveryRow)>) -> Fences<'q> {
     let (causes, rows): (Vec<_>, Vec<_>) = rows.unzip();
     query
@@ -51,11 +52,12 @@ pub(super) fn bind<'q>(query: Fences<'q>, rows: impl Iterator<Item = (i64, &'q D
         .bind(Vec::from_iter(rows.iter().map(|row| &row.body[..])))
 }
 
+/// The end of one delivery's lease. See [`Store::finish_delivery`].
 pub struct Finish {
     id: Uuid,
     lease: Time,
     due_at: Option<Time>,
-    answer: Option<TryOutcome>,
+    outcome: Option<TryOutcome>,
 }
 
 pub struct FinishDeliveries;
@@ -73,7 +75,7 @@ impl Statement for FinishDeliveries {
             .bind(Vec::from_iter(rows.iter().map(|row| row.id)))
             .bind(Vec::from_iter(rows.iter().map(|row| row.lease)))
             .bind(Vec::from_iter(rows.iter().map(|row| row.due_at)))
-            .bind(Vec::from_iter(rows.iter().map(|row| row.answer.map(|answer| answer.0))))
+            .bind(Vec::from_iter(rows.iter().map(|row| row.outcome.map(|outcome| outcome.0))))
             .execute(connection)
             .await?;
         Ok(vec![(); rows.len()])
@@ -89,7 +91,7 @@ impl Store {
         deliveries.iter().map(seal).collect()
     }
 
-    /// For events that no job's write causes.
+    /// Queues deliveries by themselves, for an event that no job's write raises.
     pub async fn queue_deliveries(&self, deliveries: &[Delivery]) -> Result<()> {
         self.queue_deliveries_in(&self.pool, deliveries).await
     }
@@ -112,7 +114,8 @@ impl Store {
         Ok(sqlx::query_as("SELECT * FROM hooks_due()").fetch_all(&self.pool).await?)
     }
 
-    /// Leases what is due, for hooks paired with their room. Says of each why it has no body, if so.
+    /// Claims due deliveries up to each hook's capacity, and leases them until `until`. Each comes with its
+    /// decryption error, if any.
     pub async fn claim_deliveries(
         &self,
         capacities: &[(Uuid, usize)],
@@ -137,19 +140,19 @@ impl Store {
         Ok(rows.into_iter().map(open).collect())
     }
 
-    /// Ends a lease, unless another sender has taken over. No `answer` means that no try was made,
-    /// and no `due_at` that none will follow.
+    /// Ends a delivery's lease, unless another replica has claimed it since. `outcome` is None if no try
+    /// was made, and `due_at` is None if no retry will follow.
     pub async fn finish_delivery(
         &self,
         id: Uuid,
         lease: Time,
-        answer: Option<TryOutcome>,
+        outcome: Option<TryOutcome>,
         due_at: Option<Time>,
     ) -> Result<()> {
-        self.finishes.run(Finish { id, lease, due_at, answer }).await.1
+        self.finishes.run(Finish { id, lease, due_at, outcome }).await.1
     }
 
-    /// Deliveries that are still to be tried.
+    /// Counts the deliveries that are still to be tried.
     pub async fn webhook_backlog(&self) -> Result<i64> {
         let pending = "SELECT count(*) FROM deliveries WHERE due_at IS NOT NULL
                        AND hook IN (SELECT id FROM webhooks WHERE deleted_at IS NULL)";

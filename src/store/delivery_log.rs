@@ -11,11 +11,11 @@ use crate::job::{Event, Time, TryOutcome};
 const RANDOM_BITS: u32 = 40;
 const TIME_MASK: u128 = (1 << 56) - 1;
 const HOOK_MASK: u128 = !0 << 96;
-/// A stock gRPC client reads 4 MiB.
+/// Keeps a page under the 4 MiB that a gRPC client accepts by default.
 const MAX_PAGE_BYTES: i64 = 3 << 20;
 
-/// 32 bits of the hook's id, 56 of microseconds and 40 at random. So a hook's deliveries are one
-/// range of ids, in order of time.
+/// A delivery's id: 32 bits of the hook's id, 56 of microseconds and 40 at random. So a hook's deliveries
+/// are one range of ids, in order of time.
 pub(super) fn delivery_id(hook: Uuid, at: Time, random: u64) -> Uuid {
     let time = (at.timestamp_micros().max(0) as u128 & TIME_MASK) << RANDOM_BITS;
     Uuid::from_u128(hook.as_u128() & HOOK_MASK | time | u128::from(random >> (64 - RANDOM_BITS)))
@@ -46,7 +46,7 @@ pub struct LoggedDelivery {
     event: i16,
     pub tries: i16,
     answer: Option<i16>,
-    /// None if the page has no room for it, and empty if it does not open.
+    /// None if the body would make the page too large, and empty if it cannot be decrypted.
     pub body: Option<Vec<u8>>,
 }
 
@@ -74,7 +74,7 @@ impl LoggedDelivery {
 }
 
 impl Store {
-    /// Newest first, from `newest` on.
+    /// A page of a hook's deliveries, newest first, starting at the id `newest`.
     pub async fn deliveries(
         &self,
         hook: Uuid,
@@ -107,7 +107,7 @@ impl Store {
         Ok(page)
     }
 
-    /// Makes a delivery due now, with all its tries before it.
+    /// Makes a delivery due now, and resets its count of tries.
     pub async fn redeliver(&self, hook: Uuid, id: Uuid) -> Result<()> {
         sqlx::query("UPDATE deliveries SET due_at = $3, tries = 0 WHERE id = $1 AND hook = $2")
             .bind(id)
@@ -118,8 +118,8 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes up to `limit` deliveries that are over and older than `retention`, or whose hook was
-    /// deleted, and says how many.
+    /// Deletes up to `limit` deliveries that have ended and are older than `retention`, or whose hook was
+    /// deleted. Returns how many.
     pub async fn delete_expired_deliveries(&self, retention: Duration, limit: i64) -> Result<u64> {
         let hooks: Vec<(Uuid, bool)> =
             sqlx::query_as("SELECT id, deleted_at IS NOT NULL FROM webhooks").fetch_all(&self.pool).await?;
@@ -140,7 +140,8 @@ impl Store {
         .bind(limit);
         let deleted = delete.execute(&self.pool).await?.rows_affected();
         if deleted == 0 {
-            // By then, no write that began before the hook was deleted can still add a delivery.
+            // A deleted hook's row stays an hour, since a write that began earlier may still add a
+            // delivery.
             sqlx::query("DELETE FROM webhooks WHERE deleted_at < now() - interval '1 hour'")
                 .execute(&self.pool)
                 .await?;

@@ -1,4 +1,4 @@
-//! Tenants' webhooks. They are part of the directory, so a job's write asks nothing about them.
+//! Tenants' hooks. They are part of the cached settings, so a job's write needs no query to find them.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -12,15 +12,17 @@ use crate::{
     secret::Secret,
 };
 
+/// A tenant's subscription to webhook events.
 pub struct Hook {
     pub id: Uuid,
     pub tenant: Uuid,
     pub events: Vec<Event>,
     pub created_at: Time,
-    /// None if it does not open here. Its events are queued all the same, for another replica.
+    /// None if this replica cannot decrypt it. The hook's events are still queued, for another replica.
     pub target: Option<Target>,
 }
 
+/// Where a hook's events are sent, and the secret that signs them.
 pub struct Target {
     pub url: Url,
     pub secret: Secret,
@@ -37,7 +39,7 @@ impl Hooks {
         self.by_id.get(&id)
     }
 
-    /// Oldest first; None for a tenant that has none.
+    /// A tenant's hooks, oldest first. None if it has none.
     pub fn of(&self, tenant: Uuid) -> Option<&Arc<Vec<Arc<Hook>>>> {
         self.by_tenant.get(&tenant)
     }
@@ -82,7 +84,7 @@ impl Store {
         Some(Target { url, secret })
     }
 
-    /// Gives the directory's new version, or None if the tenant has `most` hooks already.
+    /// Returns the new version of the cached settings, or None if the tenant already has `most` hooks.
     pub async fn create_hook(&self, hook: &Hook, most: usize) -> Result<Option<i64>> {
         let target = hook.target.as_ref().map(|Target { url, secret }| {
             let plain = serde_json::json!([url, secret.expose()]).to_string();
@@ -106,7 +108,7 @@ impl Store {
         Ok(Some(version))
     }
 
-    /// Gives the directory's new version.
+    /// Returns the new version of the cached settings.
     pub async fn delete_hook(&self, id: Uuid) -> Result<i64> {
         let (mut change, version) = self.change_settings().await?;
         sqlx::query("UPDATE webhooks SET deleted_at = now(), target = NULL WHERE id = $1")

@@ -1,4 +1,4 @@
-//! Storing a new job, and taking it back.
+//! Inserting a new job, and rolling it back if it cannot be added to its lane.
 
 use prost::Message;
 use sqlx::PgConnection;
@@ -30,11 +30,11 @@ impl NewJob {
 
 pub enum Inserted {
     Created,
-    /// A job has this id already. It is now pinned, so its own request will not roll it back.
+    /// A job has this id already. That job is now pinned: see [`Store::pin`].
     Exists {
         same_request: bool,
     },
-    /// Another job has taken over the one that this one resumes.
+    /// The job that this one resumes was already resumed by the job with this id.
     ResumedBy(Uuid),
 }
 
@@ -49,7 +49,7 @@ impl Statement for InsertJobs {
     }
 
     async fn run(&self, connection: &mut PgConnection, rows: &[Box<NewJob>]) -> sqlx::Result<Vec<bool>> {
-        // In one order everywhere, so that two batches with the same ids cannot deadlock.
+        // Rows are locked in order of id, so that two batches with the same ids cannot deadlock.
         let mut sorted: Vec<&NewJob> = rows.iter().map(Box::as_ref).collect();
         sorted.sort_by_key(|new| new.job.id());
         let jobs = || sorted.iter().map(|new| &new.job);
@@ -80,7 +80,7 @@ impl Statement for InsertJobs {
 }
 
 impl Store {
-    /// `parcels` are paired with their steps.
+    /// Seals a job for insertion. Each call body comes with the index of its step.
     pub fn seal(&self, job: Job, api_key: &Secret, call_bodies: Vec<(usize, CallBody)>) -> Box<NewJob> {
         let seal = |(step, call_body): (usize, CallBody)| {
             let call_body = self.ring.seal_message(CALL_BODY.at(job.id(), step), &call_body);
@@ -105,7 +105,7 @@ impl Store {
                 return Ok(Inserted::Created);
             }
             if let Some(stored) = Box::pin(self.pin(new.job.id())).await? {
-                // Our own row, if the statement was repeated after its reply was lost.
+                // The row is our own if the statement was repeated after its reply was lost.
                 let (is_ours, same_request) =
                     (stored.fence() == new.job.fence(), stored.is_same_request(&new.job));
                 return Ok(if is_ours { Inserted::Created } else { Inserted::Exists { same_request } });
@@ -117,11 +117,12 @@ impl Store {
             if let Some(rival) = Box::pin(rival).await? {
                 return Ok(Inserted::ResumedBy(rival));
             }
-            // The row that was in the way has been rolled back since.
+            // The conflicting row has since been rolled back, so the insert is tried again.
         }
     }
 
-    /// The job with this id, which from now on cannot be rolled back.
+    /// Reads a job and protects it from [`Self::roll_back`], since a duplicate request is about to be told
+    /// that it exists.
     pub async fn pin(&self, id: Uuid) -> Result<Option<Job>> {
         let pin = "WITH pin AS (UPDATE jobs SET pinned = true WHERE id = $1 AND NOT pinned RETURNING id)
                    SELECT EXISTS (SELECT FROM pin) OR EXISTS (SELECT FROM jobs WHERE id = $1 AND pinned)";
@@ -134,7 +135,7 @@ impl Store {
         self.job(id).await
     }
 
-    /// Deletes a job that nobody has touched since it was inserted, and says whether it did.
+    /// Deletes a job that was neither written nor pinned since its insert. Returns whether it did.
     pub async fn roll_back(&self, id: Uuid, fence: i64) -> Result<bool> {
         self.recent_jobs.take(id);
         let deleted = sqlx::query_scalar(

@@ -1,4 +1,4 @@
-//! Which sealing keys are in use, and moving everything to one of them.
+//! Which sealing keys are in use, and resealing everything with the first key of the ring.
 
 use anyhow::ensure;
 use sqlx::{AssertSqlSafe, PgConnection};
@@ -20,10 +20,11 @@ const BYTES_PER_BATCH: i64 = 8 << 20;
 #[derive(Default)]
 pub struct Rekeyed {
     pub resealed: u64,
-    /// Values that open with no key. They are left as they are.
+    /// Values that no key of the ring decrypts. They are left as they are.
     pub damaged: u64,
 }
 
+/// Fails if the database may hold values sealed with a key that `ring` lacks.
 pub async fn check(connection: &mut PgConnection, ring: &KeyRing) -> anyhow::Result<()> {
     let used: Vec<i32> = sqlx::query_scalar("SELECT id FROM sealing_keys").fetch_all(connection).await?;
     let given = ring.ids();
@@ -39,13 +40,13 @@ pub async fn check(connection: &mut PgConnection, ring: &KeyRing) -> anyhow::Res
     Ok(())
 }
 
-/// Records that the ring's first key is about to seal something.
-pub async fn enrol(connection: &mut PgConnection, ring: &KeyRing) -> sqlx::Result<()> {
-    let enrol = sqlx::query("INSERT INTO sealing_keys VALUES ($1) ON CONFLICT DO NOTHING");
-    enrol.bind(ring.ids()[0].0).execute(connection).await.map(drop)
+/// Records that the ring's first key is in use, before anything is sealed with it.
+pub async fn record_first_key(connection: &mut PgConnection, ring: &KeyRing) -> sqlx::Result<()> {
+    let insert = sqlx::query("INSERT INTO sealing_keys VALUES ($1) ON CONFLICT DO NOTHING");
+    insert.bind(ring.ids()[0].0).execute(connection).await.map(drop)
 }
 
-/// The deployment's id and fingerprint key, made now if it is new.
+/// The deployment's id and fingerprint key, which are created at the first start.
 pub async fn deployment(
     connection: &mut PgConnection,
     ring: &KeyRing,
@@ -57,7 +58,7 @@ pub async fn deployment(
             .bind(id)
             .bind(ring.seal(FINGERPRINT_KEY.at(id, 0), &rand::random::<[u8; 32]>()));
     if found.execute(&mut *connection).await?.rows_affected() > 0 {
-        enrol(connection, ring).await?;
+        record_first_key(connection, ring).await?;
     }
     let (id, key) =
         sqlx::query_as("SELECT id, fingerprint_key FROM deployment").fetch_one(connection).await?;
@@ -76,11 +77,12 @@ impl Store {
         Ok(others.bind(self.ring.ids()[0].0).fetch_one(&self.pool).await?)
     }
 
-    /// Gives a directory version that no replica adopts before it has chosen its sealing key anew.
-    pub async fn prompt_key_choice(&self) -> Result<i64> {
+    /// Makes every replica choose its sealing key again. Returns a version of the cached settings: a
+    /// replica that has loaded it has made that choice.
+    pub async fn request_key_choice(&self) -> Result<i64> {
         let (mut change, version) = self.change_settings().await?;
-        enrol(&mut change, &self.ring).await?;
-        // A dead replica that lacks the first key would keep the living from sealing with it.
+        record_first_key(&mut change, &self.ring).await?;
+        // A dead replica that lacks the first key would keep the live ones from sealing with it.
         sqlx::query("UPDATE replicas SET keys = $1 || keys WHERE lease_until < now()")
             .bind(self.ring.ids()[0].0)
             .execute(&mut *change)
@@ -98,7 +100,7 @@ impl Store {
         Ok(rekeyed)
     }
 
-    /// From now on the service starts without the other keys.
+    /// Records that only the first key is in use, so that replicas can start without the others.
     pub async fn retire_other_keys(&self) -> Result<()> {
         sqlx::query("DELETE FROM sealing_keys WHERE id <> $1")
             .bind(self.ring.ids()[0].0)
@@ -118,7 +120,7 @@ impl Store {
                        ORDER BY 1, 2 LIMIT {ROWS_PER_BATCH}) batch
              ) sized WHERE before < {BYTES_PER_BATCH} ORDER BY row_id, part"
         );
-        // A value that was rewritten meanwhile is newer than ours, and stays.
+        // A value that was rewritten meanwhile has another nonce in its first 17 bytes, and is left alone.
         let update = format!(
             "UPDATE {table} SET {name} = resealed
              FROM unnest($1::uuid[], $2::bigint[], $3::bytea[], $4::bytea[]) batch (at_row, at_part, head, resealed)

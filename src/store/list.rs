@@ -18,14 +18,14 @@ pub struct JobFilter {
     pub created_before: Option<Time>,
 }
 
-/// The last job of the page before.
+/// Where a page starts: after this job, the last of the previous page.
 pub struct Cursor {
     pub created_at: Time,
     pub id: Uuid,
 }
 
 impl Store {
-    /// A job whose results do not open is listed without them.
+    /// A job whose outcome cannot be decrypted is listed without it.
     pub async fn list(&self, filter: &JobFilter, after: Option<Cursor>, limit: usize) -> Result<Vec<Job>> {
         // Built for each request, so that the planner sees which index fits.
         let mut query = QueryBuilder::<Postgres>::new(
@@ -41,7 +41,7 @@ impl Store {
         }
         if let Some(state) = filter.state {
             query.push(" AND state = ").push_bind(state as i16);
-            // `state` has no index. These say the same in terms that have one.
+            // `state` has no index, so these conditions, which follow from it, give the planner one.
             match (state, filter.tenant) {
                 (State::Pending | State::Processing, Some(tenant)) => query
                     .push(" AND id = ANY (ARRAY(SELECT job_id FROM payloads WHERE tenant = ")

@@ -1,5 +1,5 @@
-//! PostgreSQL, which is the truth. All SQL is here or in `migrations/`, and so is all sealing:
-//! callers hand in and get back plain values.
+//! PostgreSQL, the source of truth. All SQL is here or in `migrations/`. All sealing is here too: callers
+//! pass in and get back plain values.
 
 mod batcher;
 mod cached_settings;
@@ -37,7 +37,7 @@ use parking_lot::RwLock;
 pub use polls::{NextPoll, Poll};
 pub use read::{Payload, Work};
 pub use replica::Heartbeat;
-pub use snapshots::{Sighting, Snapshot};
+pub use snapshots::{PriorState, Snapshot};
 use sqlx::{
     Connection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
@@ -55,7 +55,7 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// For everything but the batched statements and the heartbeat, which hold their own connections.
+/// For all but the batchers and the heartbeat, which have dedicated connections.
 const POOLED_CONNECTIONS: u32 = 5;
 /// The ASCII of "opcorely".
 const MIGRATION_LOCK: i64 = 0x6f70_636f_7265_6c79;
@@ -115,10 +115,10 @@ pub struct Store {
 }
 
 impl Store {
-    /// Migrates, and makes sure that `ring` opens what is stored.
+    /// Migrates the database, and checks that `ring` has every key that stored values are sealed with.
     pub async fn open(url: &Secret, ring: KeyRing) -> anyhow::Result<Self> {
         let (options, mut connection) = connection::connect(url).await?;
-        // sqlx's own lock belongs to a session, which a transaction pooler does not keep for us.
+        // sqlx's own migration lock lasts for a session, which a transaction pooler does not preserve.
         let mut start = connection.begin().await?;
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MIGRATION_LOCK).execute(&mut *start).await?;
         let mut migrator = sqlx::migrate!();
@@ -130,7 +130,7 @@ impl Store {
         start.commit().await?;
         connection.close().await?;
 
-        let dedicated = || DedicatedConnection::new(options.clone());
+        let new_connection = || DedicatedConnection::new(options.clone());
         Ok(Self {
             pool: PgPoolOptions::new()
                 .max_connections(POOLED_CONNECTIONS)
@@ -142,17 +142,17 @@ impl Store {
             clock,
             cached_settings: RwLock::default(),
             recent_jobs: RecentJobs::default(),
-            inserts: Batcher::start(insert::InsertJobs, dedicated()),
-            writes: Batcher::start(write::WriteJobs, dedicated()),
-            loads: Batcher::start(read::ReadJobs::WITH_PAYLOADS, dedicated()),
-            reads: Batcher::start(read::ReadJobs::BARE, dedicated()),
-            finishes: Batcher::start(deliveries::FinishDeliveries, dedicated()),
+            inserts: Batcher::start(insert::InsertJobs, new_connection()),
+            writes: Batcher::start(write::WriteJobs, new_connection()),
+            loads: Batcher::start(read::ReadJobs::WITH_PAYLOADS, new_connection()),
+            reads: Batcher::start(read::ReadJobs::BARE, new_connection()),
+            finishes: Batcher::start(deliveries::FinishDeliveries, new_connection()),
             sync_transactions: Semaphore::new(syncs::TRANSACTIONS_AT_ONCE),
             options,
         })
     }
 
-    /// Tries the database and the keys, and changes nothing. Returns the server's version.
+    /// Checks the connection and the sealing keys, and changes nothing. Returns the server's version.
     pub async fn check(url: &Secret, ring: Option<&KeyRing>) -> anyhow::Result<String> {
         let (_, mut connection) = connection::connect(url).await?;
         let (version, migrated): (String, bool) = sqlx::query_as(
@@ -175,6 +175,7 @@ impl Store {
         self.clock.now()
     }
 
+    /// A keyed digest of `digest`, which can be stored in the clear.
     pub fn fingerprint(&self, tenant: Uuid, digest: &[u8]) -> Vec<u8> {
         self.fingerprinter.of(tenant, &[digest]).into()
     }

@@ -1,4 +1,4 @@
-//! Subscriptions to regular syncs. Each keeps its tenant's key, sealed, until it is deleted.
+//! Polls: subscriptions to regular syncs. Each keeps its tenant's API key, sealed, until it is deleted.
 
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ pub struct Poll {
     pub last_sync: Option<Uuid>,
 }
 
+/// A poll as the scheduler needs it, with its sealed API key.
 #[derive(sqlx::FromRow)]
 pub struct NextPoll {
     pub id: Uuid,
@@ -37,7 +38,7 @@ impl Store {
         self.ring.seal(POLL_KEY.at(id, 0), api_key.expose().as_bytes())
     }
 
-    /// A poll that is new or was suspended is due at once.
+    /// Creates or changes a poll. One that is new or was suspended is due at once.
     pub async fn set_poll(
         &self,
         tenant: Uuid,
@@ -69,13 +70,13 @@ impl Store {
         Ok(poll.bind(self.poll_id(tenant, opco)).fetch_optional(&self.pool).await?)
     }
 
-    /// Says whether there was one.
+    /// Returns whether the poll existed.
     pub async fn delete_poll(&self, tenant: Uuid, opco: &str) -> Result<bool> {
         let delete = sqlx::query("DELETE FROM polls WHERE id = $1").bind(self.poll_id(tenant, opco));
         Ok(delete.execute(&self.pool).await?.rows_affected() > 0)
     }
 
-    /// Soonest first, due or not.
+    /// The polls of `opcos` that are not suspended, soonest first, whether or not they are due.
     pub async fn next_polls(&self, opcos: &[&str], limit: i64) -> Result<Vec<NextPoll>> {
         let next = sqlx::query_as(
             "SELECT * FROM polls WHERE next_at IS NOT NULL AND opco = ANY ($1) ORDER BY next_at LIMIT $2",
@@ -88,7 +89,7 @@ impl Store {
         Ok(str::from_utf8(&key).map_err(|_| OpenError::Damaged)?.into())
     }
 
-    /// Schedules the round after this one, unless another replica has.
+    /// Schedules the poll's next sync, unless another replica already has.
     pub async fn advance_poll(&self, poll: &NextPoll) -> Result<()> {
         let advance = sqlx::query(
             "UPDATE polls SET next_at = now() + interval_seconds * interval '1 second' WHERE id = $1 AND next_at = $2",
@@ -97,7 +98,7 @@ impl Store {
         Ok(())
     }
 
-    /// Gives the tenant's polls a new key, and so another chance to those that were suspended.
+    /// Gives the tenant's polls a new API key, and resumes those that were suspended.
     pub(super) async fn reseal_polls(&self, tenant: Uuid, api_key: &Secret) -> Result<()> {
         let ids = sqlx::query_scalar("SELECT id FROM polls WHERE tenant = $1").bind(tenant);
         for id in ids.fetch_all(&self.pool).await? {

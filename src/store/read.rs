@@ -16,12 +16,12 @@ use crate::{
     secret::{OpenError, Secret},
 };
 
-/// The sealed key and parcel of one step.
+/// The sealed API key and call body of one step.
 pub struct Payload {
     pub(super) step: usize,
     pub(super) api_key: Vec<u8>,
     pub(super) bytes: usize,
-    /// None for a large one that has not been fetched.
+    /// None for a large body, which [`Store::unseal`] fetches.
     pub(super) call_body: Option<Vec<u8>>,
 }
 
@@ -35,16 +35,17 @@ impl Payload {
 /// A job as a worker needs it.
 pub struct Work {
     pub job: Job,
-    /// The present step's, and those of later steps if they are at hand. Empty once purged.
+    /// The present step's payload, and later steps' too if the job came from memory. Empty once purged.
     pub payloads: Vec<Payload>,
-    /// The replica that had a call out has lost its lease.
+    /// The replica that claimed the job has lost its lease.
     pub holder_lost: bool,
-    /// The job's earlier results did not open, and are missing from `job`.
+    /// Why the job's outcome could not be decrypted. `job` then has an empty one.
     pub unreadable: Option<OpenError>,
     settings_version: i64,
 }
 
 impl Work {
+    /// Removes and returns the present step's payload.
     pub fn take_payload(&mut self) -> Option<Payload> {
         let step = self.job.step();
         let at = self.payloads.iter().position(|payload| payload.step == step)?;
@@ -122,13 +123,13 @@ impl Store {
         Ok(self.reads.run(id).await.1?.map(|row| row.job.fence))
     }
 
-    /// The fences of those of `ids` that are jobs: a cheap way to see which have changed.
+    /// The fence of each job among `ids`: a cheap way to see which jobs have changed.
     pub async fn fences(&self, ids: &[Uuid]) -> Result<Vec<(Uuid, i64)>> {
         let fences = sqlx::query_as("SELECT id, fence FROM jobs WHERE id = ANY ($1)");
         Ok(fences.bind(ids).fetch_all(&self.pool).await?)
     }
 
-    /// May come from memory and be out of date, in which case its first write is fenced.
+    /// Loads a job for a worker. A copy from memory may be stale, in which case its first write is fenced.
     pub async fn load(&self, id: Uuid) -> Result<Option<Work>> {
         let settings_version = self.cached_settings().version;
         if let Some((job, payloads)) = self.recent_jobs.take(id) {
@@ -151,7 +152,7 @@ impl Store {
         }))
     }
 
-    /// Keeps a composite at hand for its next step, unless its API key may have been replaced.
+    /// Keeps a composite in memory for its next step, unless its API key may have been replaced.
     pub fn keep_recent(&self, work: &mut Work) {
         let has_next = work.payloads.iter().any(|payload| payload.step == work.job.step());
         if has_next && work.settings_version == self.cached_settings().version {
@@ -159,7 +160,7 @@ impl Store {
         }
     }
 
-    /// None if the payload was purged in the meantime.
+    /// Decrypts a step's API key and call body. None if the payload was purged in the meantime.
     pub async fn unseal(&self, id: Uuid, payload: Payload) -> Result<Option<(Secret, CallBody)>> {
         let call_body = match payload.call_body {
             Some(call_body) => Some(call_body),
@@ -183,7 +184,7 @@ impl Store {
         Ok(call_body)
     }
 
-    /// The job, and why its outcome is missing if it is.
+    /// Decodes a row. If its outcome cannot be decrypted, the job comes without it, and with the error.
     pub(super) fn decode(&self, row: JobRow) -> Result<(Job, Option<OpenError>)> {
         let history = History::decode(&row.history[..]).ok().filter(|history| !history.steps.is_empty());
         let history = history.ok_or(OpenError::Damaged)?;

@@ -1,5 +1,5 @@
 //! Jobs that were just written, kept sealed in memory so that a worker of this replica need not
-//! read them back. It is only a cache: the claim still goes to PostgreSQL, under the fence.
+//! read them back. A stale copy does no harm: the claim is still a fenced write to PostgreSQL.
 
 use std::collections::HashMap;
 
@@ -29,7 +29,7 @@ struct Entries {
 pub struct RecentJobs(Mutex<Entries>);
 
 impl RecentJobs {
-    /// When full it drops the newcomer, since the older jobs are the next to be asked for.
+    /// A full cache refuses the new job, since the older ones will be asked for first.
     pub fn put(&self, job: Job, payloads: Vec<Payload>) {
         let bytes = BYTES_PER_JOB + payloads.iter().map(|payload| payload.bytes).sum::<usize>();
         let mut entries = self.0.lock();
@@ -50,8 +50,9 @@ impl RecentJobs {
         Some((entry.job, entry.payloads))
     }
 
-    /// Drops what was already here at the last call: another replica took it, or it has a long wait.
-    pub fn age(&self) {
+    /// Drops the jobs that were already here at the previous call: another replica ran them, or they have a
+    /// long wait.
+    pub fn evict_old(&self) {
         let mut entries = self.0.lock();
         entries.by_id.retain(|_, entry| !std::mem::replace(&mut entry.is_old, true));
         entries.bytes = entries.by_id.values().map(|entry| entry.bytes).sum();

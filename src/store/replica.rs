@@ -1,4 +1,4 @@
-//! A replica's row: its lease, and what it learns each time it renews.
+//! A replica's row in `replicas`: its lease, and what the replica learns at each renewal.
 
 use std::{
     sync::Arc,
@@ -17,42 +17,44 @@ use crate::{job::Time, secret::KeyId};
 /// What one renewal found.
 #[derive(Clone, Copy)]
 pub struct Renewal {
-    /// False if the row was gone: the lease is lost for good, and so are the jobs held under it.
+    /// False if the row was gone. The lease is then lost for good, and other workers take over its jobs.
     pub renewed: bool,
+    /// How many other replicas have a row.
     pub peers: i64,
-    /// Some replica's lease has run out.
+    /// Another replica's lease has expired.
     pub sees_expired: bool,
-    /// A newer directory was loaded, which the next renewal reports.
+    /// Newer cached settings were loaded. The next renewal reports their version.
     pub settings_changed: bool,
 }
 
-/// Has a connection of its own, so that a busy pool cannot cost a lease.
+/// Renews a lease, on a dedicated connection so that a busy pool cannot make it expire.
 pub struct Heartbeat {
     store: Arc<Store>,
-    dedicated: DedicatedConnection,
+    connection: DedicatedConnection,
     lease: Duration,
 }
 
 impl Heartbeat {
     pub fn new(store: Arc<Store>, lease: Duration) -> Self {
-        Self { dedicated: DedicatedConnection::new(store.options.clone()), store, lease }
+        Self { connection: DedicatedConnection::new(store.options.clone()), store, lease }
     }
 
+    /// Takes a new lease, by inserting a row with this id.
     pub async fn join(&mut self, id: Uuid) -> Result<()> {
         let keys = Vec::from_iter(self.store.ring.ids().iter().map(|id| id.0));
-        let mut connection = self.dedicated.take().await?;
-        within(self.lease, keys::enrol(&mut connection, &self.store.ring)).await?;
+        let mut connection = self.connection.take().await?;
+        within(self.lease, keys::record_first_key(&mut connection, &self.store.ring)).await?;
         let join = sqlx::query("INSERT INTO replicas VALUES ($1, now() + $2 * interval '1 second', $3, 0)");
         within(self.lease, join.bind(id).bind(self.lease.as_secs_f64()).bind(keys).execute(&mut connection))
             .await?;
-        self.dedicated.keep(connection);
+        self.connection.keep(connection);
         Ok(())
     }
 
     pub async fn renew(&mut self, id: Uuid) -> Result<Renewal> {
         let store = &*self.store;
-        store.recent_jobs.age();
-        let mut connection = self.dedicated.take().await?;
+        store.recent_jobs.evict_old();
+        let mut connection = self.connection.take().await?;
         let (known_version, asked) = (store.cached_settings().version, Instant::now());
         let renew = sqlx::query_as(
             "WITH me AS (
@@ -73,17 +75,17 @@ impl Heartbeat {
             within(self.lease / 2, renew).await?;
         store.clock.correct(now, asked);
         if renewed {
-            store.ring.avoid(&Vec::from_iter(unshared.into_iter().map(KeyId)));
+            store.ring.choose_sealing_key(&Vec::from_iter(unshared.into_iter().map(KeyId)));
         }
         let settings_changed = version != known_version;
         if settings_changed {
             within(self.lease / 2, store.load_settings(&mut connection, version)).await?;
         }
-        self.dedicated.keep(connection);
+        self.connection.keep(connection);
         Ok(Renewal { renewed, peers, sees_expired, settings_changed })
     }
 
-    /// Ends the leases that have run out, and says how many.
+    /// Deletes the rows of expired leases, and returns how many.
     pub async fn reap(&self) -> Result<u64> {
         let reap = sqlx::query("DELETE FROM replicas WHERE lease_until < now()").execute(&self.store.pool);
         Ok(within(self.lease / 4, reap).await?.rows_affected())
@@ -91,7 +93,7 @@ impl Heartbeat {
 }
 
 impl Store {
-    /// Lets a lease run out now, so that the next replica to beat takes over what is left.
+    /// Makes a lease expire now, so that the next replica to renew its own takes over the claimed jobs.
     pub async fn leave(&self, id: Uuid) -> Result<()> {
         let leave = sqlx::query("UPDATE replicas SET lease_until = '-infinity' WHERE id = $1");
         within(Duration::from_secs(2), leave.bind(id).execute(&self.pool)).await?;

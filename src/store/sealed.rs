@@ -9,6 +9,7 @@ use crate::{
     secret::Location,
 };
 
+/// A sealed column, and how to address one of its rows.
 pub struct Column {
     /// `table.column`.
     pub field: &'static str,

@@ -20,7 +20,7 @@ pub struct Snapshot {
     pub digest: Option<Vec<u8>>,
 }
 
-pub enum Sighting {
+pub enum PriorState {
     /// It is part of the baseline, and has not been read yet.
     Baseline,
     /// It came after the baseline, and has not been read yet.
@@ -50,15 +50,15 @@ impl SyncTransaction<'_> {
     }
 
     /// A damaged snapshot counts as none.
-    pub async fn sightings(&mut self, ids: &[Uuid]) -> Result<HashMap<Uuid, Sighting>> {
+    pub async fn prior_states(&mut self, ids: &[Uuid]) -> Result<HashMap<Uuid, PriorState>> {
         let rows = sqlx::query_as("SELECT id, is_news, content FROM snapshots WHERE id = ANY ($1)").bind(ids);
         let rows: Vec<(Uuid, bool, Option<Vec<u8>>)> = rows.fetch_all(&mut *self.transaction).await?;
         let open = |(id, is_news, content): (Uuid, bool, Option<Vec<u8>>)| {
             Ok(match content.map(|sealed| self.store.ring.open_message(SNAPSHOT.at(id, 0), sealed)) {
-                Some(Ok(snapshot)) => (id, Sighting::Seen(snapshot)),
+                Some(Ok(snapshot)) => (id, PriorState::Seen(snapshot)),
                 Some(Err(missing @ OpenError::MissingKey(_))) => return Err(missing.into()),
-                None if is_news => (id, Sighting::News),
-                None | Some(Err(OpenError::Damaged)) => (id, Sighting::Baseline),
+                None if is_news => (id, PriorState::News),
+                None | Some(Err(OpenError::Damaged)) => (id, PriorState::Baseline),
             })
         };
         rows.into_iter().map(open).collect()

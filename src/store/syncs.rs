@@ -1,4 +1,4 @@
-//! The transaction in which a sync takes one step: jobs, snapshots and events commit together.
+//! The transaction that records one read of a sync: jobs, snapshots and events commit together.
 
 use serde::{Deserialize, Serialize};
 use sqlx::PgTransaction;
@@ -13,18 +13,20 @@ use crate::{
     secret::OpenError,
 };
 
-/// They wait for each other's locks, and must leave pooled connections to callers.
+/// Sync transactions wait for each other's locks, so they must not take all the pooled connections.
 pub const TRANSACTIONS_AT_ONCE: usize = 2;
 
 /// What the earlier syncs of a tenant and an OPCO have established.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, sqlx::FromRow)]
 pub struct SyncCheckpoint {
+    /// Some sync has seen the whole list, so a record that first appears later raises an event.
     pub knows_dossiers: bool,
     pub knows_factures: bool,
+    /// When the last sync that read every listed dossier began.
     pub dossiers_as_of: Option<Time>,
 }
 
-/// Dropping it undoes everything.
+/// Rolls back if it is dropped before `commit`.
 pub struct SyncTransaction<'a> {
     pub(super) store: &'a Store,
     pub(super) transaction: PgTransaction<'static>,
@@ -34,8 +36,8 @@ pub struct SyncTransaction<'a> {
 impl Store {
     pub async fn begin_sync_transaction(&self) -> Result<SyncTransaction<'_>> {
         let permit = self.sync_transactions.acquire().await.expect("it is never closed");
-        // A frozen replica must not keep a sync locked. And a first sync fills tables that the
-        // statistics take for empty.
+        // The timeout keeps a frozen replica from holding a sync's lock. Sequential scans are off because a
+        // first sync fills tables that the planner's statistics still show as empty.
         let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s';
                      SET LOCAL enable_seqscan = off; SET LOCAL jit = off";
         Ok(SyncTransaction { store: self, transaction: self.pool.begin_with(begin).await?, _permit: permit })
@@ -43,7 +45,8 @@ impl Store {
 }
 
 impl SyncTransaction<'_> {
-    /// Keeps any other sync from starting. Also gives the sync that is under way, if one is.
+    /// Locks the checkpoint of this tenant and OPCO, so that no other sync of theirs can start. Returns it,
+    /// with the id of their sync that is under way, if any.
     pub async fn lock_checkpoint(
         &mut self,
         tenant: Uuid,
@@ -76,8 +79,8 @@ impl SyncTransaction<'_> {
         Ok(())
     }
 
-    /// All of a sync's batches write its job, so they queue for it instead of racing for its fence.
-    /// A damaged outcome is left out.
+    /// Locks a sync's job. All its batches write that job, so they queue for the lock instead of racing for
+    /// the fence. A damaged outcome is left out of the result.
     pub async fn lock_job(&mut self, id: Uuid) -> Result<Option<Job>> {
         let lock = sqlx::query_as("SELECT * FROM jobs WHERE id = $1 FOR NO KEY UPDATE").bind(id);
         let Some(row) = lock.fetch_optional(&mut *self.transaction).await? else { return Ok(None) };
@@ -87,7 +90,7 @@ impl SyncTransaction<'_> {
         }
     }
 
-    /// Says whether every id was free.
+    /// Returns false if a job with one of these ids already existed.
     pub async fn insert(&mut self, jobs: &[Box<NewJob>]) -> Result<bool> {
         Ok(jobs.is_empty() || !InsertJobs.run(&mut self.transaction, jobs).await?.contains(&false))
     }

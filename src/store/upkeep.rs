@@ -1,4 +1,4 @@
-//! Queries over many jobs: what is open, how much, and what has been kept long enough.
+//! Queries over many jobs: listing and counting the open ones, and deleting the expired ones.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ pub struct OpenJob {
     pub lane_priority: i16,
     pub created_at: Time,
     pub due_at: Option<Time>,
-    /// It has not ended, and no living replica has a call out for it.
+    /// The job has not ended, and is not claimed by a replica that still has its lease.
     pub needs_a_worker: bool,
 }
 
@@ -43,7 +43,7 @@ impl Store {
         Ok(open.bind(after).bind(limit).fetch_all(&self.pool).await?)
     }
 
-    /// The tenant's jobs that still have a payload.
+    /// Counts the tenant's jobs that still have a payload.
     pub async fn backlog(&self, tenant: Uuid) -> Result<i64> {
         let count = sqlx::query_scalar("SELECT count(DISTINCT job_id) FROM payloads WHERE tenant = $1");
         Ok(count.bind(tenant).fetch_one(&self.pool).await?)
@@ -63,8 +63,8 @@ impl Store {
         Ok(counts.fetch_all(&self.pool).await?)
     }
 
-    /// Deletes up to `limit` jobs that ended more than `retention` ago, and says how many. A job
-    /// whose outcome is unknown stays until it is resolved.
+    /// Deletes up to `limit` jobs that ended more than `retention` ago, and returns how many. A job that
+    /// failed with `OUTCOME_UNKNOWN` stays until it is resolved.
     pub async fn delete_expired(&self, retention: Duration, limit: i64) -> Result<u64> {
         let delete = sqlx::query(
             "DELETE FROM jobs WHERE id = ANY (ARRAY(

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::job::{Job, State, Time};
 
-/// Stands in `error_code` for a cancelled job, so that one small index finds all that went wrong.
+/// The `error_code` of a cancelled job, so that one small index finds failed and cancelled jobs alike.
 pub const CANCELLED: &str = "CANCELLED";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ impl Statement for WriteJobs {
     }
 
     async fn run(&self, connection: &mut PgConnection, rows: &[Write]) -> sqlx::Result<Vec<bool>> {
-        // In one order everywhere, so that two batches with the same ids cannot deadlock.
+        // Rows are locked in order of id, so that two batches with the same ids cannot deadlock.
         let mut sorted: Vec<&Write> = rows.iter().collect();
         sorted.sort_by_key(|write| write.id);
         let writes = || sorted.iter();
@@ -87,12 +87,14 @@ impl Statement for WriteJobs {
 }
 
 impl Store {
-    /// Stores the moves made on `job` since it was read. `mark` names what its step just created.
+    /// Stores the moves made on `job` since it was read. `mark` is the keyed digest of the OPCO's number
+    /// for what the step just created, if anything.
     ///
     /// `fence` is the job's next fence, drawn at random. After an error the write may or may not
     /// have happened: repeating it with the same `fence` tells which.
     ///
-    /// `deliveries` are queued with the write. They are cleared if an earlier try may have queued its own.
+    /// `deliveries` are queued in the same statement. The list is emptied if this call did not queue them,
+    /// as when an earlier try of the same write had succeeded.
     pub async fn write(
         &self,
         job: &mut Job,

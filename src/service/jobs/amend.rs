@@ -13,8 +13,9 @@ use crate::{
 
 const MAX_RESULT_BYTES: usize = 4 << 10;
 
+/// A person's decision on a job that failed with `OUTCOME_UNKNOWN`.
 pub enum Resolution {
-    /// With the numbers that the OPCO shows, as a JSON object.
+    /// The call did arrive. Holds the numbers that the OPCO shows, as a JSON object.
     Arrived(String),
     Resend,
 }
@@ -66,7 +67,7 @@ impl Jobs {
     }
 
     /// Applies `change` and writes the job, starting again if another writer came first. `change`
-    /// gives the mark of what the job created, if anything.
+    /// returns the `mark` that `Store::write` takes.
     async fn amend(
         &self,
         mut job: Job,
@@ -80,7 +81,7 @@ impl Jobs {
             }
             let written = self.relay.write(&mut job, rand::random(), mark).await;
             if !matches!(written, Ok(Written::Fenced)) {
-                // After an error too, since the write may have happened.
+                // The job is requeued after an error too, since the write may have happened.
                 self.relay.requeue(&job);
                 return Ok(written.map(|_| job)?);
             }
@@ -89,7 +90,7 @@ impl Jobs {
     }
 }
 
-/// The number may be left out only if no later step could need it.
+/// The OPCO's number in a resolution's `result`. It may be left out only if no later step makes a call.
 fn number_in(result: &str, job: &Job) -> Result<Option<String>, Refusal> {
     if result.len() > MAX_RESULT_BYTES {
         return Err(Refusal::invalid(

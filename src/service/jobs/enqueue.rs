@@ -1,4 +1,4 @@
-//! The two writes that accept a job, and the way back if the second fails.
+//! Accepting a job: an insert in PostgreSQL, then a ticket in Redis, and a rollback if Redis fails.
 
 use std::time::Duration;
 
@@ -16,14 +16,14 @@ use crate::{
 };
 
 impl Jobs {
-    /// Must not be cancelled halfway, and `serving` sees to that.
+    /// This future must not be dropped halfway. `serving` finishes it even if the caller disconnects.
     pub(super) async fn enqueue(&self, new: Box<NewJob>) -> Result<Submitted, Refusal> {
         let (relay, job) = (&*self.relay, new.job());
         let (ticket, fence, (_, lane)) = (ticket(job), job.fence(), relay.opco(job.opco())?);
         if !self.backlog.admit(relay, job.tenant()).await? {
             return Box::pin(self.refuse_unless_duplicate(job)).await;
         }
-        // After an error the row may be there all the same.
+        // After an error the row may exist all the same, and only a sweep would add it to its lane.
         match relay.store.insert(new).await.inspect_err(|_| relay.dispatch.want_sweep())? {
             Inserted::Created => {}
             Inserted::Exists { same_request } => return duplicate(ticket.id, same_request),
@@ -33,7 +33,8 @@ impl Jobs {
                 return Err(Refusal { code: Code::Conflict, ..fault });
             }
         }
-        // A row that a worker has claimed, or that a duplicate was told of, stays. The sweep adds it.
+        // A job that a worker has claimed, or that a duplicate request has pinned, is not rolled back. It
+        // counts as accepted, and the sweep adds it to its lane.
         if lane.add(ticket, When::Now).await.is_err()
             && Box::pin(relay.store.roll_back(ticket.id, fence)).await?
         {

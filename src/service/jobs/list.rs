@@ -18,7 +18,7 @@ use crate::{
     view,
 };
 
-/// A stock gRPC client reads 4 MiB. A page holds at least one job, which always fits.
+/// Keeps a page under the 4 MiB that a gRPC client accepts by default. One job always fits.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 
 impl Jobs {
@@ -56,6 +56,6 @@ fn cursor(token: &str) -> Option<Cursor> {
     let bytes = URL_SAFE_NO_PAD.decode_to_vec(token).ok()?;
     let (micros, id) = bytes.split_first_chunk()?;
     let created_at = DateTime::from_timestamp_micros(i64::from_be_bytes(*micros))?;
-    // The round trip refuses a year that PostgreSQL would.
+    // The conversion to a timestamp and back refuses years that PostgreSQL cannot store.
     Some(Cursor { created_at: view::time_from(view::timestamp(created_at))?, id: Uuid::from_slice(id).ok()? })
 }

@@ -1,5 +1,5 @@
-//! Status streams. A stream holds no queue: it reads the job when a hint says that it changed, and
-//! sends the revisions that the caller has not seen. So a slow reader costs one job's worth of memory.
+//! Status streams. A stream has no queue: on a hint it reads the job again, and sends the revisions that
+//! the caller has not seen. So a slow reader costs the memory of one job.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -15,7 +15,7 @@ const POLL_PERIOD: Duration = Duration::from_secs(2);
 const IDS_PER_POLL: usize = 2_000;
 
 impl Jobs {
-    /// The job at each revision after `after`, or from its present one, until it ends.
+    /// Streams the job at each revision after `after` (by default, from its present one) until it ends.
     pub async fn watch(
         self: &Arc<Self>,
         id: Uuid,
@@ -53,7 +53,7 @@ impl Jobs {
         })
     }
 
-    /// Makes up for lost hints, with one query for all streams. Runs until it is aborted.
+    /// Polls the fences of all watched jobs, in case a hint was lost. Runs until it is aborted.
     pub(in crate::service) async fn poll_watched_jobs(self: Arc<Self>) {
         let (hints, mut last) = (self.relay.dispatch.hints(), HashMap::new());
         loop {

@@ -1,4 +1,4 @@
-//! Tries both stores for `opco-relay check`, and changes nothing.
+//! Checks PostgreSQL and Redis for `opco-relay check`, and changes nothing.
 
 use crate::{
     secret::{KeyRing, Secret},
@@ -16,7 +16,7 @@ impl<'a> StoreCheck<'a> {
         Ok(Self { database_url: urls.database, redis: Redis::new(urls.redis, urls.sentinel)? })
     }
 
-    /// Gives the server's version, if it answers and `ring` opens what it holds.
+    /// Returns the server's version, if it answers and `ring` has every sealing key in use.
     pub async fn postgres(&self, ring: Option<&KeyRing>) -> anyhow::Result<String> {
         Store::check(self.database_url, ring).await
     }

@@ -1,4 +1,4 @@
-//! Moves everything to the ring's first key, while the service runs.
+//! `opco-relay rekey`: reseals every stored value with the ring's first key, while the service runs.
 
 use std::time::Duration;
 
@@ -10,16 +10,16 @@ use crate::{
     service::store::Store,
 };
 
-/// When it returns, nothing that opens is sealed with another key, and nothing will be.
+/// On success every readable value is sealed with the first key, and every replica seals with it.
 pub async fn rekey(database_url: &Secret, ring: KeyRing) -> anyhow::Result<Rekeyed> {
     let store = &Store::open(database_url, ring).await?;
     ensure_replicas_agree(store).await?;
-    let version = store.prompt_key_choice().await?;
+    let version = store.request_key_choice().await?;
     while !store.are_settings_adopted(version).await? {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 
-    // Rows that were on their way in during a pass are caught by the next.
+    // Rows that are committed during one pass are caught by the next.
     let mut resealed = 0;
     loop {
         let pass = store.reseal_all().await?;

@@ -1,4 +1,4 @@
-//! Deletes jobs and webhook deliveries that ended long ago, in batches small enough to hold nothing up.
+//! Deletes jobs and webhook deliveries past their retention, in small batches that block nothing.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! The reconciler: gives the lanes every job that needs a worker.
+//! The sweep: adds to the lanes every job that, according to PostgreSQL, needs a worker.
 //!
 //! It runs when Redis was flushed or unreachable, when a replica lost its lease, and once a minute
 //! in any case. Adding a job twice is harmless, so it never asks Redis what is there.

@@ -1,4 +1,4 @@
-//! Tells what changed in a dossier or an invoice since its snapshot, as an event.
+//! Compares a dossier or an invoice with its snapshot, and raises an event if it changed.
 
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
@@ -9,23 +9,23 @@ use crate::{
     job::{Event, Job, Kind},
     opco::{Dossier, DossierNumbers, DossierState, InvoiceState},
     service::{
-        store::{Sighting, Snapshot, Store, StoreError, SyncTransaction},
+        store::{PriorState, Snapshot, Store, StoreError, SyncTransaction},
         webhooks::PendingEvents,
     },
 };
 
-/// Something that an OPCO shows, as it is now.
+/// A dossier or an invoice, as a sync has just read it.
 pub trait Observed {
     const KIND: Kind;
     const ETAT_CHANGED: Event;
 
     fn number(&self) -> &str;
     fn snapshot(&self) -> Snapshot;
-    /// The event's own fields.
+    /// The fields of the event that are specific to this kind.
     fn data(&self) -> impl Serialize;
 }
 
-/// A listed dossier, and the whole of it if the OPCO gave that.
+/// A dossier's row in the list, with the full dossier if the OPCO returned it.
 pub struct ReadDossier<'a> {
     listed: &'a DossierState,
     whole: Option<&'a Dossier>,
@@ -39,11 +39,12 @@ impl<'a> ReadDossier<'a> {
         Self { listed, whole: find(str::eq).or_else(|| find(str::eq_ignore_ascii_case)) }
     }
 
+    /// Whether the OPCO listed the dossier, and then did not return it in full.
     pub fn is_withheld(&self) -> bool {
         self.whole.is_none()
     }
 
-    /// The whole dossier was read later than the list, but may leave a field out.
+    /// Prefers the full dossier, which was read later, and falls back on the list if it omits the field.
     fn field(&self, pick: fn(&DossierNumbers) -> &Option<String>) -> Option<&'a str> {
         let whole = self.whole.and_then(|whole| pick(&whole.state.numbers).as_deref());
         whole.or(pick(&self.listed.numbers).as_deref())
@@ -110,7 +111,7 @@ impl Observed for &InvoiceState {
     }
 }
 
-/// Whitespace and the order of keys aside.
+/// A digest of JSON text that ignores whitespace and the order of keys.
 fn digest(json: &str) -> Vec<u8> {
     let canonical = serde_json::from_str(json).map(|mut value: Value| {
         value.sort_all_objects();
@@ -129,7 +130,7 @@ struct Changed<'a, T> {
     own: T,
 }
 
-/// Renews the snapshots, raises one event at most for each, and says how many changed.
+/// Updates the snapshots, raises at most one event for each record, and returns how many changed.
 pub async fn compare<T: Observed>(
     observed: &[T],
     sync: &Job,
@@ -138,19 +139,21 @@ pub async fn compare<T: Observed>(
     events: &mut PendingEvents<'_>,
 ) -> Result<u64, StoreError> {
     let ids = Vec::from_iter(observed.iter().map(|one| store.snapshot_id(sync, T::KIND, one.number())));
-    let (mut sightings, mut renewed, mut changes) = (transaction.sightings(&ids).await?, Vec::new(), 0);
+    let (mut prior_states, mut renewed, mut changes) = (transaction.prior_states(&ids).await?, Vec::new(), 0);
     for (id, one) in ids.into_iter().zip(observed) {
         let mut now = one.snapshot();
-        let sighting = sightings.remove(&id);
-        // What a read leaves out has not changed.
-        if let Some(Sighting::Seen(before)) = &sighting {
+        let prior_state = prior_states.remove(&id);
+        // A field that the read omits counts as unchanged.
+        if let Some(PriorState::Seen(before)) = &prior_state {
             now.etat = now.etat.or_else(|| before.etat.clone());
         }
-        let (event, before) = match sighting {
-            None | Some(Sighting::Baseline) => (None, None),
-            Some(Sighting::News) => (Some(T::ETAT_CHANGED), None),
-            Some(Sighting::Seen(before)) if before.etat != now.etat => (Some(T::ETAT_CHANGED), Some(before)),
-            Some(Sighting::Seen(before)) => {
+        let (event, before) = match prior_state {
+            None | Some(PriorState::Baseline) => (None, None),
+            Some(PriorState::News) => (Some(T::ETAT_CHANGED), None),
+            Some(PriorState::Seen(before)) if before.etat != now.etat => {
+                (Some(T::ETAT_CHANGED), Some(before))
+            }
+            Some(PriorState::Seen(before)) => {
                 now.digest = now.digest.or_else(|| before.digest.clone());
                 let is_updated = before.digest.is_some() && before.digest != now.digest;
                 (is_updated.then_some(Event::DossierUpdated), Some(before))

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Phase, SyncProgress};
 use crate::service::store::Snapshot;
 
-/// No field holds its default, so one that is no longer read cannot come back the same.
+/// No field has its default value, so a field that is no longer read fails the comparison.
 #[test]
 fn a_released_sync_progress_is_read_and_written_back_whole() {
     let released = json!({

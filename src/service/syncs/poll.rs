@@ -73,7 +73,7 @@ impl Syncs {
         std::future::pending().await
     }
 
-    /// Gives the time until it should look again.
+    /// Starts the syncs of the polls that are due, and returns how long to wait before the next check.
     async fn start_due_polls(&self) -> Option<Duration> {
         let opcos = Vec::from_iter(self.relay.opcos.keys().map(String::as_str));
         let mut pause = LONGEST_PAUSE;
@@ -88,7 +88,7 @@ impl Syncs {
     }
 
     async fn start_poll(&self, poll: &NextPoll) -> Result<(), Refusal> {
-        // Every replica gives this round the same job id, so only one starts it.
+        // Every replica derives the same job id from the poll's due time, so only one starts the sync.
         let round = self.relay.store.fingerprint(poll.id, &poll.next_at.timestamp_micros().to_be_bytes());
         let id = Uuid::from_slice(&round).expect("a fingerprint has 16 bytes");
         let started = match self.relay.store.poll_key(poll) {

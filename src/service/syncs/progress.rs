@@ -1,4 +1,4 @@
-//! How far a sync has got. It is kept sealed in its job, and its size does not depend on the lists'.
+//! How far a sync has got. It is sealed in the sync's job, and does not grow with the OPCO's lists.
 
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
@@ -10,15 +10,17 @@ use crate::{
     service::store::SyncCheckpoint,
 };
 
-/// Covers any OPCO's time zone and clock. A dossier that is read twice raises nothing twice.
+/// Allows for any OPCO's time zone and clock error. A dossier that is read again raises no second event.
 const WINDOW_MARGIN: TimeDelta = TimeDelta::days(1);
 
+/// What a sync is doing. The phases come in this order.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
+    /// Pages through the dossiers' states, and queues batches.
     Dossiers,
-    /// The last batch to end moves the sync on.
+    /// Waits for the batches. The last one to end moves the sync on.
     Batches,
-    /// These come last, so that an OPCO that fails to list them still has its dossiers followed.
+    /// Pages through the invoices. They come last, so that dossiers are followed even if this list fails.
     Factures,
     Done,
 }
@@ -26,12 +28,12 @@ pub enum Phase {
 /// The sync's result.
 #[derive(Default, Serialize, Deserialize)]
 pub struct SyncStats {
-    /// No earlier sync saw the whole lists, so what this one sees first raises no event.
+    /// No earlier sync saw one of the lists whole, so records first seen in that list raise no event.
     pub baseline: bool,
     pub dossiers: u64,
     pub factures: u64,
     pub changes: u64,
-    /// Something may have gone unseen, and the next sync looks for it again.
+    /// Some records may have been missed, and the next sync looks for them again.
     pub partial: bool,
 }
 
@@ -40,12 +42,12 @@ pub struct SyncProgress {
     pub phase: Phase,
     #[serde(rename = "walk")]
     pub scan: PageScan,
-    /// Tells a page that another worker has already recorded.
+    /// Counts pages, so that a page that two workers read is recorded only once.
     pub(super) pages_read: u32,
     #[serde(rename = "bookmark")]
     pub(super) checkpoint: SyncCheckpoint,
     pub(super) has_factures: bool,
-    /// Too few for a batch so far.
+    /// Listed dossiers that do not fill a batch yet.
     pub(super) unbatched: Vec<DossierState>,
     pub(super) batches_failed: u32,
     /// The code and message of the first batch that failed.
@@ -71,12 +73,12 @@ impl SyncProgress {
         }
     }
 
-    /// None if the sync has ended, or its outcome did not open.
+    /// The progress stored in a sync's job. None if the sync has ended, or its outcome was unreadable.
     pub fn of(sync: &Job) -> Option<Self> {
         serde_json::from_str(sync.outcome().sync_progress.as_deref()?).ok()
     }
 
-    /// Puts this in the job, unless the sync has ended.
+    /// Stores this progress in the sync's job, unless the sync has ended.
     pub(super) fn keep_in(&self, sync: &mut Job) -> Result<(), IllegalMove> {
         if sync.state().is_final() {
             return Ok(());
@@ -84,7 +86,7 @@ impl SyncProgress {
         sync.note_progress(serde_json::to_string(self).expect("it holds no map"))
     }
 
-    /// Dossiers that the OPCO has not changed since this need no reading.
+    /// The sync asks only for dossiers modified since this time. None asks for them all.
     pub fn modified_since(&self) -> Option<Time> {
         self.checkpoint.dossiers_as_of.map(|as_of| as_of - WINDOW_MARGIN)
     }

@@ -18,11 +18,12 @@ use crate::{
     },
 };
 
-/// A V1 OPCO gives its whole list as one page.
+/// Bounds one SQL statement, since a V1 OPCO returns its whole list as one page.
 const ROWS_PER_STATEMENT: usize = 900;
 
 type Result<T, E = ChangeError> = std::result::Result<T, E>;
 
+/// The result of one read by a sync or a batch.
 pub enum Finding {
     States(Page<DossierState>),
     Factures(Page<InvoiceState>),
@@ -30,6 +31,7 @@ pub enum Finding {
     Fault(Failure, RetryClass),
 }
 
+/// The changes that one finding causes, until they are committed together.
 struct Recording<'a> {
     relay: &'a Relay,
     transaction: SyncTransaction<'a>,
@@ -41,8 +43,8 @@ struct Recording<'a> {
 }
 
 impl Syncs {
-    /// `job` is the sync or the batch, as it stood before the read. What is left to do goes back
-    /// to the lane.
+    /// Records a finding in one transaction, and puts the jobs that have more to do back in the lane. `job`
+    /// is the sync or the batch, as it was before the read.
     pub(in crate::service) async fn record(&self, job: &mut Job, finding: Finding) -> Result<Written> {
         let mut transaction = self.relay.store.begin_sync_transaction().await?;
         let sync = transaction.lock_job(job.sync_id()).await?.filter(|sync| !sync.state().is_final());
@@ -74,17 +76,17 @@ impl Syncs {
             new_batches: Vec::new(),
         };
         match finding {
-            Finding::States(page) => recording.absorb_states(page).await?,
-            Finding::Factures(page) => recording.absorb_factures(page).await?,
-            Finding::Dossiers { listed, given } => recording.absorb_batch(job, &listed, &given).await?,
+            Finding::States(page) => recording.record_states(page).await?,
+            Finding::Factures(page) => recording.record_factures(page).await?,
+            Finding::Dossiers { listed, given } => recording.record_batch(job, &listed, &given).await?,
             Finding::Fault(failure, class) => {
-                recording.absorb_fault(is_batch.then_some(job), failure, class).await?;
+                recording.record_fault(is_batch.then_some(job), failure, class).await?;
             }
         }
         if is_batch && recording.transaction.write(job).await? == Written::Fenced {
             return Ok(Written::Fenced);
         }
-        recording.move_on().await?;
+        recording.advance_phase().await?;
 
         let Recording { transaction, events, mut sync, progress, new_batches, .. } = recording;
         progress.keep_in(&mut sync)?;
@@ -102,7 +104,7 @@ impl Syncs {
         Ok(Written::Applied)
     }
 
-    /// For a job whose sync has ended: a batch is cancelled, and the sync itself is fenced.
+    /// Cancels a batch whose sync has ended. If `job` is a stale copy of that sync, its write is fenced.
     pub(in crate::service) async fn cancel_orphan(&self, job: &mut Job) -> Result<Written> {
         job.cancel(self.relay.store.now()).ok();
         Ok(self.relay.write(job, rand::random(), None).await?)
@@ -115,9 +117,9 @@ impl Syncs {
         sync: &Job,
     ) -> Result<(), StoreError> {
         events.add_moves(sync);
-        // The row is locked, so its fence holds.
+        // This transaction has locked or inserted the row, so the write cannot be fenced.
         let _ = transaction.write(sync).await?;
-        // After an error, what was to go back to the lane may be stored all the same.
+        // The commit may have happened despite an error, and then only a sweep would queue its jobs.
         transaction.commit(&events.deliveries).await.inspect_err(|_| self.relay.dispatch.want_sweep())?;
         events.send();
         self.relay.announce(sync);
@@ -126,11 +128,12 @@ impl Syncs {
 }
 
 impl Recording<'_> {
-    async fn absorb_states(&mut self, page: Page<DossierState>) -> Result<()> {
+    async fn record_states(&mut self, page: Page<DossierState>) -> Result<()> {
         self.sync.note_read(self.now)?;
         for rows in page.rows.chunks(ROWS_PER_STATEMENT) {
-            // No dossier is in two batches, which could record their reads in the wrong order.
-            let new = self.meet(Kind::Dossier, rows, |row| &row.numero_interne).await?;
+            // Repeated rows are dropped: two batches with one dossier could record their reads out of
+            // order.
+            let new = self.stamp_rows(Kind::Dossier, rows, |row| &row.numero_interne).await?;
             self.progress.stats.dossiers += new.len() as u64;
             self.progress.unbatched.extend(new.into_iter().cloned());
             let waiting = self.progress.unbatched.len();
@@ -145,10 +148,10 @@ impl Recording<'_> {
         Ok(())
     }
 
-    async fn absorb_factures(&mut self, page: Page<InvoiceState>) -> Result<()> {
+    async fn record_factures(&mut self, page: Page<InvoiceState>) -> Result<()> {
         self.sync.note_read(self.now)?;
         for rows in page.rows.chunks(ROWS_PER_STATEMENT) {
-            let new = self.meet(Kind::Facture, rows, |row| &row.numero_interne_facture).await?;
+            let new = self.stamp_rows(Kind::Facture, rows, |row| &row.numero_interne_facture).await?;
             self.progress.stats.factures += new.len() as u64;
             self.progress.stats.changes +=
                 compare(&new, &self.sync, &self.relay.store, &mut self.transaction, &mut self.events).await?;
@@ -161,8 +164,13 @@ impl Recording<'_> {
         Ok(())
     }
 
-    /// Those of `rows` that this sync has not met before.
-    async fn meet<'r, R>(&mut self, kind: Kind, rows: &'r [R], number: fn(&R) -> &str) -> Result<Vec<&'r R>> {
+    /// Stamps the snapshots of `rows`, and returns the rows that this scan sees for the first time.
+    async fn stamp_rows<'r, R>(
+        &mut self,
+        kind: Kind,
+        rows: &'r [R],
+        number: fn(&R) -> &str,
+    ) -> Result<Vec<&'r R>> {
         let SyncProgress { scan, checkpoint, .. } = &mut self.progress;
         let ids = Vec::from_iter(
             rows.iter().map(|row| self.relay.store.snapshot_id(&self.sync, kind, number(row))),
@@ -170,11 +178,11 @@ impl Recording<'_> {
         let is_news =
             if kind == Kind::Dossier { checkpoint.knows_dossiers } else { checkpoint.knows_factures };
         let mut stamps = self.transaction.stamp(&ids, scan.stamp(), is_news).await?;
-        let new = rows.iter().zip(ids).filter(|&(_, id)| scan.meet(stamps.insert(id, scan.stamp())));
+        let new = rows.iter().zip(ids).filter(|&(_, id)| scan.count_row(stamps.insert(id, scan.stamp())));
         Ok(new.map(|(row, _)| row).collect())
     }
 
-    /// At the end of the list, says whether it was seen whole.
+    /// Counts a page. At the end of the scan, returns whether the whole list was seen.
     fn finish_page<R>(&mut self, page: &Page<R>) -> Option<bool> {
         self.progress.pages_read += 1;
         let progress = self.progress.scan.finish_page(page);
@@ -188,14 +196,14 @@ impl Recording<'_> {
             let batch = self.sync.add_batch(random_id(), self.now)?;
             let call_body = CallBody { json: json!(listed).to_string().into(), ..CallBody::default() };
             self.new_batches.push(ticket(&batch));
-            // A batch uses its sync's key, so that none is made with a key that has just been replaced.
+            // A batch stores no API key and uses its sync's, so it cannot keep one that was just replaced.
             batches.push(self.relay.store.seal(batch, &"".into(), vec![(0, call_body)]));
         }
         self.transaction.insert(&batches).await?;
         Ok(())
     }
 
-    async fn absorb_batch(
+    async fn record_batch(
         &mut self,
         batch: &mut Job,
         listed: &[DossierState],
@@ -222,8 +230,8 @@ impl Recording<'_> {
         Ok(())
     }
 
-    /// A batch that fails does not keep the others from their changes.
-    async fn absorb_fault(
+    /// Records a failed read, of `batch` or else of the sync. A failed batch does not stop the others.
+    async fn record_fault(
         &mut self,
         batch: Option<&mut Job>,
         failure: Failure,
@@ -246,7 +254,8 @@ impl Recording<'_> {
         Ok(())
     }
 
-    async fn move_on(&mut self) -> Result<()> {
+    /// Moves the sync to its next phase once all its batches have ended, and ends it after the last phase.
+    async fn advance_phase(&mut self) -> Result<()> {
         let (sync, progress) = (&mut self.sync, &mut self.progress);
         let (batches, failed) = (sync.batch_counts(), progress.batches_failed);
         if sync.state().is_final() {

@@ -1,7 +1,8 @@
-//! One sync's way through one list, whose rows may move between pages meanwhile.
+//! A scan: one sync's paging through one list, whose rows may move between pages meanwhile.
 //!
-//! An OPCO deletes nothing, so the list has been seen whole once as many distinct rows were seen as
-//! its total. They are counted by a stamp on each row's snapshot, not in memory.
+//! An OPCO deletes nothing, so the list has been seen whole once the distinct rows reach its total. Until
+//! then the scan makes further passes. It recognises a row by a stamp on its snapshot, and so keeps no rows
+//! in memory.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,21 +14,21 @@ const MAX_PASSES: i64 = 3;
 pub enum Progress {
     Unfinished,
     Whole,
-    /// No pass could be shown to have missed nothing.
+    /// The scan has stopped, and cannot show that it missed no row.
     GaveUp,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct PageScan {
     pub cursor: Cursor,
-    /// Drawn at random. Each pass stamps with the next number.
+    /// The first pass's stamp, drawn at random. Each later pass uses the next number.
     first_stamp: i64,
     pass: i64,
     distinct: u64,
     total: Option<u64>,
-    /// A row came twice in this pass, so another may have slipped by.
+    /// A row came twice in this pass, so another may have been skipped.
     has_repeats: bool,
-    /// Some row that was counted is gone, so the count proves nothing.
+    /// The list's total went down, so the count of distinct rows proves nothing.
     has_shrunk: bool,
 }
 
@@ -40,15 +41,15 @@ impl PageScan {
         self.first_stamp + self.pass
     }
 
-    /// Counts a row that had this stamp, and says whether it is new to the walk.
-    pub(super) fn meet(&mut self, stamp: Option<i64>) -> bool {
+    /// Counts a row whose snapshot had this stamp, and returns whether it is new to this scan.
+    pub(super) fn count_row(&mut self, stamp: Option<i64>) -> bool {
         self.has_repeats |= stamp == Some(self.stamp());
         let is_new = stamp.is_none_or(|stamp| !(self.first_stamp..=self.stamp()).contains(&stamp));
         self.distinct += u64::from(is_new);
         is_new
     }
 
-    /// For after the page's rows were met.
+    /// Moves to the next page or pass. Call it once the page's rows have been counted.
     pub(super) fn finish_page<R>(&mut self, page: &Page<R>) -> Progress {
         self.has_shrunk |= self.total.zip(page.total).is_some_and(|(before, now)| now < before);
         self.total = page.total.or(self.total);

@@ -20,7 +20,8 @@ pub(super) fn check_support(opco: &Opco) -> Result<(), Refusal> {
 }
 
 impl Syncs {
-    /// If the key names an earlier sync, or another sync is under way, that one is the duplicate.
+    /// Starts a sync. If the key names an earlier one, or this tenant has one under way at this OPCO, the
+    /// request is a duplicate of that one.
     pub async fn start(
         &self,
         tenant: &Tenant,
@@ -69,7 +70,7 @@ impl Syncs {
         }
     }
 
-    /// From now on the sync's batches record nothing. Each is cancelled when a worker next takes it.
+    /// Cancels a sync. Its batches record nothing more, and each is cancelled when a worker next takes it.
     pub(in crate::service) async fn cancel(&self, id: Uuid) -> Result<Job, Refusal> {
         let mut transaction = self.relay.store.begin_sync_transaction().await?;
         let mut sync = transaction.lock_job(id).await?.ok_or_else(Refusal::job_not_found)?;

@@ -16,7 +16,7 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};
 
 const MAX_URL_BYTES: usize = 2_048;
-const LOOK_UP_PATIENCE: Duration = Duration::from_secs(3);
+const DNS_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// IANA's special-purpose blocks that are not globally reachable, multicast, and Azure's host agent.
 const PRIVATE_V4: [([u8; 4], u32); 15] = [
@@ -66,11 +66,12 @@ pub struct PrivateAddress;
 
 type LookUp = Shared<BoxFuture<'static, Vec<SocketAddr>>>;
 
-/// As the client's resolver, it checks the very addresses that each connection is made to.
+/// Refuses private addresses. As the HTTP client's resolver, it checks the addresses that each connection
+/// really uses.
 #[derive(Clone)]
 pub struct AddressGuard {
     allows_private: bool,
-    /// A look-up blocks a thread, so those of one name are shared.
+    /// A DNS look-up blocks a thread, so concurrent look-ups of one name share one.
     under_way: Arc<Mutex<HashMap<String, LookUp>>>,
 }
 
@@ -79,7 +80,8 @@ impl AddressGuard {
         Self { allows_private, under_way: Arc::default() }
     }
 
-    /// A name that does not resolve yet passes, since it is checked again at each connection.
+    /// Validates a new hook's URL. A name that does not resolve yet passes, since each connection checks it
+    /// again.
     pub async fn check(&self, text: &str) -> Result<Url, String> {
         if text.len() > MAX_URL_BYTES {
             return Err(format!("is longer than the limit of {MAX_URL_BYTES} bytes"));
@@ -94,7 +96,7 @@ impl AddressGuard {
         }
         let resolves_inward = match url.domain() {
             Some(name) => {
-                matches!(tokio::time::timeout(LOOK_UP_PATIENCE, self.addresses(name)).await, Ok(Err(_)))
+                matches!(tokio::time::timeout(DNS_TIMEOUT, self.addresses(name)).await, Ok(Err(_)))
             }
             None => false,
         };
@@ -107,7 +109,7 @@ impl AddressGuard {
         }
     }
 
-    /// The client asks no resolver about these.
+    /// Whether the URL's host is a refused IP address. The HTTP client does not pass those to its resolver.
     pub fn refuses_literal(&self, url: &Url) -> bool {
         match url.host() {
             Some(Host::Ipv4(address)) => self.refuses(address.into()),
@@ -120,7 +122,7 @@ impl AddressGuard {
         !self.allows_private && is_private(address)
     }
 
-    /// Empty if the name does not resolve.
+    /// Resolves `name`, and fails if any of its addresses is refused. Empty if the name does not resolve.
     async fn addresses(&self, name: &str) -> Result<Vec<SocketAddr>, PrivateAddress> {
         let start = || {
             let (name, under_way) = (name.to_owned(), self.under_way.clone());

@@ -1,4 +1,4 @@
-//! Bounds on the deliveries that one replica holds and sends, for each hook and in all.
+//! Limits on the deliveries that one replica keeps in memory and sends at once, for each hook and in all.
 
 use std::{
     collections::HashMap,
@@ -15,52 +15,53 @@ use uuid::Uuid;
 
 use crate::job::TryOutcome;
 
-/// A delivery takes one place, and one more for each of these in its body.
+/// Capacity is counted in units. A delivery takes one, plus one for each `UNIT_BYTES` of its body.
 pub const UNIT_BYTES: usize = 8 << 10;
 const TRIES_AT_ONCE: usize = 32;
-/// Places for one hook, and for all hooks together.
-const WHILE_PROMPT: (usize, usize) = (256, 4_096);
-/// Slow and failing hooks stop at a lower total, so they cannot crowd out the others.
-const WHILE_SLOW: (usize, usize) = (TRIES_AT_ONCE, 1_024);
-const PROMPT: Duration = Duration::from_secs(1);
+/// The units that a fast hook may reserve, and the total over all hooks at which it stops.
+const FAST_LIMITS: (usize, usize) = (256, 4_096);
+/// The same for a slow or failing hook. Its limits are lower, so that it cannot crowd out the others.
+const SLOW_LIMITS: (usize, usize) = (TRIES_AT_ONCE, 1_024);
+const FAST_REPLY: Duration = Duration::from_secs(1);
 
 struct HookBudget {
-    held: AtomicUsize,
-    held_by_all: Arc<AtomicUsize>,
+    reserved: AtomicUsize,
+    reserved_by_all: Arc<AtomicUsize>,
     tries: Semaphore,
-    /// Whether its last try succeeded quickly.
-    is_prompt: AtomicBool,
+    /// Whether the hook's last try succeeded within `FAST_REPLY`.
+    is_fast: AtomicBool,
 }
 
 impl HookBudget {
-    /// A hook that holds nothing always has room for one delivery.
+    /// The units that the hook can still reserve. A hook with none reserved can always send one delivery.
     fn capacity(&self, promised_to_others: usize) -> usize {
-        let (for_one, for_all) = if self.is_prompt.load(Relaxed) { WHILE_PROMPT } else { WHILE_SLOW };
-        let (held, held_by_all) = (self.held.load(Relaxed), self.held_by_all.load(Relaxed));
-        let capacity =
-            for_one.saturating_sub(held).min(for_all.saturating_sub(held_by_all + promised_to_others));
-        capacity.max(usize::from(held == 0))
+        let (for_one, for_all) = if self.is_fast.load(Relaxed) { FAST_LIMITS } else { SLOW_LIMITS };
+        let (reserved, reserved_by_all) = (self.reserved.load(Relaxed), self.reserved_by_all.load(Relaxed));
+        let capacity = for_one
+            .saturating_sub(reserved)
+            .min(for_all.saturating_sub(reserved_by_all + promised_to_others));
+        capacity.max(usize::from(reserved == 0))
     }
 }
 
 #[derive(Default)]
 pub struct HookBudgets {
     by_hook: Mutex<HashMap<Uuid, Arc<HookBudget>>>,
-    held: Arc<AtomicUsize>,
+    reserved: Arc<AtomicUsize>,
 }
 
 impl HookBudgets {
     fn of(&self, hook: Uuid) -> Arc<HookBudget> {
         let new = || HookBudget {
-            held: 0.into(),
-            held_by_all: self.held.clone(),
+            reserved: 0.into(),
+            reserved_by_all: self.reserved.clone(),
             tries: Semaphore::new(TRIES_AT_ONCE),
-            is_prompt: true.into(),
+            is_fast: true.into(),
         };
         self.by_hook.lock().entry(hook).or_insert_with(|| new().into()).clone()
     }
 
-    /// Those of `hooks` that have room, with how much.
+    /// Each of `hooks` that has free capacity, with that capacity.
     pub fn capacities(&self, hooks: impl Iterator<Item = Uuid>) -> Vec<(Uuid, usize)> {
         let mut promised = 0;
         let capacities = hooks.map(|hook| {
@@ -71,12 +72,14 @@ impl HookBudgets {
         capacities.filter(|&(_, capacity)| capacity > 0).collect()
     }
 
-    pub fn take(&self, hook: Uuid, bytes: usize) -> Reservation {
+    /// Reserves capacity for a delivery that is already claimed, whatever the limits.
+    pub fn reserve(&self, hook: Uuid, bytes: usize) -> Reservation {
         Reservation::new(self.of(hook), bytes)
     }
 
-    /// For a new event. These leave some room, or a steady flow of them would starve the retries.
-    pub fn try_take(&self, hook: Uuid, bytes: usize) -> Option<Reservation> {
+    /// Reserves capacity for a new event, but leaves some free: a steady flow of them would starve the
+    /// retries.
+    pub fn try_reserve(&self, hook: Uuid, bytes: usize) -> Option<Reservation> {
         let budget = self.of(hook);
         (budget.capacity(0) > TRIES_AT_ONCE / 2).then(|| Reservation::new(budget, bytes))
     }
@@ -86,7 +89,7 @@ impl HookBudgets {
     }
 }
 
-/// One delivery's share of its hook's room, until it is dropped.
+/// One delivery's share of its hook's capacity, which is released on drop.
 pub struct Reservation {
     budget: Arc<HookBudget>,
     size: usize,
@@ -95,8 +98,8 @@ pub struct Reservation {
 impl Reservation {
     fn new(budget: Arc<HookBudget>, bytes: usize) -> Self {
         let size = 1 + bytes / UNIT_BYTES;
-        budget.held.fetch_add(size, Relaxed);
-        budget.held_by_all.fetch_add(size, Relaxed);
+        budget.reserved.fetch_add(size, Relaxed);
+        budget.reserved_by_all.fetch_add(size, Relaxed);
         Self { budget, size }
     }
 
@@ -108,14 +111,14 @@ impl Reservation {
         self.budget.tries.acquire().await.expect("it is never closed")
     }
 
-    pub fn note_try(&self, answer: TryOutcome, took: Duration) {
-        self.budget.is_prompt.store(answer.is_success() && took < PROMPT, Relaxed);
+    pub fn note_try(&self, outcome: TryOutcome, took: Duration) {
+        self.budget.is_fast.store(outcome.is_success() && took < FAST_REPLY, Relaxed);
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.held.fetch_sub(self.size, Relaxed);
-        self.budget.held_by_all.fetch_sub(self.size, Relaxed);
+        self.budget.reserved.fetch_sub(self.size, Relaxed);
+        self.budget.reserved_by_all.fetch_sub(self.size, Relaxed);
     }
 }

@@ -1,4 +1,4 @@
-//! The loop that takes from PostgreSQL the deliveries that were not handed over in memory.
+//! The loop that claims due deliveries from PostgreSQL: all those that were not sent straight from memory.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -17,13 +17,13 @@ use crate::{
 };
 
 /// The longest that a lost hint delays a delivery.
-const LONGEST_SCAN_GAP: Duration = Duration::from_secs(2);
-const SHORTEST_SCAN_GAP: Duration = Duration::from_millis(100);
-/// Lets room build up, so that one claim takes many deliveries.
+const LONGEST_READ_GAP: Duration = Duration::from_secs(2);
+const SHORTEST_READ_GAP: Duration = Duration::from_millis(100);
+/// Lets capacity free up between claims, so that one claim takes many deliveries.
 const CLAIM_GAP: Duration = Duration::from_millis(20);
 
-/// When each hook's first pending delivery is due, as of the last scan.
-type Agenda = HashMap<Uuid, Time>;
+/// When each hook's first pending delivery is due, as last read from PostgreSQL.
+type DueTimes = HashMap<Uuid, Time>;
 
 impl WebhookSender {
     /// Runs until it is aborted.
@@ -40,24 +40,25 @@ impl WebhookSender {
 
     async fn keep_claiming(self: &Arc<Self>, budgets: &HookBudgets) -> Result<(), StoreError> {
         let mut hinted = self.hints.subscribe(self.topic);
-        let (mut agenda, mut scanned_at, mut is_stale) = (self.scan(budgets).await?, Instant::now(), false);
+        let (mut due_times, mut read_at, mut is_stale) =
+            (self.read_due_times(budgets).await?, Instant::now(), false);
         loop {
-            is_stale |= self.claim(budgets, &mut agenda).await?;
+            is_stale |= self.claim(budgets, &mut due_times).await?;
             sleep(CLAIM_GAP).await;
 
-            let gap = if is_stale { SHORTEST_SCAN_GAP } else { LONGEST_SCAN_GAP };
+            let gap = if is_stale { SHORTEST_READ_GAP } else { LONGEST_READ_GAP };
             let first_due =
-                agenda.values().min().map(|&due| (due - self.store.now()).to_std().unwrap_or_default());
-            let wait = gap.saturating_sub(scanned_at.elapsed()).min(first_due.unwrap_or(gap));
+                due_times.values().min().map(|&due| (due - self.store.now()).to_std().unwrap_or_default());
+            let wait = gap.saturating_sub(read_at.elapsed()).min(first_due.unwrap_or(gap));
             is_stale |= timeout(wait, hinted.changed()).await.is_ok();
-            if scanned_at.elapsed() >= if is_stale { SHORTEST_SCAN_GAP } else { LONGEST_SCAN_GAP } {
+            if read_at.elapsed() >= if is_stale { SHORTEST_READ_GAP } else { LONGEST_READ_GAP } {
                 hinted.changed().now_or_never();
-                (agenda, scanned_at, is_stale) = (self.scan(budgets).await?, Instant::now(), false);
+                (due_times, read_at, is_stale) = (self.read_due_times(budgets).await?, Instant::now(), false);
             }
         }
     }
 
-    async fn scan(&self, budgets: &HookBudgets) -> Result<Agenda, StoreError> {
+    async fn read_due_times(&self, budgets: &HookBudgets) -> Result<DueTimes, StoreError> {
         let cached_settings = self.store.cached_settings();
         let can_send = |hook| cached_settings.hooks.get(hook).is_some_and(|hook| hook.target.is_some());
         budgets.retain(can_send);
@@ -65,11 +66,16 @@ impl WebhookSender {
         Ok(due.into_iter().filter(|&(hook, _)| can_send(hook)).collect())
     }
 
-    /// Starts what is due and has room. Says whether some hook ran out, so that its next time is unknown.
-    async fn claim(self: &Arc<Self>, budgets: &HookBudgets, agenda: &mut Agenda) -> Result<bool, StoreError> {
+    /// Claims and starts due deliveries, up to each hook's capacity. Returns whether some hook had no more
+    /// that were due, so that `due_times` must be read again.
+    async fn claim(
+        self: &Arc<Self>,
+        budgets: &HookBudgets,
+        due_times: &mut DueTimes,
+    ) -> Result<bool, StoreError> {
         let now = self.store.now();
         let capacities =
-            budgets.capacities(agenda.iter().filter(|&(_, &due)| due <= now).map(|(&hook, _)| hook));
+            budgets.capacities(due_times.iter().filter(|&(_, &due)| due <= now).map(|(&hook, _)| hook));
         if capacities.is_empty() {
             return Ok(false);
         }
@@ -77,13 +83,13 @@ impl WebhookSender {
         for (delivery, unreadable) in
             self.store.claim_deliveries(&capacities, UNIT_BYTES, now + LEASE).await?
         {
-            let reservation = budgets.take(delivery.hook, delivery.body.len());
+            let reservation = budgets.reserve(delivery.hook, delivery.body.len());
             unused
                 .entry(delivery.hook)
                 .and_modify(|capacity| *capacity = capacity.saturating_sub(reservation.size()));
             match unreadable {
                 None => self.start(delivery, reservation),
-                // Another replica has the key, and may claim it once the lease is over.
+                // Another replica has the sealing key, and can claim the delivery once this lease expires.
                 Some(OpenError::MissingKey(_)) => {}
                 Some(OpenError::Damaged) => {
                     tracing::error!(delivery_id = %delivery.id, "the stored event is unreadable");
@@ -97,8 +103,8 @@ impl WebhookSender {
                 }
             }
         }
-        let hooks = agenda.len();
-        agenda.retain(|hook, _| unused.get(hook).is_none_or(|&capacity| capacity == 0));
-        Ok(agenda.len() < hooks)
+        let hooks = due_times.len();
+        due_times.retain(|hook, _| unused.get(hook).is_none_or(|&capacity| capacity == 0));
+        Ok(due_times.len() < hooks)
     }
 }

@@ -1,4 +1,4 @@
-//! One signed POST.
+//! The HTTP client for webhooks: it signs and posts one delivery.
 
 use std::{error::Error, sync::OnceLock, time::Duration};
 
@@ -18,7 +18,7 @@ use crate::{
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 /// Node.js and Apache close an idle connection after five seconds.
 const LONGEST_IDLE: Duration = Duration::from_secs(4);
-/// A reply is read only so that its connection can serve again.
+/// A reply's body is read only so that its connection can be reused.
 const MAX_REPLY_BYTES: usize = 64 << 10;
 const SECRET_PREFIX: &str = "whsec_";
 
@@ -33,7 +33,7 @@ fn hmac(key: &[u8], parts: &[&[u8]]) -> [u8; 32] {
 
 pub struct WebhookClient {
     pub guard: AddressGuard,
-    /// Without and with TLS. Each is made when first needed, since root certificates take memory.
+    /// The clients without and with TLS. Each is built on first use, since root certificates take memory.
     clients: [OnceLock<Option<Client>>; 2],
 }
 
@@ -64,9 +64,9 @@ impl WebhookClient {
         let deadline = Instant::now() + TIMEOUT;
         match timeout_at(deadline, request.send()).await {
             Ok(Ok(response)) => {
-                let answer = TryOutcome(response.status().as_u16() as i16);
+                let outcome = TryOutcome(response.status().as_u16() as i16);
                 timeout_at(deadline, drain(response)).await.ok();
-                answer
+                outcome
             }
             Ok(Err(error)) if is_private_address(&error) => TryOutcome::PRIVATE_ADDRESS,
             Ok(Err(error)) if error.is_connect() => TryOutcome::NO_CONNECTION,
@@ -80,7 +80,7 @@ impl WebhookClient {
             let builder = Client::builder()
                 .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
                 .redirect(reqwest::redirect::Policy::none())
-                // A proxy would resolve names itself, out of the guard's sight.
+                // A proxy would resolve names itself, and so bypass the address guard.
                 .no_proxy()
                 .dns_resolver(self.guard.clone())
                 .pool_idle_timeout(LONGEST_IDLE);

@@ -37,7 +37,7 @@ impl Webhooks {
         Self { relay }
     }
 
-    /// Gives the hook and its signing secret, once every replica raises events for it.
+    /// Returns the hook and its signing secret. Events raised after this call returns are delivered to it.
     pub async fn create(
         &self,
         tenant: &Tenant,

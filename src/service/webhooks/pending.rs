@@ -1,4 +1,4 @@
-//! The events of one transaction: rendered before it, and sent after it.
+//! The events of one transaction: rendered before it, stored by it, and sent once it has committed.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::{
     view::{self, JobView},
 };
 
-/// Opcovia's body.
+/// A webhook's body, in Opcovia's format.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Envelope<'a, T> {
@@ -33,13 +33,13 @@ fn render(event: Event, opco_id: Option<&str>, at: Time, data: impl Serialize) -
     serde_json::to_vec(&envelope).expect("no event has a map with odd keys").into()
 }
 
-/// Dropping it sends nothing.
+/// The deliveries of events that are not committed yet. Dropping this sends nothing.
 pub struct PendingEvents<'a> {
     webhook_sender: &'a Arc<WebhookSender>,
     hooks: Option<Arc<Vec<Arc<Hook>>>>,
-    /// To be stored.
+    /// The rows that the transaction must store.
     pub deliveries: Vec<Delivery>,
-    /// For each delivery, if it is leased to this replica.
+    /// One entry for each delivery: its reservation, if this replica is to send it from memory.
     reservations: Vec<Option<Reservation>>,
 }
 
@@ -49,11 +49,11 @@ impl WebhookSender {
         PendingEvents { webhook_sender: self, hooks, deliveries: Vec::new(), reservations: Vec::new() }
     }
 
-    /// Gives the delivery's id.
+    /// Queues a `webhook.test` event for `hook`, and returns the delivery's id.
     pub async fn send_test(self: &Arc<Self>, hook: &Hook) -> Result<Uuid, StoreError> {
         let (mut events, now) = (self.events(hook.tenant), self.store.now());
         let body = render(Event::Test, None, now, serde_json::json!({ "webhookId": hook.id }));
-        events.address(hook, Event::Test, body, now);
+        events.add_delivery(hook, Event::Test, body, now);
         self.store.queue_deliveries(&events.deliveries).await?;
         let id = events.deliveries[0].id;
         events.send();
@@ -62,18 +62,18 @@ impl WebhookSender {
 }
 
 impl PendingEvents<'_> {
-    /// `data` is made only if some hook wants the event.
+    /// Adds a delivery for each hook that subscribes to `event`. `data` is called only if there is one.
     pub fn add<T: Serialize>(&mut self, event: Event, opco: &str, data: impl FnOnce() -> T) {
         let Some(hooks) = self.hooks.clone() else { return };
         let mut subscribed = hooks.iter().filter(|hook| hook.events.contains(&event)).peekable();
         if subscribed.peek().is_some() {
             let now = self.webhook_sender.store.now();
             let body = render(event, Some(opco), now, data());
-            subscribed.for_each(|hook| self.address(hook, event, body.clone(), now));
+            subscribed.for_each(|hook| self.add_delivery(hook, event, body.clone(), now));
         }
     }
 
-    /// The `job.*` events of the moves made on `job` since it was stored.
+    /// Adds the `job.*` events for the moves made on `job` since it was last stored.
     pub fn add_moves(&mut self, job: &Job) {
         let revision = job.revision();
         if self.hooks.is_none() || revision == job.stored_revision() || job.job_type() == JobType::SyncBatch {
@@ -90,15 +90,15 @@ impl PendingEvents<'_> {
         }
     }
 
-    fn address(&mut self, hook: &Hook, event: Event, body: Bytes, now: Time) {
+    fn add_delivery(&mut self, hook: &Hook, event: Event, body: Bytes, now: Time) {
         let budgets = self.webhook_sender.budgets.as_ref().filter(|_| hook.target.is_some());
-        let reservation = budgets.and_then(|budgets| budgets.try_take(hook.id, body.len()));
+        let reservation = budgets.and_then(|budgets| budgets.try_reserve(hook.id, body.len()));
         let due_at = if reservation.is_some() { now + LEASE } else { now };
         self.deliveries.push(Delivery::new(hook.id, event, body, now, due_at));
         self.reservations.push(reservation);
     }
 
-    /// For when the deliveries are committed.
+    /// Starts the reserved deliveries, and leaves the rest to the claim loops. Call it after the commit.
     pub fn send(self) {
         if self.reservations.iter().any(Option::is_none) {
             self.webhook_sender.wake();

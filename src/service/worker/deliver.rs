@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// How long a job whose fresh token was refused waits to see if other tenants meet the same.
-const SECOND_OPINION: Duration = Duration::from_secs(1);
+const WAIT_FOR_OTHER_TENANTS: Duration = Duration::from_secs(1);
 
 impl Execution<'_> {
     pub(super) async fn deliver(&mut self, work: &mut Work) -> Result<Next, Halt> {
@@ -209,7 +209,7 @@ impl Execution<'_> {
         let mut pause = self.lane.report(Signal::TokenRefused(job.tenant())).await;
         if pause.is_none() {
             self.slot = None;
-            tokio::time::sleep(SECOND_OPINION).await;
+            tokio::time::sleep(WAIT_FOR_OTHER_TENANTS).await;
             pause = self.lane.flush().await.ok().and_then(|status| status.pause);
         }
         pause == Some(PauseReason::Credentials)

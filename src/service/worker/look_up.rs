@@ -38,7 +38,7 @@ impl Execution<'_> {
         let Some(findings) = findings.await else { return Ok(Next::Leave) };
         match findings {
             Ok(Findings { listed_at, candidates }) => {
-                return self.weigh(job, store.now() - listed_at.elapsed(), candidates).await;
+                return self.decide(job, store.now() - listed_at.elapsed(), candidates).await;
             }
             Err(error) => {
                 let wait = self.report_read(job, &error).await;
@@ -55,7 +55,7 @@ impl Execution<'_> {
         self.save(job, None).await
     }
 
-    async fn weigh(&self, job: &mut Job, listed_at: Time, candidates: Vec<Candidate>) -> Result<Next, Halt> {
+    async fn decide(&self, job: &mut Job, listed_at: Time, candidates: Vec<Candidate>) -> Result<Next, Halt> {
         let (store, policy) = (&self.relay.store, &self.relay.policy);
         let mut open =
             Vec::from_iter(candidates.into_iter().map(|found| (store.mark(job, &found.number), found)));

@@ -1,5 +1,5 @@
-//! Runs the jobs that a lane hands out. One execution does one thing for one job: a call, a look-up or
-//! a read. What is left of the job goes back to the lane, so priorities and fairness reason at every step.
+//! Runs the jobs that a lane hands out. One execution does one thing for one job: a call, a look-up or a
+//! read. The job then goes back to its lane, so that priorities and fairness apply at every step.
 //!
 //! Before anything here runs, the lane has granted the execution a slot.
 
@@ -89,7 +89,8 @@ enum Next {
     Requeue,
     /// It waits in its lane until the lane runs again.
     Park,
-    /// Nothing: its sync has dealt with it, or this replica is stopping and the sweep will.
+    /// Nothing is left to do here: its sync has requeued it or will, or this replica is stopping and the
+    /// sweep will.
     Leave,
 }
 
@@ -122,13 +123,15 @@ impl From<ChangeError> for Halt {
     }
 }
 
+/// One worker's handling of one job, from the grant of a slot until the job is back in its lane or has
+/// ended.
 struct Execution<'a> {
     relay: &'a Relay,
     syncs: &'a Syncs,
     memory: &'a Semaphore,
     opco: &'a Opco,
     lane: &'a Lane,
-    /// None once it is spent: the job then goes back to the lane for another.
+    /// None once the slot is released or passed on. The job must then go back to the lane for another.
     slot: Option<Slot>,
 }
 
@@ -141,7 +144,8 @@ struct Unsealed<'a> {
 
 impl<'a> Execution<'a> {
     async fn run(&mut self, id: Uuid) {
-        // The slot is kept while PostgreSQL is down, so that the lane is not drained for nothing.
+        // The slot is kept while PostgreSQL is down, so that the lane hands out no more jobs that cannot
+        // run.
         while !self.relay.stopping.is_cancelled() {
             match self.try_run(id).await {
                 Ok(()) => return,
@@ -209,7 +213,8 @@ impl<'a> Execution<'a> {
         Ok(Unsealed { api_key, call_body, _memory: memory })
     }
 
-    /// Does not give up while PostgreSQL is down: the write may record a call that has left.
+    /// Writes the job, retrying for as long as PostgreSQL is down: the write may record a call that has
+    /// left.
     async fn save(&self, job: &mut Job, mark: Option<i64>) -> Result<Next, Halt> {
         let fence = rand::random();
         loop {
@@ -239,7 +244,7 @@ impl<'a> Execution<'a> {
         job.fail_call(self.relay.store.now(), failed, self.recovery(job), &self.relay.policy)
     }
 
-    /// Whoever had the call out will never say how it ended.
+    /// Records the job's call as of unknown outcome, since the worker that made it died or panicked.
     async fn lose_call(&self, job: &mut Job) -> Result<Next, Halt> {
         let failure =
             Failure::new(FailureCode::WorkerLost, "The worker stopped while the call was under way.");
@@ -250,7 +255,7 @@ impl<'a> Execution<'a> {
         self.save(job, None).await
     }
 
-    /// This replica's lease lives on, so nobody else would take over the call.
+    /// Records a panicked execution's call as lost. This replica keeps its lease, so no other would.
     async fn after_panic(&self, id: Uuid) {
         tracing::error!(job_id = %id, "the worker panicked");
         if let Ok(Some(mut job)) = self.relay.store.job(id).await
@@ -281,7 +286,8 @@ impl<'a> Execution<'a> {
         }
     }
 
-    /// Our own credentials are at fault, or the token server is down. No job pays for that.
+    /// Pauses the lane because no token can be had: our credentials are refused, or the token server is
+    /// down. No job spends an attempt on that.
     async fn report_no_token(&self, error: &TokenError) -> PauseReason {
         tracing::error!(opco = self.opco.id(), %error, "no token");
         let reason = if error.refused { PauseReason::Credentials } else { PauseReason::Outage };
@@ -289,12 +295,12 @@ impl<'a> Execution<'a> {
         reason
     }
 
-    /// Tells the lane what a failed read says about the OPCO, and gives the least time to wait
-    /// if the fault should pass by itself.
+    /// Tells the lane what a failed read says about the OPCO. If the fault should pass by itself, returns
+    /// the shortest wait before a retry.
     async fn report_read(&self, job: &Job, error: &ReadError) -> Option<Duration> {
         match error {
             ReadError::Token(error) => _ = self.report_no_token(error).await,
-            // A tenant's jobs share one listing and its failure, so they count as one.
+            // A tenant's jobs share one listing, so its failure is counted by tenant and not by job.
             ReadError::Unavailable(_) => self.lane.signal(Signal::Failed(job.tenant())),
             ReadError::Throttled { retry_after } => {
                 self.lane.signal(Signal::Throttled);

@@ -39,7 +39,8 @@ impl Execution<'_> {
         Ok(())
     }
 
-    /// Says whether the step can be sent in this turn. If not, the turn went on asking the OPCO.
+    /// Fills in the step's numbers, and returns whether it can be sent now. If one was missing, this
+    /// execution has asked the OPCO for it or failed the job, and has saved the job.
     pub(super) async fn fill_numbers(
         &mut self,
         job: &mut Job,
@@ -83,7 +84,7 @@ impl Execution<'_> {
             Err(ReadError::Refused(failure)) if failure.code() == FailureCode::OpcoForbidden => {
                 job.fail(now, failure)
             }
-            // A dossier may take a while to show in the reads, so even a 404 is waited out.
+            // A new dossier may take a while to show in reads, so even a 404 only means waiting.
             Err(error) => {
                 let at_least = self.report_read(job, &error).await.unwrap_or_default();
                 job.await_deca(now, at_least, policy)

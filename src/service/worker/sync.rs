@@ -1,4 +1,4 @@
-//! A turn of a sync or of one of its batches: one read, then `sync` records what it found.
+//! An execution of a sync or of one of its batches: one read, whose finding `Syncs` then records.
 
 use super::{Execution, Halt, Next};
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 
 const DAMAGED: Halt = Halt::Store(StoreError::Sealed(OpenError::Damaged));
 
-enum Question {
+enum Read {
     Page(Box<SyncProgress>),
     Dossiers(Vec<DossierState>),
 }
@@ -29,26 +29,27 @@ fn next_after(written: Written) -> Result<Next, Halt> {
 
 impl Execution<'_> {
     pub(super) async fn sync(&mut self, work: &mut Work) -> Result<Next, Halt> {
-        let (api_key, question) = if work.job.job_type() == JobType::SyncBatch {
+        let (api_key, request) = if work.job.job_type() == JobType::SyncBatch {
             let sync = self.relay.store.load(work.job.sync_id()).await?;
             let Some(mut sync) = sync.filter(|sync| !sync.job.state().is_final()) else {
                 return next_after(self.syncs.cancel_orphan(&mut work.job).await?);
             };
             let listed = serde_json::from_slice(&self.unseal(work).await?.call_body.json).or(Err(DAMAGED))?;
-            (self.unseal(&mut sync).await?.api_key, Question::Dossiers(listed))
+            (self.unseal(&mut sync).await?.api_key, Read::Dossiers(listed))
         } else {
             let progress = SyncProgress::of(&work.job).ok_or(DAMAGED)?;
             if progress.phase == Phase::Batches {
                 return Ok(Next::Leave);
             }
-            (self.unseal(work).await?.api_key, Question::Page(progress.into()))
+            (self.unseal(work).await?.api_key, Read::Page(progress.into()))
         };
 
         let job = &mut work.job;
-        // Held until the reply is recorded, so that the lane's concurrency also bounds the replies in memory.
+        // The slot is kept until the reply is recorded, so that the lane's concurrency also bounds the
+        // replies in memory.
         let slots = ReadSlots::new(self.lane, self.slot.take());
         let caller = Caller { tenant: job.tenant(), api_key: &api_key, slots: &slots };
-        let read = self.relay.stopping.run_until_cancelled(self.ask(&caller, question)).await;
+        let read = self.relay.stopping.run_until_cancelled(self.read(&caller, request)).await;
         let Some(read) = read else { return Ok(Next::Requeue) };
         let finding = match read {
             Ok(finding) => {
@@ -57,7 +58,7 @@ impl Execution<'_> {
             }
             Err(error) => {
                 drop(slots);
-                self.judge(job, &api_key, error).await
+                self.classify_failure(job, &api_key, error).await
             }
         };
         self.record_finding(job, finding).await
@@ -67,28 +68,25 @@ impl Execution<'_> {
         next_after(self.syncs.record(job, finding).await?)
     }
 
-    async fn ask(
-        &self,
-        caller: &Caller<'_, ReadSlots<'_>>,
-        question: Question,
-    ) -> Result<Finding, ReadError> {
-        Ok(match question {
-            Question::Page(progress) if progress.phase == Phase::Dossiers => Finding::States(
+    async fn read(&self, caller: &Caller<'_, ReadSlots<'_>>, request: Read) -> Result<Finding, ReadError> {
+        Ok(match request {
+            Read::Page(progress) if progress.phase == Phase::Dossiers => Finding::States(
                 self.opco.dossier_states(caller, progress.modified_since(), &progress.scan.cursor).await?,
             ),
-            Question::Page(progress) => {
+            Read::Page(progress) => {
                 Finding::Factures(self.opco.invoice_states(caller, &progress.scan.cursor).await?)
             }
-            Question::Dossiers(listed) => {
+            Read::Dossiers(listed) => {
                 let numbers = Vec::from_iter(listed.iter().map(|state| state.numero_interne.clone()));
                 Finding::Dossiers { given: self.opco.dossiers(caller, &numbers).await?, listed }
             }
         })
     }
 
-    async fn judge(&mut self, job: &Job, api_key: &Secret, error: ReadError) -> Finding {
-        let met_a_401 = matches!(error, ReadError::Unauthorized(_));
-        let passing = if met_a_401 { None } else { self.report_read(job, &error).await };
+    /// Decides whether, and for how long, a failed read is retried.
+    async fn classify_failure(&mut self, job: &Job, api_key: &Secret, error: ReadError) -> Finding {
+        let is_401 = matches!(error, ReadError::Unauthorized(_));
+        let passing = if is_401 { None } else { self.report_read(job, &error).await };
         let failure = match error {
             ReadError::Unauthorized(failure)
             | ReadError::Refused(failure)
@@ -103,10 +101,11 @@ impl Execution<'_> {
             None if failure.code() != FailureCode::OpcoForbidden => RetryClass::Attempts,
             // The key was replaced while the read was out, and the next try has the new one.
             None if self.relay.store.cached_settings().tenant_of(api_key).is_none() => RetryClass::Attempts,
-            None if met_a_401 && !token_is_cleared && self.is_token_at_fault(job).await => {
+            None if is_401 && !token_is_cleared && self.is_token_at_fault(job).await => {
                 RetryClass::Credentials
             }
-            // The key has just listed these dossiers, and a 403 can also mean that one is another CFA's.
+            // For a batch, a 403 need not mean a bad key: the key has just listed these dossiers, and one
+            // of them may be another CFA's.
             None if job.job_type() == JobType::SyncBatch => RetryClass::Attempts,
             None => RetryClass::KeyRefused,
         };

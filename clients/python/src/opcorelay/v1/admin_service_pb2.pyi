@@ -23,7 +23,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Lane(_message.Message):
-    """The queue of one OPCO, over all replicas."""
+    """The job queue and rate limit of one OPCO, which all replicas share."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -39,12 +39,12 @@ class Lane(_message.Message):
     CALLS_BY_MINUTE_FIELD_NUMBER: _builtins.int
     opco_id: _builtins.str
     waiting: _builtins.int
-    """Jobs that have not ended and have no call out."""
+    """Jobs that have not ended and have no call in flight."""
     in_flight: _builtins.int
     unresolved: _builtins.int
-    """Jobs that wait for a person: they failed with OUTCOME_UNKNOWN."""
+    """Jobs that failed with OUTCOME_UNKNOWN, and that nobody has resolved yet."""
     current_rate: _builtins.float
-    """Calls a second allowed now; below `rate_limit` after a 429."""
+    """Calls per second allowed now. It drops below `rate_limit` after the OPCO answers 429."""
     rate_limit: _builtins.float
     concurrency_limit: _builtins.int
     @_builtins.property
@@ -53,11 +53,11 @@ class Lane(_message.Message):
 
     @_builtins.property
     def oldest_create_time(self) -> _timestamp_pb2.Timestamp:
-        """Since when the longest-waiting job has been due."""
+        """When the job that has waited longest became ready to run."""
 
     @_builtins.property
     def calls_by_minute(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Turns taken in each of the last 60 whole minutes and the present one, oldest first."""
+        """Calls that the lane allowed in each of the last 60 minutes and the current one, oldest first."""
 
     def __init__(
         self,
@@ -297,7 +297,7 @@ Global___GetAnyJobResponse: _TypeAlias = GetAnyJobResponse  # noqa: Y015
 
 @_typing.final
 class Change(_message.Message):
-    """What one revision did to one step."""
+    """One entry of a job's history: the state of the step that this revision changed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class AdminServiceStub:
-    """The operator's view, on the admin listener, behind `authorization: Bearer <admin token>`.
-    Its jobs span all tenants, and carry neither paperwork nor results.
+    """For operators. It is served on the admin listener, and needs `authorization: Bearer <admin token>`.
+    It shows the jobs of all tenants, without their paperwork or results.
     """
 
     def __init__(self, channel):
@@ -74,8 +74,8 @@ class AdminServiceStub:
 
 
 class AdminServiceServicer:
-    """The operator's view, on the admin listener, behind `authorization: Bearer <admin token>`.
-    Its jobs span all tenants, and carry neither paperwork nor results.
+    """For operators. It is served on the admin listener, and needs `authorization: Bearer <admin token>`.
+    It shows the jobs of all tenants, without their paperwork or results.
     """
 
     def ListLanes(self, request, context):
@@ -85,14 +85,14 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PauseLane(self, request, context):
-        """Calls under way finish; no job starts until ResumeLane.
+        """Stops new calls to the OPCO until ResumeLane. Calls in flight finish.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ResumeLane(self, request, context):
-        """Also ends a pause that an outage caused.
+        """Ends a pause, whether an operator or an outage caused it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -169,8 +169,8 @@ def add_AdminServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AdminService:
-    """The operator's view, on the admin listener, behind `authorization: Bearer <admin token>`.
-    Its jobs span all tenants, and carry neither paperwork nor results.
+    """For operators. It is served on the admin listener, and needs `authorization: Bearer <admin token>`.
+    It shows the jobs of all tenants, without their paperwork or results.
     """
 
     @staticmethod

@@ -27,8 +27,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AdminServiceStub:
-    """The operator's view, on the admin listener, behind `authorization: Bearer <admin token>`.
-    Its jobs span all tenants, and carry neither paperwork nor results.
+    """For operators. It is served on the admin listener, and needs `authorization: Bearer <admin token>`.
+    It shows the jobs of all tenants, without their paperwork or results.
     """
 
     @_typing.overload
@@ -37,9 +37,9 @@ class AdminServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AdminServiceAsyncStub: ...
     ListLanes: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListLanesRequest, _admin_service_pb2.ListLanesResponse]
     PauseLane: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.PauseLaneRequest, _admin_service_pb2.PauseLaneResponse]
-    """Calls under way finish; no job starts until ResumeLane."""
+    """Stops new calls to the OPCO until ResumeLane. Calls in flight finish."""
     ResumeLane: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ResumeLaneRequest, _admin_service_pb2.ResumeLaneResponse]
-    """Also ends a pause that an outage caused."""
+    """Ends a pause, whether an operator or an outage caused it."""
     ListAllJobs: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListAllJobsRequest, _admin_service_pb2.ListAllJobsResponse]
     GetAnyJob: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetAnyJobRequest, _admin_service_pb2.GetAnyJobResponse]
     CancelAnyJob: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.CancelAnyJobRequest, _admin_service_pb2.CancelAnyJobResponse]
@@ -47,24 +47,24 @@ class AdminServiceStub:
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
-    """The operator's view, on the admin listener, behind `authorization: Bearer <admin token>`.
-    Its jobs span all tenants, and carry neither paperwork nor results.
+    """For operators. It is served on the admin listener, and needs `authorization: Bearer <admin token>`.
+    It shows the jobs of all tenants, without their paperwork or results.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListLanes: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListLanesRequest, _admin_service_pb2.ListLanesResponse]  # type: ignore[assignment]
     PauseLane: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.PauseLaneRequest, _admin_service_pb2.PauseLaneResponse]  # type: ignore[assignment]
-    """Calls under way finish; no job starts until ResumeLane."""
+    """Stops new calls to the OPCO until ResumeLane. Calls in flight finish."""
     ResumeLane: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ResumeLaneRequest, _admin_service_pb2.ResumeLaneResponse]  # type: ignore[assignment]
-    """Also ends a pause that an outage caused."""
+    """Ends a pause, whether an operator or an outage caused it."""
     ListAllJobs: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListAllJobsRequest, _admin_service_pb2.ListAllJobsResponse]  # type: ignore[assignment]
     GetAnyJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetAnyJobRequest, _admin_service_pb2.GetAnyJobResponse]  # type: ignore[assignment]
     CancelAnyJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.CancelAnyJobRequest, _admin_service_pb2.CancelAnyJobResponse]  # type: ignore[assignment]
     ResolveAnyJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ResolveAnyJobRequest, _admin_service_pb2.ResolveAnyJobResponse]  # type: ignore[assignment]
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The operator's view, on the admin listener, behind `authorization: Bearer <admin token>`.
-    Its jobs span all tenants, and carry neither paperwork nor results.
+    """For operators. It is served on the admin listener, and needs `authorization: Bearer <admin token>`.
+    It shows the jobs of all tenants, without their paperwork or results.
     """
 
     @_abc_1.abstractmethod
@@ -80,7 +80,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_service_pb2.PauseLaneRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.PauseLaneResponse, _abc.Awaitable[_admin_service_pb2.PauseLaneResponse]]:
-        """Calls under way finish; no job starts until ResumeLane."""
+        """Stops new calls to the OPCO until ResumeLane. Calls in flight finish."""
 
     @_abc_1.abstractmethod
     def ResumeLane(
@@ -88,7 +88,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_service_pb2.ResumeLaneRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.ResumeLaneResponse, _abc.Awaitable[_admin_service_pb2.ResumeLaneResponse]]:
-        """Also ends a pause that an outage caused."""
+        """Ends a pause, whether an operator or an outage caused it."""
 
     @_abc_1.abstractmethod
     def ListAllJobs(

@@ -106,7 +106,7 @@ class _StepStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StepState.V
     STEP_STATE_FAILED: _StepState.ValueType  # 4
     STEP_STATE_CANCELLED: _StepState.ValueType  # 5
     STEP_STATE_WAITING: _StepState.ValueType  # 6
-    """The job's `wait` says for what."""
+    """The job's `wait` gives the reason."""
 
 class StepState(_StepState, metaclass=_StepStateEnumTypeWrapper): ...
 
@@ -117,7 +117,7 @@ STEP_STATE_COMPLETED: StepState.ValueType  # 3
 STEP_STATE_FAILED: StepState.ValueType  # 4
 STEP_STATE_CANCELLED: StepState.ValueType  # 5
 STEP_STATE_WAITING: StepState.ValueType  # 6
-"""The job's `wait` says for what."""
+"""The job's `wait` gives the reason."""
 Global___StepState: _TypeAlias = StepState  # noqa: Y015
 
 class _WaitReason:
@@ -130,7 +130,7 @@ class _WaitReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitReason
     WAIT_REASON_RETRY: _WaitReason.ValueType  # 1
     """The last call failed and will be repeated."""
     WAIT_REASON_LOOKUP: _WaitReason.ValueType  # 2
-    """The last call may have arrived, so it is being looked up."""
+    """The last call may have arrived, so the relay is looking for the paperwork at the OPCO."""
     WAIT_REASON_DECA_NUMBER: _WaitReason.ValueType  # 3
     """The OPCO has not assigned the DECA number yet."""
     WAIT_REASON_OUTAGE: _WaitReason.ValueType  # 4
@@ -146,7 +146,7 @@ WAIT_REASON_UNSPECIFIED: WaitReason.ValueType  # 0
 WAIT_REASON_RETRY: WaitReason.ValueType  # 1
 """The last call failed and will be repeated."""
 WAIT_REASON_LOOKUP: WaitReason.ValueType  # 2
-"""The last call may have arrived, so it is being looked up."""
+"""The last call may have arrived, so the relay is looking for the paperwork at the OPCO."""
 WAIT_REASON_DECA_NUMBER: WaitReason.ValueType  # 3
 """The OPCO has not assigned the DECA number yet."""
 WAIT_REASON_OUTAGE: WaitReason.ValueType  # 4
@@ -190,7 +190,7 @@ class Job(_message.Message):
     result_json: _builtins.str
     """The OPCO's reply as JSON text, once the job is completed. For a composite, the dossier's."""
     resumes: _builtins.str
-    """The failed job whose completed steps this one took over."""
+    """The id of the failed or cancelled job whose completed steps this one took over."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -199,7 +199,9 @@ class Job(_message.Message):
 
     @_builtins.property
     def wait(self) -> Global___Wait:
-        """Set while the job waits for something other than its turn."""
+        """Set while something holds the job back, such as a retry delay or an outage.
+        Not set while the job is only queued.
+        """
 
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
@@ -244,7 +246,7 @@ class Progress(_message.Message):
     TOTAL_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     completed: _builtins.int
-    """Steps completed; for a sync, batches."""
+    """The number of completed steps or, for a sync, of completed batches."""
     total: _builtins.int
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
@@ -279,7 +281,7 @@ class Step(_message.Message):
     result_json: _builtins.str
     """The OPCO's reply as JSON text, once the step is completed."""
     recovered: _builtins.bool
-    """No reply came: a look-up or a person found that the paperwork had arrived."""
+    """The OPCO's reply was lost, but a look-up or a person found that the paperwork had arrived."""
     def __init__(
         self,
         *,
@@ -305,7 +307,7 @@ class Wait(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     reason: Global___WaitReason.ValueType
     message: _builtins.str
-    """The reason in words."""
+    """The reason, for people to read."""
     def __init__(
         self,
         *,
@@ -328,7 +330,7 @@ class Error(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     DETAILS_FIELD_NUMBER: _builtins.int
     code: _builtins.str
-    """Stable, such as "OPCO_REJECTED" or "OUTCOME_UNKNOWN"."""
+    """A stable code, such as "OPCO_REJECTED" or "OUTCOME_UNKNOWN"."""
     message: _builtins.str
     @_builtins.property
     def details(self) -> _containers.RepeatedCompositeFieldContainer[Global___Detail]: ...
@@ -349,14 +351,14 @@ Global___Error: _TypeAlias = Error  # noqa: Y015
 
 @_typing.final
 class Detail(_message.Message):
-    """One remark about one place in the paperwork."""
+    """An error or a warning about one field of the paperwork."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PATH_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     path: _builtins.str
-    """Such as "cerfa.employeur.siret"; empty when the remark is about the whole."""
+    """Such as "cerfa.employeur.siret"; empty when it is about the whole request."""
     message: _builtins.str
     def __init__(
         self,

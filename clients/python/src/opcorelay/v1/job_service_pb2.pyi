@@ -29,17 +29,17 @@ class _ResolutionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resolution
     DESCRIPTOR: _descriptor.EnumDescriptor
     RESOLUTION_UNSPECIFIED: _Resolution.ValueType  # 0
     RESOLUTION_ARRIVED: _Resolution.ValueType  # 1
-    """The OPCO has it: complete the step and carry on."""
+    """The OPCO has the paperwork: complete the step and carry on."""
     RESOLUTION_RESEND: _Resolution.ValueType  # 2
-    """The OPCO does not have it: send it again."""
+    """The OPCO does not have the paperwork: send it again."""
 
 class Resolution(_Resolution, metaclass=_ResolutionEnumTypeWrapper): ...
 
 RESOLUTION_UNSPECIFIED: Resolution.ValueType  # 0
 RESOLUTION_ARRIVED: Resolution.ValueType  # 1
-"""The OPCO has it: complete the step and carry on."""
+"""The OPCO has the paperwork: complete the step and carry on."""
 RESOLUTION_RESEND: Resolution.ValueType  # 2
-"""The OPCO does not have it: send it again."""
+"""The OPCO does not have the paperwork: send it again."""
 Global___Resolution: _TypeAlias = Resolution  # noqa: Y015
 
 @_typing.final
@@ -60,10 +60,10 @@ class SubmitJobRequest(_message.Message):
     opco_id: _builtins.str
     """May be left out when only one OPCO is configured."""
     idempotency_key: _builtins.str
-    """Up to 255 bytes. The same key with the same request names the same job."""
+    """Up to 255 bytes. Repeating a request with the same key returns the first job."""
     priority: _job_pb2.Priority.ValueType
     resumes: _builtins.str
-    """A failed or cancelled job whose completed steps this one takes over."""
+    """The id of a failed or cancelled job. The steps that it completed are not sent again."""
     validate_only: _builtins.bool
     """Checks the request, lists warnings and queues nothing."""
     @_builtins.property
@@ -280,7 +280,7 @@ class StreamJobStatusRequest(_message.Message):
     opco_id: _builtins.str
     """When set, a job of another OPCO is not found."""
     after_revision: _builtins.int
-    """Starts with the change after this revision instead of the present state. 0 replays the job's whole life."""
+    """Starts with the change after this revision instead of the current state. 0 replays the whole history."""
     def __init__(
         self,
         *,
@@ -335,7 +335,7 @@ class ListJobsRequest(_message.Message):
     page_token: _builtins.str
     state: _job_pb2.JobState.ValueType
     type: _job_pb2.JobType.ValueType
-    """Sync batches are listed only when asked for by type."""
+    """Sync batches are listed only when this is JOB_TYPE_SYNC_BATCH."""
     opco_id: _builtins.str
     error_code: _builtins.str
     @_builtins.property

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class JobServiceStub:
-    """Takes paperwork and reports on it.
+    """Queues paperwork for delivery to an OPCO, and reports on the jobs that deliver it.
 
     Every call carries the CFA's OPCO key as `x-api-key` metadata, and sees only that tenant's jobs.
     A refusal carries google.rpc.ErrorInfo, whose `reason` is a stable code, with BadRequest for
@@ -72,7 +72,7 @@ class JobServiceStub:
 
 
 class JobServiceServicer:
-    """Takes paperwork and reports on it.
+    """Queues paperwork for delivery to an OPCO, and reports on the jobs that deliver it.
 
     Every call carries the CFA's OPCO key as `x-api-key` metadata, and sees only that tenant's jobs.
     A refusal carries google.rpc.ErrorInfo, whose `reason` is a stable code, with BadRequest for
@@ -80,7 +80,7 @@ class JobServiceServicer:
     """
 
     def SubmitJob(self, request, context):
-        """Answers once the job is durable.
+        """Returns once the job is stored in PostgreSQL. Delivery happens later.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -93,7 +93,7 @@ class JobServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def StreamJobStatus(self, request, context):
-        """Sends the present state, then every change in order, and closes after the last.
+        """Sends the job's current state, then every change in order. The stream closes when the job ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -107,14 +107,14 @@ class JobServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CancelJob(self, request, context):
-        """Succeeds only while no call of the job is out or in doubt.
+        """Refused while a call of the job is in flight, or may have reached the OPCO without a reply.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ResolveJob(self, request, context):
-        """Settles a job that failed with OUTCOME_UNKNOWN.
+        """For a job that failed with OUTCOME_UNKNOWN: tells the relay whether the paperwork arrived.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -162,7 +162,7 @@ def add_JobServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class JobService:
-    """Takes paperwork and reports on it.
+    """Queues paperwork for delivery to an OPCO, and reports on the jobs that deliver it.
 
     Every call carries the CFA's OPCO key as `x-api-key` metadata, and sees only that tenant's jobs.
     A refusal carries google.rpc.ErrorInfo, whose `reason` is a stable code, with BadRequest for

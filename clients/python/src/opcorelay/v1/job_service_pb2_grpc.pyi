@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class JobServiceStub:
-    """Takes paperwork and reports on it.
+    """Queues paperwork for delivery to an OPCO, and reports on the jobs that deliver it.
 
     Every call carries the CFA's OPCO key as `x-api-key` metadata, and sees only that tenant's jobs.
     A refusal carries google.rpc.ErrorInfo, whose `reason` is a stable code, with BadRequest for
@@ -39,20 +39,20 @@ class JobServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> JobServiceAsyncStub: ...
     SubmitJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.SubmitJobRequest, _job_service_pb2.SubmitJobResponse]
-    """Answers once the job is durable."""
+    """Returns once the job is stored in PostgreSQL. Delivery happens later."""
     GetJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.GetJobRequest, _job_service_pb2.GetJobResponse]
     StreamJobStatus: _grpc.UnaryStreamMultiCallable[_job_service_pb2.StreamJobStatusRequest, _job_service_pb2.StreamJobStatusResponse]
-    """Sends the present state, then every change in order, and closes after the last."""
+    """Sends the job's current state, then every change in order. The stream closes when the job ends."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.ListJobsRequest, _job_service_pb2.ListJobsResponse]
     """Newest first."""
     CancelJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.CancelJobRequest, _job_service_pb2.CancelJobResponse]
-    """Succeeds only while no call of the job is out or in doubt."""
+    """Refused while a call of the job is in flight, or may have reached the OPCO without a reply."""
     ResolveJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.ResolveJobRequest, _job_service_pb2.ResolveJobResponse]
-    """Settles a job that failed with OUTCOME_UNKNOWN."""
+    """For a job that failed with OUTCOME_UNKNOWN: tells the relay whether the paperwork arrived."""
 
 @_typing.type_check_only
 class JobServiceAsyncStub(JobServiceStub):
-    """Takes paperwork and reports on it.
+    """Queues paperwork for delivery to an OPCO, and reports on the jobs that deliver it.
 
     Every call carries the CFA's OPCO key as `x-api-key` metadata, and sees only that tenant's jobs.
     A refusal carries google.rpc.ErrorInfo, whose `reason` is a stable code, with BadRequest for
@@ -61,19 +61,19 @@ class JobServiceAsyncStub(JobServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     SubmitJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.SubmitJobRequest, _job_service_pb2.SubmitJobResponse]  # type: ignore[assignment]
-    """Answers once the job is durable."""
+    """Returns once the job is stored in PostgreSQL. Delivery happens later."""
     GetJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.GetJobRequest, _job_service_pb2.GetJobResponse]  # type: ignore[assignment]
     StreamJobStatus: _aio.UnaryStreamMultiCallable[_job_service_pb2.StreamJobStatusRequest, _job_service_pb2.StreamJobStatusResponse]  # type: ignore[assignment]
-    """Sends the present state, then every change in order, and closes after the last."""
+    """Sends the job's current state, then every change in order. The stream closes when the job ends."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_job_service_pb2.ListJobsRequest, _job_service_pb2.ListJobsResponse]  # type: ignore[assignment]
     """Newest first."""
     CancelJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.CancelJobRequest, _job_service_pb2.CancelJobResponse]  # type: ignore[assignment]
-    """Succeeds only while no call of the job is out or in doubt."""
+    """Refused while a call of the job is in flight, or may have reached the OPCO without a reply."""
     ResolveJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.ResolveJobRequest, _job_service_pb2.ResolveJobResponse]  # type: ignore[assignment]
-    """Settles a job that failed with OUTCOME_UNKNOWN."""
+    """For a job that failed with OUTCOME_UNKNOWN: tells the relay whether the paperwork arrived."""
 
 class JobServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Takes paperwork and reports on it.
+    """Queues paperwork for delivery to an OPCO, and reports on the jobs that deliver it.
 
     Every call carries the CFA's OPCO key as `x-api-key` metadata, and sees only that tenant's jobs.
     A refusal carries google.rpc.ErrorInfo, whose `reason` is a stable code, with BadRequest for
@@ -86,7 +86,7 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_service_pb2.SubmitJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_service_pb2.SubmitJobResponse, _abc.Awaitable[_job_service_pb2.SubmitJobResponse]]:
-        """Answers once the job is durable."""
+        """Returns once the job is stored in PostgreSQL. Delivery happens later."""
 
     @_abc_1.abstractmethod
     def GetJob(
@@ -101,7 +101,7 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_service_pb2.StreamJobStatusRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_job_service_pb2.StreamJobStatusResponse], _abc.AsyncIterator[_job_service_pb2.StreamJobStatusResponse]]:
-        """Sends the present state, then every change in order, and closes after the last."""
+        """Sends the job's current state, then every change in order. The stream closes when the job ends."""
 
     @_abc_1.abstractmethod
     def ListJobs(
@@ -117,7 +117,7 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_service_pb2.CancelJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_service_pb2.CancelJobResponse, _abc.Awaitable[_job_service_pb2.CancelJobResponse]]:
-        """Succeeds only while no call of the job is out or in doubt."""
+        """Refused while a call of the job is in flight, or may have reached the OPCO without a reply."""
 
     @_abc_1.abstractmethod
     def ResolveJob(
@@ -125,7 +125,7 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_service_pb2.ResolveJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_service_pb2.ResolveJobResponse, _abc.Awaitable[_job_service_pb2.ResolveJobResponse]]:
-        """Settles a job that failed with OUTCOME_UNKNOWN."""
+        """For a job that failed with OUTCOME_UNKNOWN: tells the relay whether the paperwork arrived."""
 
 def add_JobServiceServicer_to_server(servicer: JobServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 # mypy: ignore-errors

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class OpcoServiceStub:
-    """Questions put to an OPCO directly. Answers are cached briefly.
+    """Reads that go straight to an OPCO, without a job. Answers are cached briefly.
     """
 
     def __init__(self, channel):
@@ -48,7 +48,7 @@ class OpcoServiceStub:
 
 
 class OpcoServiceServicer:
-    """Questions put to an OPCO directly. Answers are cached briefly.
+    """Reads that go straight to an OPCO, without a job. Answers are cached briefly.
     """
 
     def GetOpcoStatus(self, request, context):
@@ -86,7 +86,7 @@ def add_OpcoServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class OpcoService:
-    """Questions put to an OPCO directly. Answers are cached briefly.
+    """Reads that go straight to an OPCO, without a job. Answers are cached briefly.
     """
 
     @staticmethod

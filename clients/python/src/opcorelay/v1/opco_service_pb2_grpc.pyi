@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class OpcoServiceStub:
-    """Questions put to an OPCO directly. Answers are cached briefly."""
+    """Reads that go straight to an OPCO, without a job. Answers are cached briefly."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -39,7 +39,7 @@ class OpcoServiceStub:
 
 @_typing.type_check_only
 class OpcoServiceAsyncStub(OpcoServiceStub):
-    """Questions put to an OPCO directly. Answers are cached briefly."""
+    """Reads that go straight to an OPCO, without a job. Answers are cached briefly."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetOpcoStatus: _aio.UnaryUnaryMultiCallable[_opco_service_pb2.GetOpcoStatusRequest, _opco_service_pb2.GetOpcoStatusResponse]  # type: ignore[assignment]
@@ -47,7 +47,7 @@ class OpcoServiceAsyncStub(OpcoServiceStub):
     """Asks until when a CFA's key is valid."""
 
 class OpcoServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Questions put to an OPCO directly. Answers are cached briefly."""
+    """Reads that go straight to an OPCO, without a job. Answers are cached briefly."""
 
     @_abc_1.abstractmethod
     def GetOpcoStatus(

@@ -28,18 +28,20 @@ class _PollStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PollState.V
     POLL_STATE_UNSPECIFIED: _PollState.ValueType  # 0
     POLL_STATE_ACTIVE: _PollState.ValueType  # 1
     POLL_STATE_SUSPENDED: _PollState.ValueType  # 2
-    """The OPCO refused the key. SetPoll or ReplaceApiKey resumes it."""
+    """The OPCO refused the key. SetPoll or ReplaceApiKey resumes the poll."""
 
 class PollState(_PollState, metaclass=_PollStateEnumTypeWrapper): ...
 
 POLL_STATE_UNSPECIFIED: PollState.ValueType  # 0
 POLL_STATE_ACTIVE: PollState.ValueType  # 1
 POLL_STATE_SUSPENDED: PollState.ValueType  # 2
-"""The OPCO refused the key. SetPoll or ReplaceApiKey resumes it."""
+"""The OPCO refused the key. SetPoll or ReplaceApiKey resumes the poll."""
 Global___PollState: _TypeAlias = PollState  # noqa: Y015
 
 @_typing.final
 class Poll(_message.Message):
+    """A schedule that starts a sync at a regular interval, for one tenant at one OPCO."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     OPCO_ID_FIELD_NUMBER: _builtins.int
@@ -56,11 +58,11 @@ class Poll(_message.Message):
     def interval(self) -> _duration_pb2.Duration: ...
     @_builtins.property
     def next_sync_time(self) -> _timestamp_pb2.Timestamp:
-        """While it is active."""
+        """Set while the poll is active."""
 
     @_builtins.property
     def suspend_time(self) -> _timestamp_pb2.Timestamp:
-        """While it is suspended."""
+        """Set while the poll is suspended."""
 
     def __init__(
         self,
@@ -112,7 +114,7 @@ class StartSyncResponse(_message.Message):
     OPCO_ID_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     duplicate: _builtins.bool
-    """`job_id` names the sync that is under way, or the one that the idempotency key started."""
+    """No new sync was queued: `job_id` names the one under way, or the one that the idempotency key started."""
     opco_id: _builtins.str
     def __init__(
         self,

@@ -68,14 +68,14 @@ class SyncServiceServicer:
     """
 
     def StartSync(self, request, context):
-        """Queues a sync at low priority. JobService follows and cancels it.
+        """Queues a sync at low priority. It is a job: follow or cancel it with JobService.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SetPoll(self, request, context):
-        """Subscribes to regular syncs, changes their interval, or resumes them. The key is kept, sealed,
+        """Creates the poll, changes its interval, or resumes it. The relay stores the API key, encrypted,
         until DeletePoll.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -89,7 +89,7 @@ class SyncServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeletePoll(self, request, context):
-        """A sync that is under way goes on.
+        """Stops the poll. A sync that has already started runs to its end.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

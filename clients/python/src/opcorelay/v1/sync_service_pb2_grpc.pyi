@@ -38,14 +38,14 @@ class SyncServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SyncServiceAsyncStub: ...
     StartSync: _grpc.UnaryUnaryMultiCallable[_sync_service_pb2.StartSyncRequest, _sync_service_pb2.StartSyncResponse]
-    """Queues a sync at low priority. JobService follows and cancels it."""
+    """Queues a sync at low priority. It is a job: follow or cancel it with JobService."""
     SetPoll: _grpc.UnaryUnaryMultiCallable[_sync_service_pb2.SetPollRequest, _sync_service_pb2.SetPollResponse]
-    """Subscribes to regular syncs, changes their interval, or resumes them. The key is kept, sealed,
+    """Creates the poll, changes its interval, or resumes it. The relay stores the API key, encrypted,
     until DeletePoll.
     """
     GetPoll: _grpc.UnaryUnaryMultiCallable[_sync_service_pb2.GetPollRequest, _sync_service_pb2.GetPollResponse]
     DeletePoll: _grpc.UnaryUnaryMultiCallable[_sync_service_pb2.DeletePollRequest, _sync_service_pb2.DeletePollResponse]
-    """A sync that is under way goes on."""
+    """Stops the poll. A sync that has already started runs to its end."""
 
 @_typing.type_check_only
 class SyncServiceAsyncStub(SyncServiceStub):
@@ -57,14 +57,14 @@ class SyncServiceAsyncStub(SyncServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     StartSync: _aio.UnaryUnaryMultiCallable[_sync_service_pb2.StartSyncRequest, _sync_service_pb2.StartSyncResponse]  # type: ignore[assignment]
-    """Queues a sync at low priority. JobService follows and cancels it."""
+    """Queues a sync at low priority. It is a job: follow or cancel it with JobService."""
     SetPoll: _aio.UnaryUnaryMultiCallable[_sync_service_pb2.SetPollRequest, _sync_service_pb2.SetPollResponse]  # type: ignore[assignment]
-    """Subscribes to regular syncs, changes their interval, or resumes them. The key is kept, sealed,
+    """Creates the poll, changes its interval, or resumes it. The relay stores the API key, encrypted,
     until DeletePoll.
     """
     GetPoll: _aio.UnaryUnaryMultiCallable[_sync_service_pb2.GetPollRequest, _sync_service_pb2.GetPollResponse]  # type: ignore[assignment]
     DeletePoll: _aio.UnaryUnaryMultiCallable[_sync_service_pb2.DeletePollRequest, _sync_service_pb2.DeletePollResponse]  # type: ignore[assignment]
-    """A sync that is under way goes on."""
+    """Stops the poll. A sync that has already started runs to its end."""
 
 class SyncServiceServicer(metaclass=_abc_1.ABCMeta):
     """Finds out what an OPCO has decided about a tenant's dossiers and invoices, and raises a webhook
@@ -79,7 +79,7 @@ class SyncServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _sync_service_pb2.StartSyncRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_sync_service_pb2.StartSyncResponse, _abc.Awaitable[_sync_service_pb2.StartSyncResponse]]:
-        """Queues a sync at low priority. JobService follows and cancels it."""
+        """Queues a sync at low priority. It is a job: follow or cancel it with JobService."""
 
     @_abc_1.abstractmethod
     def SetPoll(
@@ -87,7 +87,7 @@ class SyncServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _sync_service_pb2.SetPollRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_sync_service_pb2.SetPollResponse, _abc.Awaitable[_sync_service_pb2.SetPollResponse]]:
-        """Subscribes to regular syncs, changes their interval, or resumes them. The key is kept, sealed,
+        """Creates the poll, changes its interval, or resumes it. The relay stores the API key, encrypted,
         until DeletePoll.
         """
 
@@ -104,7 +104,7 @@ class SyncServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _sync_service_pb2.DeletePollRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_sync_service_pb2.DeletePollResponse, _abc.Awaitable[_sync_service_pb2.DeletePollResponse]]:
-        """A sync that is under way goes on."""
+        """Stops the poll. A sync that has already started runs to its end."""
 
 def add_SyncServiceServicer_to_server(servicer: SyncServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 # mypy: ignore-errors

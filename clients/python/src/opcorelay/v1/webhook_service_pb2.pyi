@@ -106,7 +106,7 @@ class Delivery(_message.Message):
     def last_try_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def next_try_time(self) -> _timestamp_pb2.Timestamp:
-        """While it is pending, the latest time for its next try."""
+        """Set while the delivery is pending: the time by which its next try is due."""
 
     def __init__(
         self,
@@ -165,7 +165,7 @@ class CreateWebhookResponse(_message.Message):
     WEBHOOK_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
     secret: _builtins.str
-    """Signs the deliveries. It is never shown again."""
+    """The key that signs this hook's deliveries. It is never shown again."""
     @_builtins.property
     def webhook(self) -> Global___Webhook: ...
     def __init__(

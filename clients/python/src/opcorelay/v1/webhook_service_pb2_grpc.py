@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class WebhookServiceStub:
-    """Tells a tenant's own server what happens, by signed HTTP POSTs, at least once each.
+    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
 
     Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
     """
@@ -70,13 +70,13 @@ class WebhookServiceStub:
 
 
 class WebhookServiceServicer:
-    """Tells a tenant's own server what happens, by signed HTTP POSTs, at least once each.
+    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
 
     Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
     """
 
     def CreateWebhook(self, request, context):
-        """Every event from the reply on reaches the hook.
+        """Events raised after this call returns are delivered to the new hook.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -90,7 +90,7 @@ class WebhookServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteWebhook(self, request, context):
-        """No try begins after the reply. The hook's deliveries go with it.
+        """Deletes the hook and its deliveries. No POST to it starts after this call returns.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -111,7 +111,7 @@ class WebhookServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Redeliver(self, request, context):
-        """Starts a delivery's tries afresh, with the same id and body.
+        """Sends a delivery again, with the same id and body, and restarts its retry schedule.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -159,7 +159,7 @@ def add_WebhookServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class WebhookService:
-    """Tells a tenant's own server what happens, by signed HTTP POSTs, at least once each.
+    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
 
     Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
     """

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class WebhookServiceStub:
-    """Tells a tenant's own server what happens, by signed HTTP POSTs, at least once each.
+    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
 
     Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
     """
@@ -37,41 +37,41 @@ class WebhookServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WebhookServiceAsyncStub: ...
     CreateWebhook: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.CreateWebhookRequest, _webhook_service_pb2.CreateWebhookResponse]
-    """Every event from the reply on reaches the hook."""
+    """Events raised after this call returns are delivered to the new hook."""
     ListWebhooks: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.ListWebhooksRequest, _webhook_service_pb2.ListWebhooksResponse]
     """Oldest first. A tenant has 20 at most."""
     DeleteWebhook: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.DeleteWebhookRequest, _webhook_service_pb2.DeleteWebhookResponse]
-    """No try begins after the reply. The hook's deliveries go with it."""
+    """Deletes the hook and its deliveries. No POST to it starts after this call returns."""
     TestWebhook: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.TestWebhookRequest, _webhook_service_pb2.TestWebhookResponse]
     """Queues a "webhook.test" event for this hook alone."""
     ListDeliveries: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.ListDeliveriesRequest, _webhook_service_pb2.ListDeliveriesResponse]
     """Newest first."""
     Redeliver: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.RedeliverRequest, _webhook_service_pb2.RedeliverResponse]
-    """Starts a delivery's tries afresh, with the same id and body."""
+    """Sends a delivery again, with the same id and body, and restarts its retry schedule."""
 
 @_typing.type_check_only
 class WebhookServiceAsyncStub(WebhookServiceStub):
-    """Tells a tenant's own server what happens, by signed HTTP POSTs, at least once each.
+    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
 
     Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateWebhook: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.CreateWebhookRequest, _webhook_service_pb2.CreateWebhookResponse]  # type: ignore[assignment]
-    """Every event from the reply on reaches the hook."""
+    """Events raised after this call returns are delivered to the new hook."""
     ListWebhooks: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.ListWebhooksRequest, _webhook_service_pb2.ListWebhooksResponse]  # type: ignore[assignment]
     """Oldest first. A tenant has 20 at most."""
     DeleteWebhook: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.DeleteWebhookRequest, _webhook_service_pb2.DeleteWebhookResponse]  # type: ignore[assignment]
-    """No try begins after the reply. The hook's deliveries go with it."""
+    """Deletes the hook and its deliveries. No POST to it starts after this call returns."""
     TestWebhook: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.TestWebhookRequest, _webhook_service_pb2.TestWebhookResponse]  # type: ignore[assignment]
     """Queues a "webhook.test" event for this hook alone."""
     ListDeliveries: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.ListDeliveriesRequest, _webhook_service_pb2.ListDeliveriesResponse]  # type: ignore[assignment]
     """Newest first."""
     Redeliver: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.RedeliverRequest, _webhook_service_pb2.RedeliverResponse]  # type: ignore[assignment]
-    """Starts a delivery's tries afresh, with the same id and body."""
+    """Sends a delivery again, with the same id and body, and restarts its retry schedule."""
 
 class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Tells a tenant's own server what happens, by signed HTTP POSTs, at least once each.
+    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
 
     Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
     """
@@ -82,7 +82,7 @@ class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _webhook_service_pb2.CreateWebhookRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_webhook_service_pb2.CreateWebhookResponse, _abc.Awaitable[_webhook_service_pb2.CreateWebhookResponse]]:
-        """Every event from the reply on reaches the hook."""
+        """Events raised after this call returns are delivered to the new hook."""
 
     @_abc_1.abstractmethod
     def ListWebhooks(
@@ -98,7 +98,7 @@ class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _webhook_service_pb2.DeleteWebhookRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_webhook_service_pb2.DeleteWebhookResponse, _abc.Awaitable[_webhook_service_pb2.DeleteWebhookResponse]]:
-        """No try begins after the reply. The hook's deliveries go with it."""
+        """Deletes the hook and its deliveries. No POST to it starts after this call returns."""
 
     @_abc_1.abstractmethod
     def TestWebhook(
@@ -122,7 +122,7 @@ class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _webhook_service_pb2.RedeliverRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_webhook_service_pb2.RedeliverResponse, _abc.Awaitable[_webhook_service_pb2.RedeliverResponse]]:
-        """Starts a delivery's tries afresh, with the same id and body."""
+        """Sends a delivery again, with the same id and body, and restarts its retry schedule."""
 
 def add_WebhookServiceServicer_to_server(servicer: WebhookServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 # mypy: ignore-errors

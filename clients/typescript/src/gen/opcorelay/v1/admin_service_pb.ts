@@ -19,7 +19,7 @@ export const file_opcorelay_v1_admin_service: GenFile = /*@__PURE__*/
   fileDesc("CiBvcGNvcmVsYXkvdjEvYWRtaW5fc2VydmljZS5wcm90bxIMb3Bjb3JlbGF5LnYxIogCCgRMYW5lEg8KB29wY29faWQYASABKAkSIQoFcGF1c2UYAiABKAsyEi5vcGNvcmVsYXkudjEuV2FpdBIPCgd3YWl0aW5nGAMgASgEEhEKCWluX2ZsaWdodBgEIAEoBBI2ChJvbGRlc3RfY3JlYXRlX3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnVucmVzb2x2ZWQYBiABKAQSFAoMY3VycmVudF9yYXRlGAcgASgBEhIKCnJhdGVfbGltaXQYCCABKAESGQoRY29uY3VycmVuY3lfbGltaXQYCSABKA0SFwoPY2FsbHNfYnlfbWludXRlGAogAygEIhIKEExpc3RMYW5lc1JlcXVlc3QiNgoRTGlzdExhbmVzUmVzcG9uc2USIQoFbGFuZXMYASADKAsyEi5vcGNvcmVsYXkudjEuTGFuZSIjChBQYXVzZUxhbmVSZXF1ZXN0Eg8KB29wY29faWQYASABKAkiEwoRUGF1c2VMYW5lUmVzcG9uc2UiJAoRUmVzdW1lTGFuZVJlcXVlc3QSDwoHb3Bjb19pZBgBIAEoCSIUChJSZXN1bWVMYW5lUmVzcG9uc2UiPgoJVGVuYW50Sm9iEhEKCXRlbmFudF9pZBgBIAEoCRIeCgNqb2IYAiABKAsyES5vcGNvcmVsYXkudjEuSm9iIkMKEkxpc3RBbGxKb2JzUmVxdWVzdBItCgZmaWx0ZXIYASABKAsyHS5vcGNvcmVsYXkudjEuTGlzdEpvYnNSZXF1ZXN0IlUKE0xpc3RBbGxKb2JzUmVzcG9uc2USJQoEam9icxgBIAMoCzIXLm9wY29yZWxheS52MS5UZW5hbnRKb2ISFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIiIKEEdldEFueUpvYlJlcXVlc3QSDgoGam9iX2lkGAEgASgJImAKEUdldEFueUpvYlJlc3BvbnNlEiQKA2pvYhgBIAEoCzIXLm9wY29yZWxheS52MS5UZW5hbnRKb2ISJQoHY2hhbmdlcxgCIAMoCzIULm9wY29yZWxheS52MS5DaGFuZ2UiiAEKBkNoYW5nZRIQCghyZXZpc2lvbhgBIAEoDRIoCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIgCgRzdGVwGAMgASgLMhIub3Bjb3JlbGF5LnYxLlN0ZXASIAoEd2FpdBgEIAEoCzISLm9wY29yZWxheS52MS5XYWl0IiUKE0NhbmNlbEFueUpvYlJlcXVlc3QSDgoGam9iX2lkGAEgASgJIjYKFENhbmNlbEFueUpvYlJlc3BvbnNlEh4KA2pvYhgBIAEoCzIRLm9wY29yZWxheS52MS5Kb2IiSAoUUmVzb2x2ZUFueUpvYlJlcXVlc3QSMAoHcmVxdWVzdBgBIAEoCzIfLm9wY29yZWxheS52MS5SZXNvbHZlSm9iUmVxdWVzdCI3ChVSZXNvbHZlQW55Sm9iUmVzcG9uc2USHgoDam9iGAEgASgLMhEub3Bjb3JlbGF5LnYxLkpvYjLOBAoMQWRtaW5TZXJ2aWNlEkwKCUxpc3RMYW5lcxIeLm9wY29yZWxheS52MS5MaXN0TGFuZXNSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLkxpc3RMYW5lc1Jlc3BvbnNlEkwKCVBhdXNlTGFuZRIeLm9wY29yZWxheS52MS5QYXVzZUxhbmVSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLlBhdXNlTGFuZVJlc3BvbnNlEk8KClJlc3VtZUxhbmUSHy5vcGNvcmVsYXkudjEuUmVzdW1lTGFuZVJlcXVlc3QaIC5vcGNvcmVsYXkudjEuUmVzdW1lTGFuZVJlc3BvbnNlElIKC0xpc3RBbGxKb2JzEiAub3Bjb3JlbGF5LnYxLkxpc3RBbGxKb2JzUmVxdWVzdBohLm9wY29yZWxheS52MS5MaXN0QWxsSm9ic1Jlc3BvbnNlEkwKCUdldEFueUpvYhIeLm9wY29yZWxheS52MS5HZXRBbnlKb2JSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLkdldEFueUpvYlJlc3BvbnNlElUKDENhbmNlbEFueUpvYhIhLm9wY29yZWxheS52MS5DYW5jZWxBbnlKb2JSZXF1ZXN0GiIub3Bjb3JlbGF5LnYxLkNhbmNlbEFueUpvYlJlc3BvbnNlElgKDVJlc29sdmVBbnlKb2ISIi5vcGNvcmVsYXkudjEuUmVzb2x2ZUFueUpvYlJlcXVlc3QaIy5vcGNvcmVsYXkudjEuUmVzb2x2ZUFueUpvYlJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_timestamp, file_opcorelay_v1_job, file_opcorelay_v1_job_service]);
 
 /**
- * The queue of one OPCO, over all replicas.
+ * The job queue and rate limit of one OPCO, which all replicas share.
  *
  * @generated from message opcorelay.v1.Lane
  */
@@ -37,7 +37,7 @@ export type Lane = Message<"opcorelay.v1.Lane"> & {
   pause?: Wait | undefined;
 
   /**
-   * Jobs that have not ended and have no call out.
+   * Jobs that have not ended and have no call in flight.
    *
    * @generated from field: uint64 waiting = 3;
    */
@@ -49,21 +49,21 @@ export type Lane = Message<"opcorelay.v1.Lane"> & {
   inFlight: bigint;
 
   /**
-   * Since when the longest-waiting job has been due.
+   * When the job that has waited longest became ready to run.
    *
    * @generated from field: google.protobuf.Timestamp oldest_create_time = 5;
    */
   oldestCreateTime?: Timestamp | undefined;
 
   /**
-   * Jobs that wait for a person: they failed with OUTCOME_UNKNOWN.
+   * Jobs that failed with OUTCOME_UNKNOWN, and that nobody has resolved yet.
    *
    * @generated from field: uint64 unresolved = 6;
    */
   unresolved: bigint;
 
   /**
-   * Calls a second allowed now; below `rate_limit` after a 429.
+   * Calls per second allowed now. It drops below `rate_limit` after the OPCO answers 429.
    *
    * @generated from field: double current_rate = 7;
    */
@@ -80,7 +80,7 @@ export type Lane = Message<"opcorelay.v1.Lane"> & {
   concurrencyLimit: number;
 
   /**
-   * Turns taken in each of the last 60 whole minutes and the present one, oldest first.
+   * Calls that the lane allowed in each of the last 60 minutes and the current one, oldest first.
    *
    * @generated from field: repeated uint64 calls_by_minute = 10;
    */
@@ -287,7 +287,7 @@ export const GetAnyJobResponseSchema: GenMessage<GetAnyJobResponse> = /*@__PURE_
   messageDesc(file_opcorelay_v1_admin_service, 11);
 
 /**
- * What one revision did to one step.
+ * One entry of a job's history: the state of the step that this revision changed.
  *
  * @generated from message opcorelay.v1.Change
  */
@@ -389,8 +389,8 @@ export const ResolveAnyJobResponseSchema: GenMessage<ResolveAnyJobResponse> = /*
   messageDesc(file_opcorelay_v1_admin_service, 16);
 
 /**
- * The operator's view, on the admin listener, behind `authorization: Bearer <admin token>`.
- * Its jobs span all tenants, and carry neither paperwork nor results.
+ * For operators. It is served on the admin listener, and needs `authorization: Bearer <admin token>`.
+ * It shows the jobs of all tenants, without their paperwork or results.
  *
  * @generated from service opcorelay.v1.AdminService
  */
@@ -404,7 +404,7 @@ export const AdminService: GenService<{
     output: typeof ListLanesResponseSchema;
   },
   /**
-   * Calls under way finish; no job starts until ResumeLane.
+   * Stops new calls to the OPCO until ResumeLane. Calls in flight finish.
    *
    * @generated from rpc opcorelay.v1.AdminService.PauseLane
    */
@@ -414,7 +414,7 @@ export const AdminService: GenService<{
     output: typeof PauseLaneResponseSchema;
   },
   /**
-   * Also ends a pause that an outage caused.
+   * Ends a pause, whether an operator or an outage caused it.
    *
    * @generated from rpc opcorelay.v1.AdminService.ResumeLane
    */

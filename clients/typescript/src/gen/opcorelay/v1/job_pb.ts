@@ -79,14 +79,15 @@ export type Job = Message<"opcorelay.v1.Job"> & {
   error?: Error | undefined;
 
   /**
-   * Set while the job waits for something other than its turn.
+   * Set while something holds the job back, such as a retry delay or an outage.
+   * Not set while the job is only queued.
    *
    * @generated from field: opcorelay.v1.Wait wait = 11;
    */
   wait?: Wait | undefined;
 
   /**
-   * The failed job whose completed steps this one took over.
+   * The id of the failed or cancelled job whose completed steps this one took over.
    *
    * @generated from field: string resumes = 12;
    */
@@ -122,7 +123,7 @@ export const JobSchema: GenMessage<Job> = /*@__PURE__*/
  */
 export type Progress = Message<"opcorelay.v1.Progress"> & {
   /**
-   * Steps completed; for a sync, batches.
+   * The number of completed steps or, for a sync, of completed batches.
    *
    * @generated from field: uint32 completed = 1;
    */
@@ -175,7 +176,7 @@ export type Step = Message<"opcorelay.v1.Step"> & {
   resultJson: string;
 
   /**
-   * No reply came: a look-up or a person found that the paperwork had arrived.
+   * The OPCO's reply was lost, but a look-up or a person found that the paperwork had arrived.
    *
    * @generated from field: bool recovered = 5;
    */
@@ -199,7 +200,7 @@ export type Wait = Message<"opcorelay.v1.Wait"> & {
   reason: WaitReason;
 
   /**
-   * The reason in words.
+   * The reason, for people to read.
    *
    * @generated from field: string message = 2;
    */
@@ -218,7 +219,7 @@ export const WaitSchema: GenMessage<Wait> = /*@__PURE__*/
  */
 export type Error = Message<"opcorelay.v1.Error"> & {
   /**
-   * Stable, such as "OPCO_REJECTED" or "OUTCOME_UNKNOWN".
+   * A stable code, such as "OPCO_REJECTED" or "OUTCOME_UNKNOWN".
    *
    * @generated from field: string code = 1;
    */
@@ -243,13 +244,13 @@ export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
   messageDesc(file_opcorelay_v1_job, 4);
 
 /**
- * One remark about one place in the paperwork.
+ * An error or a warning about one field of the paperwork.
  *
  * @generated from message opcorelay.v1.Detail
  */
 export type Detail = Message<"opcorelay.v1.Detail"> & {
   /**
-   * Such as "cerfa.employeur.siret"; empty when the remark is about the whole.
+   * Such as "cerfa.employeur.siret"; empty when it is about the whole request.
    *
    * @generated from field: string path = 1;
    */
@@ -433,7 +434,7 @@ export enum StepState {
   CANCELLED = 5,
 
   /**
-   * The job's `wait` says for what.
+   * The job's `wait` gives the reason.
    *
    * @generated from enum value: STEP_STATE_WAITING = 6;
    */
@@ -463,7 +464,7 @@ export enum WaitReason {
   RETRY = 1,
 
   /**
-   * The last call may have arrived, so it is being looked up.
+   * The last call may have arrived, so the relay is looking for the paperwork at the OPCO.
    *
    * @generated from enum value: WAIT_REASON_LOOKUP = 2;
    */

@@ -28,7 +28,7 @@ export type SubmitJobRequest = Message<"opcorelay.v1.SubmitJobRequest"> & {
   opcoId: string;
 
   /**
-   * Up to 255 bytes. The same key with the same request names the same job.
+   * Up to 255 bytes. Repeating a request with the same key returns the first job.
    *
    * @generated from field: string idempotency_key = 2;
    */
@@ -40,7 +40,7 @@ export type SubmitJobRequest = Message<"opcorelay.v1.SubmitJobRequest"> & {
   priority: Priority;
 
   /**
-   * A failed or cancelled job whose completed steps this one takes over.
+   * The id of a failed or cancelled job. The steps that it completed are not sent again.
    *
    * @generated from field: string resumes = 4;
    */
@@ -290,7 +290,7 @@ export type StreamJobStatusRequest = Message<"opcorelay.v1.StreamJobStatusReques
   opcoId: string;
 
   /**
-   * Starts with the change after this revision instead of the present state. 0 replays the job's whole life.
+   * Starts with the change after this revision instead of the current state. 0 replays the whole history.
    *
    * @generated from field: optional uint32 after_revision = 3;
    */
@@ -343,7 +343,7 @@ export type ListJobsRequest = Message<"opcorelay.v1.ListJobsRequest"> & {
   state: JobState;
 
   /**
-   * Sync batches are listed only when asked for by type.
+   * Sync batches are listed only when this is JOB_TYPE_SYNC_BATCH.
    *
    * @generated from field: opcorelay.v1.JobType type = 4;
    */
@@ -510,14 +510,14 @@ export enum Resolution {
   UNSPECIFIED = 0,
 
   /**
-   * The OPCO has it: complete the step and carry on.
+   * The OPCO has the paperwork: complete the step and carry on.
    *
    * @generated from enum value: RESOLUTION_ARRIVED = 1;
    */
   ARRIVED = 1,
 
   /**
-   * The OPCO does not have it: send it again.
+   * The OPCO does not have the paperwork: send it again.
    *
    * @generated from enum value: RESOLUTION_RESEND = 2;
    */
@@ -531,7 +531,7 @@ export const ResolutionSchema: GenEnum<Resolution> = /*@__PURE__*/
   enumDesc(file_opcorelay_v1_job_service, 0);
 
 /**
- * Takes paperwork and reports on it.
+ * Queues paperwork for delivery to an OPCO, and reports on the jobs that deliver it.
  *
  * Every call carries the CFA's OPCO key as `x-api-key` metadata, and sees only that tenant's jobs.
  * A refusal carries google.rpc.ErrorInfo, whose `reason` is a stable code, with BadRequest for
@@ -541,7 +541,7 @@ export const ResolutionSchema: GenEnum<Resolution> = /*@__PURE__*/
  */
 export const JobService: GenService<{
   /**
-   * Answers once the job is durable.
+   * Returns once the job is stored in PostgreSQL. Delivery happens later.
    *
    * @generated from rpc opcorelay.v1.JobService.SubmitJob
    */
@@ -559,7 +559,7 @@ export const JobService: GenService<{
     output: typeof GetJobResponseSchema;
   },
   /**
-   * Sends the present state, then every change in order, and closes after the last.
+   * Sends the job's current state, then every change in order. The stream closes when the job ends.
    *
    * @generated from rpc opcorelay.v1.JobService.StreamJobStatus
    */
@@ -579,7 +579,7 @@ export const JobService: GenService<{
     output: typeof ListJobsResponseSchema;
   },
   /**
-   * Succeeds only while no call of the job is out or in doubt.
+   * Refused while a call of the job is in flight, or may have reached the OPCO without a reply.
    *
    * @generated from rpc opcorelay.v1.JobService.CancelJob
    */
@@ -589,7 +589,7 @@ export const JobService: GenService<{
     output: typeof CancelJobResponseSchema;
   },
   /**
-   * Settles a job that failed with OUTCOME_UNKNOWN.
+   * For a job that failed with OUTCOME_UNKNOWN: tells the relay whether the paperwork arrived.
    *
    * @generated from rpc opcorelay.v1.JobService.ResolveJob
    */

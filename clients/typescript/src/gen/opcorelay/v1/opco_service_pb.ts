@@ -121,7 +121,7 @@ export const GetCfaKeyInfoResponseSchema: GenMessage<GetCfaKeyInfoResponse> = /*
   messageDesc(file_opcorelay_v1_opco_service, 3);
 
 /**
- * Questions put to an OPCO directly. Answers are cached briefly.
+ * Reads that go straight to an OPCO, without a job. Answers are cached briefly.
  *
  * @generated from service opcorelay.v1.OpcoService
  */

@@ -15,6 +15,8 @@ export const file_opcorelay_v1_sync_service: GenFile = /*@__PURE__*/
   fileDesc("Ch9vcGNvcmVsYXkvdjEvc3luY19zZXJ2aWNlLnByb3RvEgxvcGNvcmVsYXkudjEi5wEKBFBvbGwSDwoHb3Bjb19pZBgBIAEoCRIrCghpbnRlcnZhbBgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhImCgVzdGF0ZRgDIAEoDjIXLm9wY29yZWxheS52MS5Qb2xsU3RhdGUSMgoObmV4dF9zeW5jX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjAKDHN1c3BlbmRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEwoLbGFzdF9qb2JfaWQYBiABKAkiPAoQU3RhcnRTeW5jUmVxdWVzdBIPCgdvcGNvX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSJHChFTdGFydFN5bmNSZXNwb25zZRIOCgZqb2JfaWQYASABKAkSEQoJZHVwbGljYXRlGAIgASgIEg8KB29wY29faWQYAyABKAkiTgoOU2V0UG9sbFJlcXVlc3QSDwoHb3Bjb19pZBgBIAEoCRIrCghpbnRlcnZhbBgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiIzCg9TZXRQb2xsUmVzcG9uc2USIAoEcG9sbBgBIAEoCzISLm9wY29yZWxheS52MS5Qb2xsIiEKDkdldFBvbGxSZXF1ZXN0Eg8KB29wY29faWQYASABKAkiMwoPR2V0UG9sbFJlc3BvbnNlEiAKBHBvbGwYASABKAsyEi5vcGNvcmVsYXkudjEuUG9sbCIkChFEZWxldGVQb2xsUmVxdWVzdBIPCgdvcGNvX2lkGAEgASgJIhQKEkRlbGV0ZVBvbGxSZXNwb25zZSpYCglQb2xsU3RhdGUSGgoWUE9MTF9TVEFURV9VTlNQRUNJRklFRBAAEhUKEVBPTExfU1RBVEVfQUNUSVZFEAESGAoUUE9MTF9TVEFURV9TVVNQRU5ERUQQAjK8AgoLU3luY1NlcnZpY2USTAoJU3RhcnRTeW5jEh4ub3Bjb3JlbGF5LnYxLlN0YXJ0U3luY1JlcXVlc3QaHy5vcGNvcmVsYXkudjEuU3RhcnRTeW5jUmVzcG9uc2USRgoHU2V0UG9sbBIcLm9wY29yZWxheS52MS5TZXRQb2xsUmVxdWVzdBodLm9wY29yZWxheS52MS5TZXRQb2xsUmVzcG9uc2USRgoHR2V0UG9sbBIcLm9wY29yZWxheS52MS5HZXRQb2xsUmVxdWVzdBodLm9wY29yZWxheS52MS5HZXRQb2xsUmVzcG9uc2USTwoKRGVsZXRlUG9sbBIfLm9wY29yZWxheS52MS5EZWxldGVQb2xsUmVxdWVzdBogLm9wY29yZWxheS52MS5EZWxldGVQb2xsUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
+ * A schedule that starts a sync at a regular interval, for one tenant at one OPCO.
+ *
  * @generated from message opcorelay.v1.Poll
  */
 export type Poll = Message<"opcorelay.v1.Poll"> & {
@@ -34,14 +36,14 @@ export type Poll = Message<"opcorelay.v1.Poll"> & {
   state: PollState;
 
   /**
-   * While it is active.
+   * Set while the poll is active.
    *
    * @generated from field: google.protobuf.Timestamp next_sync_time = 4;
    */
   nextSyncTime?: Timestamp | undefined;
 
   /**
-   * While it is suspended.
+   * Set while the poll is suspended.
    *
    * @generated from field: google.protobuf.Timestamp suspend_time = 5;
    */
@@ -96,7 +98,7 @@ export type StartSyncResponse = Message<"opcorelay.v1.StartSyncResponse"> & {
   jobId: string;
 
   /**
-   * `job_id` names the sync that is under way, or the one that the idempotency key started.
+   * No new sync was queued: `job_id` names the one under way, or the one that the idempotency key started.
    *
    * @generated from field: bool duplicate = 2;
    */
@@ -235,7 +237,7 @@ export enum PollState {
   ACTIVE = 1,
 
   /**
-   * The OPCO refused the key. SetPoll or ReplaceApiKey resumes it.
+   * The OPCO refused the key. SetPoll or ReplaceApiKey resumes the poll.
    *
    * @generated from enum value: POLL_STATE_SUSPENDED = 2;
    */
@@ -258,7 +260,7 @@ export const PollStateSchema: GenEnum<PollState> = /*@__PURE__*/
  */
 export const SyncService: GenService<{
   /**
-   * Queues a sync at low priority. JobService follows and cancels it.
+   * Queues a sync at low priority. It is a job: follow or cancel it with JobService.
    *
    * @generated from rpc opcorelay.v1.SyncService.StartSync
    */
@@ -268,7 +270,7 @@ export const SyncService: GenService<{
     output: typeof StartSyncResponseSchema;
   },
   /**
-   * Subscribes to regular syncs, changes their interval, or resumes them. The key is kept, sealed,
+   * Creates the poll, changes its interval, or resumes it. The relay stores the API key, encrypted,
    * until DeletePoll.
    *
    * @generated from rpc opcorelay.v1.SyncService.SetPoll
@@ -287,7 +289,7 @@ export const SyncService: GenService<{
     output: typeof GetPollResponseSchema;
   },
   /**
-   * A sync that is under way goes on.
+   * Stops the poll. A sync that has already started runs to its end.
    *
    * @generated from rpc opcorelay.v1.SyncService.DeletePoll
    */

@@ -111,7 +111,7 @@ export type Delivery = Message<"opcorelay.v1.Delivery"> & {
   lastTryTime?: Timestamp | undefined;
 
   /**
-   * While it is pending, the latest time for its next try.
+   * Set while the delivery is pending: the time by which its next try is due.
    *
    * @generated from field: google.protobuf.Timestamp next_try_time = 11;
    */
@@ -160,7 +160,7 @@ export type CreateWebhookResponse = Message<"opcorelay.v1.CreateWebhookResponse"
   webhook?: Webhook | undefined;
 
   /**
-   * Signs the deliveries. It is never shown again.
+   * The key that signs this hook's deliveries. It is never shown again.
    *
    * @generated from field: string secret = 2;
    */
@@ -399,7 +399,7 @@ export const DeliveryStateSchema: GenEnum<DeliveryState> = /*@__PURE__*/
   enumDesc(file_opcorelay_v1_webhook_service, 0);
 
 /**
- * Tells a tenant's own server what happens, by signed HTTP POSTs, at least once each.
+ * Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
  *
  * Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
  *
@@ -407,7 +407,7 @@ export const DeliveryStateSchema: GenEnum<DeliveryState> = /*@__PURE__*/
  */
 export const WebhookService: GenService<{
   /**
-   * Every event from the reply on reaches the hook.
+   * Events raised after this call returns are delivered to the new hook.
    *
    * @generated from rpc opcorelay.v1.WebhookService.CreateWebhook
    */
@@ -427,7 +427,7 @@ export const WebhookService: GenService<{
     output: typeof ListWebhooksResponseSchema;
   },
   /**
-   * No try begins after the reply. The hook's deliveries go with it.
+   * Deletes the hook and its deliveries. No POST to it starts after this call returns.
    *
    * @generated from rpc opcorelay.v1.WebhookService.DeleteWebhook
    */
@@ -457,7 +457,7 @@ export const WebhookService: GenService<{
     output: typeof ListDeliveriesResponseSchema;
   },
   /**
-   * Starts a delivery's tries afresh, with the same id and body.
+   * Sends a delivery again, with the same id and body, and restarts its retry schedule.
    *
    * @generated from rpc opcorelay.v1.WebhookService.Redeliver
    */

@@ -2,6 +2,9 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
+/// Gives each enum value the name that REST, webhooks and the command line use, such as `post-dossier`.
+const ENUM_NAMES: &str = r#"#[derive(strum::Display, strum::IntoStaticStr, strum::VariantArray)] #[strum(serialize_all = "kebab-case")]"#;
+
 fn main() -> Result<(), Box<dyn Error>> {
     // `sqlx::migrate!` embeds the migrations but cannot see a new file by itself.
     println!("cargo:rerun-if-changed=migrations");
@@ -16,6 +19,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"),
         prost::Message::encode_to_vec(&descriptors),
     )?;
-    tonic_prost_build::configure().bytes(".opcorelay.v1.File.content").compile_fds(descriptors)?;
+    let mut builder = tonic_prost_build::configure().bytes(".opcorelay.v1.File.content");
+    for file in &descriptors.file {
+        for enumeration in &file.enum_type {
+            builder =
+                builder.enum_attribute(format!(".{}.{}", file.package(), enumeration.name()), ENUM_NAMES);
+        }
+    }
+    builder.compile_fds(descriptors)?;
     Ok(())
 }

@@ -3,9 +3,17 @@
 use std::{path::PathBuf, time::Duration, time::SystemTime};
 
 use chrono::{DateTime, NaiveDate, NaiveTime};
-use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use clap::{
+    ArgGroup, Args, Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use strum::IntoEnumIterator;
 
-use crate::proto::{JobState, JobType, Priority};
+use crate::{
+    job::Kind,
+    proto::{JobState, JobType, Priority},
+    view::enum_values,
+};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -152,7 +160,7 @@ pub struct Sources {
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// What the files hold [default: read from their fields]
-    #[arg(long = "type", value_name = "TYPE", ignore_case = true)]
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = one_of(&WorkType::all()))]
     pub work: Option<WorkType>,
     /// The OPCO's id [default: the only one configured]
     #[arg(long, env = "OPCO_RELAY_CLIENT_OPCO", value_name = "ID")]
@@ -170,7 +178,7 @@ pub struct Submission {
     /// Follow the jobs until they end
     #[arg(long)]
     pub wait: bool,
-    #[arg(long, default_value = "high", ignore_case = true, value_parser = choice(PRIORITIES))]
+    #[arg(long, default_value = "high", ignore_case = true, value_parser = one_of(enum_values::<Priority>()))]
     pub priority: Priority,
     /// Names the job; a new key sends the same paperwork again [default: a digest of the content]
     #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -182,21 +190,25 @@ pub struct Submission {
     pub patience: Patience,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, strum::IntoStaticStr)]
 pub enum WorkType {
-    Dossier,
-    Convention,
-    Facture,
-    Certificat,
-    Document,
+    #[strum(transparent)]
+    Single(Kind),
+    #[strum(to_string = "composite")]
     Composite,
+}
+
+impl WorkType {
+    pub fn all() -> Vec<Self> {
+        Kind::iter().map(Self::Single).chain([Self::Composite]).collect()
+    }
 }
 
 #[derive(Args)]
 pub struct Filter {
-    #[arg(long, visible_alias = "state", ignore_case = true, value_parser = choice(STATES))]
+    #[arg(long, visible_alias = "state", ignore_case = true, value_parser = one_of(enum_values::<JobState>()))]
     pub status: Option<JobState>,
-    #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = choice(TYPES))]
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = one_of(enum_values::<JobType>()))]
     pub job_type: Option<JobType>,
     #[arg(long, value_name = "ID")]
     pub opco: Option<String>,
@@ -244,37 +256,14 @@ pub enum LaneAction {
     Resume { opco_id: String },
 }
 
-const PRIORITIES: &[(&str, Priority)] =
-    &[("high", Priority::High), ("normal", Priority::Normal), ("low", Priority::Low)];
-
-const STATES: &[(&str, JobState)] = &[
-    ("pending", JobState::Pending),
-    ("processing", JobState::Processing),
-    ("completed", JobState::Completed),
-    ("failed", JobState::Failed),
-    ("cancelled", JobState::Cancelled),
-];
-
-const TYPES: &[(&str, JobType)] = &[
-    ("post-dossier", JobType::PostDossier),
-    ("post-convention", JobType::PostConvention),
-    ("post-facture", JobType::PostFacture),
-    ("post-certificat", JobType::PostCertificat),
-    ("post-document", JobType::PostDocument),
-    ("composite", JobType::Composite),
-    ("sync-discovery", JobType::SyncDiscovery),
-    ("sync-batch", JobType::SyncBatch),
-];
-
-/// Reads a generated enum by name, and lists the names in help and completions.
-fn choice<T>(names: &'static [(&'static str, T)]) -> impl clap::builder::TypedValueParser<Value = T>
-where
-    T: Copy + Send + Sync,
-{
-    use clap::builder::{PossibleValuesParser, TypedValueParser};
-    PossibleValuesParser::new(names.iter().map(|(name, _)| name)).try_map(move |typed| {
-        let found = names.iter().find(|(name, _)| name.eq_ignore_ascii_case(&typed));
-        found.map(|(_, value)| *value).ok_or("not a listed value")
+/// Reads one of `values` by its name, and lists the names in help and completions.
+fn one_of<T: Copy + Into<&'static str> + Send + Sync + 'static>(
+    values: &[T],
+) -> impl TypedValueParser<Value = T> + use<T> {
+    let values = values.to_vec();
+    PossibleValuesParser::new(values.iter().map(|&value| value.into())).try_map(move |typed| {
+        let found = values.iter().find(|&&value| value.into().eq_ignore_ascii_case(&typed));
+        found.copied().ok_or("not a listed value")
     })
 }
 

@@ -16,8 +16,10 @@ use super::{
     error::{Error, Result},
 };
 use crate::{
+    job::Kind,
     paperwork,
     proto::{Composite, File, Paperwork, SubmitJobRequest, submit_job_request::Work},
+    view::work,
 };
 
 const LARGEST_REQUEST: u64 = 32 << 20;
@@ -76,7 +78,7 @@ pub fn request(path: &Path, sources: &Sources) -> Result<SubmitJobRequest> {
     Ok(SubmitJobRequest {
         opco_id: sources.opco.clone().unwrap_or_default(),
         idempotency_key: content_key(&body, &files),
-        work: Some(work(work_type, json, &body, &files)),
+        work: Some(to_work(work_type, json, &body, &files)),
         ..Default::default()
     })
 }
@@ -91,20 +93,17 @@ fn read(path: &Path, room: &mut u64) -> Result<Bytes> {
     Ok(content.into())
 }
 
-/// Goes by the fields that only one type has.
+/// Tells the type of paperwork from the top-level fields that only one type has.
 fn infer_type(body: &Value) -> Result<WorkType> {
-    let has = |field| body.get(field).is_some();
-    let signs = [
-        (WorkType::Dossier, has("cerfa")),
-        (WorkType::Convention, has("couts") || (has("formation") && has("numeroInterneDossier"))),
-        (WorkType::Facture, has("lignes")),
-        (WorkType::Certificat, has("typeCertificat")),
-        (WorkType::Document, has("typeFichier")),
-        (WorkType::Composite, has("dossier")),
-    ];
-    let mut fitting = signs.into_iter().filter(|(_, fits)| *fits);
+    let has = |field: &&str| body.get(field).is_some();
+    let mut fitting = WorkType::all().into_iter().filter(|work_type| match *work_type {
+        WorkType::Single(kind) => {
+            paperwork::rules(kind).recognised_by.iter().any(|fields| fields.iter().all(has))
+        }
+        WorkType::Composite => has(&"dossier"),
+    });
     match (fitting.next(), fitting.next()) {
-        (Some((only, _)), None) => Ok(only),
+        (Some(only), None) => Ok(only),
         _ => Err(Error::usage("its fields do not tell what paperwork this is: say so with --type")),
     }
 }
@@ -112,12 +111,9 @@ fn infer_type(body: &Value) -> Result<WorkType> {
 /// The steps that can take a file and hold none under `_files`.
 fn steps_without_file(work_type: WorkType, body: &Value) -> Vec<String> {
     let steps: Vec<(String, &Value)> = match work_type {
-        WorkType::Dossier => Vec::new(),
-        WorkType::Composite => {
-            let named = ["convention", "facture", "certificat"].map(|name| (name.into(), &body[name]));
-            named.into_iter().chain(documents(body)).collect()
-        }
-        _ => vec![(ONLY_STEP.into(), body)],
+        WorkType::Single(kind) if kind.takes_file() => vec![(ONLY_STEP.into(), body)],
+        WorkType::Single(_) => Vec::new(),
+        WorkType::Composite => parts_taking_files(body).map(|(_, step, part)| (step, part)).collect(),
     };
     let lacks_file = |part: &Value| {
         let mut embedded = part["_files"].as_object().into_iter().flat_map(|files| files.values());
@@ -126,9 +122,17 @@ fn steps_without_file(work_type: WorkType, body: &Value) -> Vec<String> {
     steps.into_iter().filter(|(_, part)| lacks_file(part)).map(|(step, _)| step).collect()
 }
 
-fn documents(body: &Value) -> impl Iterator<Item = (String, &Value)> {
-    let listed = body["documents"].as_array().into_iter().flatten();
-    listed.enumerate().map(|(index, document)| (format!("documents[{index}]"), document))
+/// The parts of a composite that can take a file, each with its kind and the name of its step.
+fn parts_taking_files(body: &Value) -> impl Iterator<Item = (Kind, String, &Value)> {
+    Kind::of_composite().filter(|kind| kind.takes_file()).flat_map(|kind| {
+        let key = kind.key_in_composite();
+        let given = &body[&key];
+        if !kind.is_list_in_composite() {
+            return vec![(kind, key, given)];
+        }
+        let listed = given.as_array().into_iter().flatten().enumerate();
+        listed.map(|(index, part)| (kind, format!("{key}[{index}]"), part)).collect()
+    })
 }
 
 fn files_beside(json: &Path, steps: &[String]) -> Result<BTreeMap<String, PathBuf>> {
@@ -189,25 +193,22 @@ fn content_key(sorted_body: &Value, files: &BTreeMap<String, Bytes>) -> String {
     format!("content-{}", hex::encode(digest.finalize()))
 }
 
-fn work(work_type: WorkType, json: String, body: &Value, files: &BTreeMap<String, Bytes>) -> Work {
+fn to_work(work_type: WorkType, json: String, body: &Value, files: &BTreeMap<String, Bytes>) -> Work {
     let part = |json, step: &str| Paperwork {
         json,
         file: files.get(step).map(|content| File { content: content.clone() }),
     };
-    let file_of = |step: &str| files.contains_key(step).then(|| part(String::new(), step));
     match work_type {
-        WorkType::Dossier => Work::Dossier(part(json, ONLY_STEP)),
-        WorkType::Convention => Work::Convention(part(json, ONLY_STEP)),
-        WorkType::Facture => Work::Facture(part(json, ONLY_STEP)),
-        WorkType::Certificat => Work::Certificat(part(json, ONLY_STEP)),
-        WorkType::Document => Work::Document(part(json, ONLY_STEP)),
-        WorkType::Composite => Work::Composite(Composite {
-            dossier: None,
-            convention: file_of("convention"),
-            facture: file_of("facture"),
-            certificat: file_of("certificat"),
-            documents: documents(body).map(|(step, _)| file_of(&step).unwrap_or_default()).collect(),
-            json,
-        }),
+        WorkType::Single(kind) => work::single(kind, part(json, ONLY_STEP)),
+        WorkType::Composite => {
+            let mut composite = Composite { json, ..Default::default() };
+            for (kind, step, _) in parts_taking_files(body) {
+                // Files are matched to a list's entries by position, so an entry without one is kept.
+                if files.contains_key(&step) || kind.is_list_in_composite() {
+                    work::add_part(&mut composite, kind, part(String::new(), &step));
+                }
+            }
+            Work::Composite(composite)
+        }
     }
 }

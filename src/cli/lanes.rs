@@ -13,7 +13,6 @@ use super::{
 use crate::proto::{
     Lane, ListLanesRequest, PauseLaneRequest, ResumeLaneRequest, admin_service_client::AdminServiceClient,
 };
-use crate::view::enum_name;
 
 pub async fn run(action: Option<LaneAction>, operator: &Operator, out: Output) -> Result<Exit> {
     let mut admin = AdminServiceClient::new(operator.connect().await?);
@@ -45,9 +44,10 @@ fn row(lane: &Lane) -> [String; 7] {
 }
 
 fn to_json(lane: &Lane) -> Value {
-    let pause = lane.pause.as_ref().map(|pause| {
-        json!({"reason": enum_name("WAIT_REASON_", pause.reason().as_str_name()), "message": pause.message})
-    });
+    let pause = lane
+        .pause
+        .as_ref()
+        .map(|pause| json!({"reason": pause.reason().to_string(), "message": pause.message}));
     let oldest = lane.oldest_create_time.and_then(|stamp| SystemTime::try_from(stamp).ok());
     json!({
         "opcoId": lane.opco_id,

@@ -7,7 +7,7 @@ use prost_types::Timestamp;
 use super::output::{line, remark, table};
 use crate::{
     proto::{Job, Step},
-    view::{enum_name, time_from},
+    view::time_from,
 };
 
 pub fn job(job: &Job) -> io::Result<()> {
@@ -34,7 +34,7 @@ pub fn list(jobs: &[Job]) -> io::Result<()> {
         [
             job.job_id.clone(),
             job.opco_id.clone(),
-            enum_name("JOB_TYPE_", job.r#type().as_str_name()),
+            job.r#type().to_string(),
             status(job),
             progress.unwrap_or_default(),
             time(job.create_time),
@@ -55,7 +55,7 @@ pub fn steps(job: &Job) -> &[Step] {
 }
 
 pub fn status(job: &Job) -> String {
-    let state = enum_name("JOB_STATE_", job.state().as_str_name());
+    let state = job.state().to_string();
     match &job.error {
         Some(error) => format!("{state} ({})", error.code),
         None => state,
@@ -63,7 +63,7 @@ pub fn status(job: &Job) -> String {
 }
 
 pub fn step_status(step: &Step) -> String {
-    enum_name("STEP_STATE_", step.state().as_str_name()) + if step.recovered { " (recovered)" } else { "" }
+    step.state().to_string() + if step.recovered { " (recovered)" } else { "" }
 }
 
 pub fn time(stamp: Option<Timestamp>) -> String {

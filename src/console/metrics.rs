@@ -15,7 +15,6 @@ use crate::{
     job::{FailureCode, State},
     proto::{Lane, WaitReason},
     service::Health,
-    view,
 };
 
 const BUCKETS: [f64; 12] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
@@ -121,7 +120,7 @@ fn set_lane_gauges(api: &Api, lane: &Lane) {
     }
     describe_gauge!("opco_relay_lane_paused", "1 while the lane is paused for this reason.");
     for reason in [WaitReason::Outage, WaitReason::Credentials, WaitReason::Paused] {
-        let labels = [opco.clone(), ("reason", view::enum_name("WAIT_REASON_", reason.as_str_name()))];
+        let labels = [opco.clone(), ("reason", reason.to_string())];
         let is_paused = lane.pause.as_ref().is_some_and(|pause| pause.reason() == reason);
         gauge!("opco_relay_lane_paused", &labels).set(u8::from(is_paused));
     }

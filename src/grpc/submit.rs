@@ -1,4 +1,4 @@
-//! `SubmitJob`'s request and reply, in the service's terms.
+//! Converts `SubmitJob`'s request and reply to and from the service's types.
 
 use prost::Message;
 use strum::IntoEnumIterator;
@@ -6,10 +6,11 @@ use uuid::Uuid;
 
 use crate::{
     job::{Kind, Priority},
-    paperwork::{Input, Request},
-    proto::{self, submit_job_request::Work},
+    paperwork::in_words,
+    proto,
     refusal::Refusal,
     service::{Submission, Submitted},
+    view::work,
 };
 
 pub fn submission(request: proto::SubmitJobRequest) -> Result<Submission, Refusal> {
@@ -24,28 +25,11 @@ pub fn submission(request: proto::SubmitJobRequest) -> Result<Submission, Refusa
         "" => None,
         id => Some(Uuid::try_parse(id).map_err(|_| Refusal::invalid("resumes", "must be a job's id"))?),
     };
-    let missing = "one of dossier, facture, convention, certificat, document or composite is required";
-    let request = match work.ok_or_else(|| Refusal::invalid("work", missing))? {
-        Work::Dossier(paperwork) => Request::Single(Kind::Dossier, input(paperwork)),
-        Work::Facture(paperwork) => Request::Single(Kind::Facture, input(paperwork)),
-        Work::Convention(paperwork) => Request::Single(Kind::Convention, input(paperwork)),
-        Work::Certificat(paperwork) => Request::Single(Kind::Certificat, input(paperwork)),
-        Work::Document(paperwork) => Request::Single(Kind::Document, input(paperwork)),
-        Work::Composite(proto::Composite { dossier, convention, facture, certificat, documents, json }) => {
-            let singles = Kind::iter().zip([dossier, convention, facture, certificat]);
-            let singles = singles.filter_map(|(kind, paperwork)| Some((kind, paperwork?)));
-            let parts = singles.chain(documents.into_iter().map(|document| (Kind::Document, document)));
-            Request::Composite {
-                json: Some(json).filter(|json| !json.is_empty()),
-                parts: parts.map(|(kind, paperwork)| (kind, input(paperwork))).collect(),
-            }
-        }
-    };
+    let request = work::into_request(work.ok_or_else(|| {
+        let names = in_words(Kind::iter().map(Kind::name).chain(["composite"]), "or");
+        Refusal::invalid("work", format!("one of {names} is required"))
+    })?);
     Ok(Submission { opco_id, idempotency_key, priority, resumes, validate_only, request, bytes })
-}
-
-fn input(paperwork: proto::Paperwork) -> Input {
-    Input { json: paperwork.json, file: paperwork.file.map(|file| file.content) }
 }
 
 pub fn response(submitted: Submitted, opco_id: &str) -> proto::SubmitJobResponse {

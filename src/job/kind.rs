@@ -3,7 +3,7 @@
 //!
 //! The enums' numbers are stored: never change or reuse one.
 
-use strum::{Display, EnumIter, IntoStaticStr};
+use strum::{Display, EnumCount, EnumIter, IntoEnumIterator, IntoStaticStr};
 
 /// A kind of paperwork, in the order that a composite delivers them.
 #[derive(
@@ -37,12 +37,23 @@ pub enum FileRule {
     Required,
 }
 
+/// How many pieces of one kind a composite may hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum InComposite {
+    #[allow(dead_code, reason = "for a kind that is only ever sent alone")]
+    Never,
+    Once,
+    /// The list `documents`, which is the only list that a composite has.
+    Many,
+}
+
 pub struct KindSpec {
     /// The type of a job that delivers this kind alone.
     pub job_type: JobType,
     /// The call that usually carries it. `paperwork::route` has the exceptions.
     pub call: Call,
     pub file: FileRule,
+    pub in_composite: InComposite,
     /// An invented request body, from `samples/`.
     pub sample: &'static str,
 }
@@ -54,30 +65,35 @@ impl Kind {
                 job_type: JobType::PostDossier,
                 call: Call::DossierV1,
                 file: FileRule::Never,
+                in_composite: InComposite::Once,
                 sample: include_str!("../../samples/dossier.json"),
             },
             Self::Convention => KindSpec {
                 job_type: JobType::PostConvention,
                 call: Call::Convention,
                 file: FileRule::Required,
+                in_composite: InComposite::Once,
                 sample: include_str!("../../samples/convention.json"),
             },
             Self::Facture => KindSpec {
                 job_type: JobType::PostFacture,
                 call: Call::Facture,
                 file: FileRule::Required,
+                in_composite: InComposite::Once,
                 sample: include_str!("../../samples/facture.json"),
             },
             Self::Certificat => KindSpec {
                 job_type: JobType::PostCertificat,
                 call: Call::Certificat,
                 file: FileRule::Optional,
+                in_composite: InComposite::Once,
                 sample: include_str!("../../samples/certificat.json"),
             },
             Self::Document => KindSpec {
                 job_type: JobType::PostDocument,
                 call: Call::Document,
                 file: FileRule::Optional,
+                in_composite: InComposite::Many,
                 sample: include_str!("../../samples/document.json"),
             },
         }
@@ -85,6 +101,24 @@ impl Kind {
 
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    pub fn takes_file(self) -> bool {
+        self.spec().file != FileRule::Never
+    }
+
+    /// The kinds that a composite may hold, in the order of delivery.
+    pub fn of_composite() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|kind| kind.spec().in_composite != InComposite::Never)
+    }
+
+    pub fn is_list_in_composite(self) -> bool {
+        self.spec().in_composite == InComposite::Many
+    }
+
+    /// The kind's key in the JSON of a composite.
+    pub fn key_in_composite(self) -> String {
+        if self.is_list_in_composite() { format!("{self}s") } else { self.to_string() }
     }
 }
 
@@ -104,6 +138,8 @@ pub enum Call {
 }
 
 pub struct CallSpec {
+    /// The kind of paperwork whose JSON the call takes.
+    pub kind: Kind,
     /// Added to the OPCO's `base_url`.
     pub path: &'static str,
     /// The name of the multipart part that holds the JSON. None for a plain JSON body.
@@ -128,6 +164,7 @@ impl Call {
     pub const fn spec(self) -> CallSpec {
         match self {
             Self::DossierV1 => CallSpec {
+                kind: Kind::Dossier,
                 path: "/v1/dossiers",
                 json_part: None,
                 number_field: Some("numeroInterne"),
@@ -140,6 +177,7 @@ impl Call {
                 ..Self::DossierV1.spec()
             },
             Self::Convention => CallSpec {
+                kind: Kind::Convention,
                 path: "/v1/conventions",
                 json_part: Some("convention"),
                 number_field: None,
@@ -147,6 +185,7 @@ impl Call {
                 listed_in: None,
             },
             Self::Facture => CallSpec {
+                kind: Kind::Facture,
                 path: "/v1/factures",
                 json_part: Some("facture"),
                 number_field: Some("numeroInterneFacture"),
@@ -154,6 +193,7 @@ impl Call {
                 listed_in: Some(List::Factures),
             },
             Self::Certificat => CallSpec {
+                kind: Kind::Certificat,
                 path: "/v2/certificats",
                 json_part: Some("certificat"),
                 number_field: None,
@@ -161,6 +201,7 @@ impl Call {
                 listed_in: None,
             },
             Self::Document => CallSpec {
+                kind: Kind::Document,
                 path: "/v1/documents",
                 json_part: Some("infosFichier"),
                 number_field: None,
@@ -172,7 +213,9 @@ impl Call {
 }
 
 /// The API's `JobType` has the same numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration, EnumCount, IntoStaticStr,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum JobType {
     PostDossier = 1,

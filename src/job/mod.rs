@@ -26,7 +26,7 @@ pub use event::{Event, TryOutcome};
 pub use failure::{Detail, Failure, FailureCode};
 pub use history::{Change, History, Stage, State, StepSpec};
 pub use identity::{TenantHash, random_id};
-pub use kind::{Call, FileRule, JobType, Kind, List, Priority};
+pub use kind::{Call, FileRule, InComposite, JobType, Kind, List, Priority};
 pub use moves::{Arrival, IllegalMove, PauseReason, RecoveryOptions, RetryableFailure};
 pub use outcome::Outcome;
 pub use policy::Policy;

@@ -1,26 +1,28 @@
-//! Walks a body along its table: tidies what has one meaning, and reports on each field.
+//! Checks each field of a body against its table in `schema`, and tidies it: a date, an identifier or
+//! a choice that can only mean one thing is rewritten in the form that the OPCOs take.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use super::date::Date;
 use super::json::{Member, Text, Value};
+use super::kinds::rules;
 use super::parts::Part;
 use super::report::{Path, Report};
-use super::schema::{self, Choice, Field, Need, Shape, Supply};
+use super::schema::{Choice, Field, Need, Shape, Supply};
 
 pub fn tidy(part: &mut Part<'_>, supply: Supply, report: &mut Report) {
     if let Value::Object(members) = &mut part.body {
-        Walk { supply, report }.section(members, schema::fields_of(part.kind), &part.path);
+        Checker { supply, report }.section(members, rules(part.kind).fields, &part.path);
     }
 }
 
-struct Walk<'r> {
+struct Checker<'r> {
     supply: Supply,
     report: &'r mut Report,
 }
 
-impl Walk<'_> {
+impl Checker<'_> {
     fn section(&mut self, members: &mut [Member<'_>], fields: &[Field], path: &Path<'_>) {
         // One bit for each field of the table.
         let mut given = 0_u64;
@@ -93,9 +95,9 @@ impl Walk<'_> {
                     *text = tidied.into();
                 }
                 if self.report.wants_warnings()
-                    && let Some(doubt) = identifier.doubt(text)
+                    && let Some(warning) = identifier.warning(text)
                 {
-                    self.report.warn(path, doubt);
+                    self.report.warn(path, warning);
                 }
             }
             (Shape::Text(limit), Value::Text(text)) => {
@@ -116,10 +118,10 @@ impl Walk<'_> {
     }
 
     fn mistyped(&mut self, field: &Field, path: &Path<'_>, wanted: &str) {
-        self.object_to(field.need == Need::Required, path, wanted);
+        self.fault_or_warn(field.need == Need::Required, path, wanted);
     }
 
-    fn object_to(&mut self, surely_wrong: bool, path: &Path<'_>, wanted: impl Display) {
+    fn fault_or_warn(&mut self, surely_wrong: bool, path: &Path<'_>, wanted: impl Display) {
         if surely_wrong {
             self.report.fault(path, format_args!("must be {wanted}"));
         } else {
@@ -141,7 +143,9 @@ impl Walk<'_> {
     fn choice(&mut self, text: &mut Text<'_>, choice: &Choice, path: &Path<'_>) {
         match choice.name_for(text) {
             Some(name) => *text = name.into(),
-            None => self.object_to(choice.closed, path, format_args!("one of {}", choice.names.join(", "))),
+            None => {
+                self.fault_or_warn(choice.closed, path, format_args!("one of {}", choice.names.join(", ")))
+            }
         }
     }
 

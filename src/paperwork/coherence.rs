@@ -1,4 +1,4 @@
-//! Warnings that take more than one field to see.
+//! Warnings that compare several fields, such as an end date before its start date.
 
 use std::collections::HashMap;
 
@@ -7,6 +7,7 @@ use chrono::{Datelike, NaiveDate};
 use super::amount::Amount;
 use super::date::Date;
 use super::json::{FILES, Value};
+use super::kinds::rules;
 use super::parts::Part;
 use super::report::{Path, Report};
 use super::route::left_out_of_v2;
@@ -17,24 +18,42 @@ const AGE_OF_MAJORITY: u32 = 18;
 const FIRST_FUNDED_YEAR: i32 = 2020;
 const FIRST_CONTRACT: &str = "11";
 
+/// What a part's warnings depend on, apart from the part itself.
+pub struct Context<'a> {
+    /// The cerfa of the request's dossier, or `null`.
+    cerfa: &'a Value<'a>,
+    /// Whether the dossier and the convention go in one call.
+    merged: bool,
+    today: NaiveDate,
+}
+
 pub fn warn(parts: &[Part<'_>], merged: bool, today: NaiveDate, report: &mut Report) {
     let dossier = parts.iter().find(|part| part.kind == Kind::Dossier);
     let cerfa = dossier.map_or(&Value::Null, |dossier| dossier.body.get("cerfa"));
     for part in parts {
-        let (body, path) = (&part.body, &part.path);
-        match part.kind {
-            Kind::Dossier => contract(cerfa, &path.key("cerfa"), today, report),
-            Kind::Convention if merged => lost_in_merge(body, cerfa, path, report),
-            Kind::Convention => periods(body, path, report),
-            Kind::Facture => invoice(part, report),
-            Kind::Certificat => {
-                in_order(body.get("echeance"), "dateDebut", "dateFin", &path.key("echeance"), report)
-            }
-            Kind::Document if !part.file_given => {
-                report.warn(&path.key(FILES).key("document"), "is missing: the document would carry no file");
-            }
-            Kind::Document => {}
-        }
+        (rules(part.kind).warn)(part, &Context { cerfa, merged, today }, report);
+    }
+}
+
+pub fn dossier(part: &Part<'_>, context: &Context<'_>, report: &mut Report) {
+    contract(context.cerfa, &part.path.key("cerfa"), context.today, report);
+}
+
+pub fn convention(part: &Part<'_>, context: &Context<'_>, report: &mut Report) {
+    if context.merged {
+        lost_in_merge(&part.body, context.cerfa, &part.path, report);
+    } else {
+        periods(&part.body, &part.path, report);
+    }
+}
+
+pub fn certificat(part: &Part<'_>, _: &Context<'_>, report: &mut Report) {
+    in_order(part.body.get("echeance"), "dateDebut", "dateFin", &part.path.key("echeance"), report);
+}
+
+pub fn document(part: &Part<'_>, _: &Context<'_>, report: &mut Report) {
+    if !part.file_given {
+        report.warn(&part.path.key(FILES).key("document"), "is missing: the document would carry no file");
     }
 }
 
@@ -109,7 +128,7 @@ fn pay_periods(periods: &[Value<'_>], path: &Path<'_>, report: &mut Report) {
     }
 }
 
-fn invoice(part: &Part<'_>, report: &mut Report) {
+pub fn facture(part: &Part<'_>, _: &Context<'_>, report: &mut Report) {
     let amount =
         |value: &Value<'_>| if let Value::Number(number) = value { Amount::read(number) } else { None };
     let mut lines = part.body.get("lignes").items().iter();
@@ -125,7 +144,8 @@ fn invoice(part: &Part<'_>, report: &mut Report) {
     }
 }
 
-/// What the merge drops is harmless only while the cerfa says the same.
+/// Merging a convention into its dossier drops the fields that repeat the cerfa. Warns of each one
+/// that differs from the cerfa, since its value would be lost.
 fn lost_in_merge(convention: &Value<'_>, cerfa: &Value<'_>, path: &Path<'_>, report: &mut Report) {
     const MERGED: &str = "is not sent: this OPCO takes the convention with its dossier";
     for name in left_out_of_v2() {
@@ -133,7 +153,7 @@ fn lost_in_merge(convention: &Value<'_>, cerfa: &Value<'_>, path: &Path<'_>, rep
         if given.scalar().is_some() {
             report.warn(&path, MERGED);
         }
-        // An index, because both sections may hold any number of unknown fields.
+        // A map avoids quadratic time: both sections may hold any number of unknown fields.
         let in_cerfa: HashMap<_, _> =
             cerfa.get(name).members().iter().map(|(key, value)| (&**key, value)).collect();
         for (key, value) in given.members().iter().filter(|(_, value)| !value.is_blank()) {

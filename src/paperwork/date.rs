@@ -1,11 +1,11 @@
-//! Dates as people type them. The day that was written is the day that is sent.
+//! Reads dates in the formats that people type. No time zone is applied, so the day never shifts.
 
 use chrono::NaiveDate;
 
 const UNREADABLE: &str = "is not a date: write 2026-09-01, 01/09/2026 (day first) or 2026-09-01T00:00:00Z";
 
 pub struct Date {
-    /// As written, whatever the offset.
+    /// The day as written, whatever the UTC offset.
     pub day: NaiveDate,
     has_time: bool,
 }

@@ -1,6 +1,6 @@
 //! Identifiers: their forms, their checksums, and the ways in which people space them out.
 
-/// La Poste has more establishments than Luhn leaves numbers for.
+/// La Poste has too many establishments for the Luhn checksum, so its SIRETs follow another rule.
 const LA_POSTE_SIREN: &[u8] = b"356000000";
 const NIR_LENGTH: usize = 13;
 
@@ -18,7 +18,8 @@ pub enum Identifier {
 }
 
 impl Identifier {
-    /// The compact spelling, when it differs. What would still not be such an identifier stays as sent.
+    /// The text without separators. `None` leaves the text as sent: it is already in that form, or
+    /// would still be malformed.
     pub fn tidied(self, text: &str) -> Option<String> {
         if !matches!(self, Self::Siret | Self::Nir | Self::Iban | Self::Phone)
             || self.has_form(text.as_bytes())
@@ -28,7 +29,7 @@ impl Identifier {
         let is_separator = |c: &char| c.is_whitespace() || matches!(c, '.' | '-');
         let mut compact: String = text.chars().filter(|c| !is_separator(c)).collect();
         compact.make_ascii_uppercase();
-        // A key that does not match stays: dropping it would hide a typing mistake.
+        // A NIR's two-digit check key is dropped only if it matches, or a typing mistake would be hidden.
         if matches!(self, Self::Nir) && nir_key_matches(compact.as_bytes()) == Some(true) {
             compact.truncate(NIR_LENGTH);
             return Some(compact);
@@ -38,7 +39,7 @@ impl Identifier {
     }
 
     /// Why an OPCO is likely to refuse this tidied text.
-    pub fn doubt(self, text: &str) -> Option<&'static str> {
+    pub fn warning(self, text: &str) -> Option<&'static str> {
         let bytes = text.as_bytes();
         match self {
             Self::Nir if nir_key_matches(bytes) == Some(false) => {
@@ -59,7 +60,8 @@ impl Identifier {
     fn has_form(self, text: &[u8]) -> bool {
         match self {
             Self::Siret => text.len() == 14 && digits(text),
-            // No rule on sex, month or place: provisional numbers and births abroad break them all.
+            // The digits for sex, month and place are not checked: provisional numbers and births
+            // abroad break the usual rules.
             Self::Nir => text.len() == NIR_LENGTH && digits_or_corsica(text, 6),
             Self::Iban => {
                 (15..=34).contains(&text.len())
@@ -104,7 +106,7 @@ fn digits(text: &[u8]) -> bool {
     text.iter().all(u8::is_ascii_digit)
 }
 
-/// Digits, but for the letter of the departments 2A and 2B.
+/// Whether the text is all digits, apart from the letter of the Corsican departments 2A and 2B.
 fn digits_or_corsica(text: &[u8], letter_at: usize) -> bool {
     let is_letter = |index: usize, byte: u8| index == letter_at && matches!(byte, b'A' | b'B');
     text.iter().enumerate().all(|(index, &byte)| byte.is_ascii_digit() || is_letter(index, byte))

@@ -7,7 +7,7 @@ use crate::job::Detail;
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// Bytes of JSON in the whole request, base64 files aside.
+    /// Bytes of JSON in the whole request, not counting base64 files.
     pub json_bytes: usize,
     /// Levels of objects and lists. Never more than [`Limits::MAX_JSON_DEPTH`] are read.
     pub json_depth: usize,
@@ -22,7 +22,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Trees are walked by recursion, so no setting may let one outgrow the stack.
+    /// The JSON is walked recursively, so its depth is capped to protect the stack, whatever the setting.
     pub const MAX_JSON_DEPTH: usize = 128;
 }
 

@@ -1,8 +1,11 @@
-//! Reads a request once, for both APIs, and turns it into the calls that deliver it.
+//! Checks a request from gRPC or REST, and turns it into the OPCO calls that deliver it.
 //!
 //! `parts` parses the request into borrowed trees and takes out the files, `check` tidies each tree
-//! against the tables of `schema`, and `route` picks the calls. Only what is surely wrong, or what
-//! delivery needs, is a fault. What an OPCO is merely likely to refuse is a warning, on a dry run.
+//! against the tables of `schema`, and `route` picks the calls. `kinds` says what differs from one
+//! kind of paperwork to another.
+//!
+//! A fault refuses the request: it is something surely wrong, or missing and needed for delivery. What
+//! an OPCO is only likely to refuse is a warning, and warnings are given only on a dry run.
 
 mod amount;
 mod check;
@@ -13,6 +16,7 @@ pub mod fields;
 mod file;
 mod identifier;
 mod json;
+mod kinds;
 mod limits;
 mod numbers;
 mod parts;
@@ -26,11 +30,13 @@ use bytes::Bytes;
 use chrono::NaiveDate;
 
 pub use encoding::utf8;
+pub use kinds::rules;
 pub use limits::Limits;
 pub use numbers::{MissingNumber, Numbers, fill};
 
 use crate::job::{Call, CallBody, Detail, Kind};
 use report::Report;
+pub use report::in_words;
 use route::Route;
 
 /// One piece of paperwork. Its file is either here or, as base64, under `_files` in the JSON.
@@ -50,10 +56,10 @@ pub enum Request {
 }
 
 pub struct Options<'a> {
-    /// Whether the OPCO has a call.
+    /// Whether the OPCO offers this call.
     pub offers: &'a dyn Fn(Call) -> bool,
     pub limits: Limits,
-    /// Today's date on a dry run. `None` looks for no warnings.
+    /// Today's date on a dry run. With `None`, no warnings are looked for.
     pub warnings_as_of: Option<NaiveDate>,
 }
 
@@ -66,14 +72,14 @@ pub struct Reading {
 
 pub struct Step {
     pub kind: Kind,
-    /// SHA-256 of the tidied content, before any merge or conversion, and of the file. It is blind to
-    /// whitespace, key order, the spelling of escapes and how the file travelled.
+    /// SHA-256 of the tidied content, before any merge or conversion, and of the file. It ignores
+    /// whitespace, key order, the spelling of escapes and whether the file came as base64.
     pub digest: [u8; 32],
     /// `None` only for a convention that travels inside the `DossierV2` call before it.
     pub send: Option<(Call, CallBody)>,
 }
 
-/// Leaves the paperwork out.
+/// Leaves the body out, so that paperwork cannot reach a log.
 impl std::fmt::Debug for Step {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let call = self.send.as_ref().map(|(call, _)| call);

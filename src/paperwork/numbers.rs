@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::fields::Fields;
 use super::json::{self, Value};
+use super::kinds::rules;
 use super::schema::{DOSSIER_OBJECT, FACTURE_OBJECT};
 use crate::job::{Call, Detail, Kind};
 
@@ -16,8 +17,8 @@ pub struct Numbers {
 }
 
 impl Numbers {
-    /// The numbers in the reply to a dossier's POST, in a row of states or in a whole dossier. Those at
-    /// the top win, since a reply's `cerfa` may echo old numbers that the caller sent.
+    /// The numbers in the reply to a dossier's POST, in a row of states or in a whole dossier. Top-level
+    /// fields win, since a reply's `cerfa` may echo old numbers that the caller sent.
     pub fn of_dossier(fields: &Fields<'_>) -> Self {
         let cerfa = fields.section("cerfa");
         let first = |read: fn(&Fields<'_>) -> Option<String>| read(fields).or_else(|| read(&cerfa));
@@ -31,26 +32,34 @@ impl Numbers {
         }
     }
 
-    /// Takes what is not yet known from the reply to a step of this kind.
+    /// Takes the numbers that are not yet known from the reply to a step of this kind.
     pub fn learn(&mut self, kind: Kind, reply_json: &str) {
-        let Some(reply) = Fields::parse(reply_json.trim_start()) else { return };
-        let keep = |known: &mut Option<String>, found| *known = known.take().or(found);
-        if kind == Kind::Dossier {
-            let found = Self::of_dossier(&reply);
-            keep(&mut self.numero_interne, found.numero_interne);
-            keep(&mut self.numero_externe, found.numero_externe);
-            keep(&mut self.numero_deca, found.numero_deca);
-        } else if kind == Kind::Facture {
-            keep(&mut self.numero_interne_facture, reply.text("numeroInterneFacture"));
+        if let Some(reply) = Fields::parse(reply_json.trim_start()) {
+            (rules(kind).learn)(self, &reply);
         }
     }
+}
+
+pub fn learn_from_dossier(numbers: &mut Numbers, reply: &Fields<'_>) {
+    let found = Numbers::of_dossier(reply);
+    set_if_unknown(&mut numbers.numero_interne, found.numero_interne);
+    set_if_unknown(&mut numbers.numero_externe, found.numero_externe);
+    set_if_unknown(&mut numbers.numero_deca, found.numero_deca);
+}
+
+pub fn learn_from_facture(numbers: &mut Numbers, reply: &Fields<'_>) {
+    set_if_unknown(&mut numbers.numero_interne_facture, reply.text("numeroInterneFacture"));
+}
+
+fn set_if_unknown(known: &mut Option<String>, found: Option<String>) {
+    *known = known.take().or(found);
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum MissingNumber {
     /// `numeroDeca` or `numeroExterne` is needed: read the dossier from the OPCO, learn, and fill again.
     DossierNumbers,
-    /// No read will help.
+    /// An earlier step's reply lacks the number, and no read from the OPCO can give it.
     Other(Detail),
 }
 
@@ -58,34 +67,38 @@ pub enum MissingNumber {
 pub fn fill(call: Call, json: &Bytes, numbers: &Numbers) -> Result<Bytes, MissingNumber> {
     let unreadable = || MissingNumber::Other(Detail::new("", "the stored step is not JSON"));
     let mut body = str::from_utf8(json).ok().and_then(json::parse_plain).ok_or_else(unreadable)?;
-    match call {
-        Call::DossierV1 | Call::DossierV2 => {}
-        Call::Convention | Call::Certificat => {
-            supply(&mut body, "numeroInterneDossier", &numbers.numero_interne)
-                .ok_or_else(|| never_given("numeroInterneDossier".into(), Kind::Dossier))?;
-            if call == Call::Certificat {
-                // A certificat may stand without an invoice.
-                supply(&mut body, "numeroInterneFacture", &numbers.numero_interne_facture);
-            }
-        }
-        Call::Facture => {
-            for line in body.items_mut("lignes") {
-                fill_line(line, numbers).ok_or(MissingNumber::DossierNumbers)?;
-            }
-        }
-        Call::Document => {
-            for (index, object) in body.items_mut("objets").iter_mut().enumerate() {
-                let (number, source) = match object.get("typeObjet").scalar() {
-                    Some(DOSSIER_OBJECT) => (&numbers.numero_interne, Kind::Dossier),
-                    Some(FACTURE_OBJECT) => (&numbers.numero_interne_facture, Kind::Facture),
-                    _ => continue,
-                };
-                supply(object, "idObjet", number)
-                    .ok_or_else(|| never_given(format!("objets[{index}].idObjet"), source))?;
-            }
-        }
-    }
+    (rules(call.spec().kind).fill)(&mut body, numbers)?;
     Ok(body.to_json())
+}
+
+pub fn fill_dossier_number(body: &mut Value<'_>, numbers: &Numbers) -> Result<(), MissingNumber> {
+    supply(body, "numeroInterneDossier", &numbers.numero_interne)
+        .ok_or_else(|| never_given("numeroInterneDossier".into(), Kind::Dossier))
+}
+
+pub fn fill_certificat(body: &mut Value<'_>, numbers: &Numbers) -> Result<(), MissingNumber> {
+    fill_dossier_number(body, numbers)?;
+    // The facture's number is optional: a certificat may be sent without a facture.
+    supply(body, "numeroInterneFacture", &numbers.numero_interne_facture);
+    Ok(())
+}
+
+pub fn fill_facture(body: &mut Value<'_>, numbers: &Numbers) -> Result<(), MissingNumber> {
+    let mut lines = body.items_mut("lignes").iter_mut();
+    lines.try_for_each(|line| fill_line(line, numbers)).ok_or(MissingNumber::DossierNumbers)
+}
+
+pub fn fill_document(body: &mut Value<'_>, numbers: &Numbers) -> Result<(), MissingNumber> {
+    for (index, object) in body.items_mut("objets").iter_mut().enumerate() {
+        let (number, source) = match object.get("typeObjet").scalar() {
+            Some(DOSSIER_OBJECT) => (&numbers.numero_interne, Kind::Dossier),
+            Some(FACTURE_OBJECT) => (&numbers.numero_interne_facture, Kind::Facture),
+            _ => continue,
+        };
+        supply(object, "idObjet", number)
+            .ok_or_else(|| never_given(format!("objets[{index}].idObjet"), source))?;
+    }
+    Ok(())
 }
 
 /// `None` when a number of the dossier is needed and not known.

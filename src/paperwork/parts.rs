@@ -1,13 +1,12 @@
-//! Splits a request, however it travelled, into its pieces of paperwork, each with its file.
+//! Splits a request, whether it is one JSON text or several, into its pieces of paperwork, each with its file.
 
 use bytes::Bytes;
-use strum::IntoEnumIterator;
 
 use super::file::File;
 use super::json::{self, FILES, Role, Value};
 use super::limits::{Allowance, Limits};
 use super::report::{Path, Report};
-use super::{Input, Refusal, Request};
+use super::{Input, Refusal, Request, in_words};
 use crate::job::{Detail, Kind};
 
 const DOCUMENTS: Path<'static> = Path::Key(&Path::Root, "documents");
@@ -62,7 +61,7 @@ impl<'a> Splitter<'a, '_> {
     }
 
     fn separate_texts(&mut self, inputs: &'a [(Kind, Input)]) -> Result<(), Detail> {
-        for kind in Kind::iter() {
+        for kind in Kind::of_composite() {
             let inputs = self.inputs_of(kind, inputs)?;
             self.require_dossier(kind, inputs.len());
             for (index, input) in inputs.into_iter().enumerate() {
@@ -75,7 +74,7 @@ impl<'a> Splitter<'a, '_> {
     fn one_text(&mut self, text: &'a str, files: &'a [(Kind, Input)]) -> Result<(), Detail> {
         let whole = json::parse(text, Role::Composite, &Path::Root, &mut self.allowance, self.report)?;
         let Some(mut whole) = self.object(whole, &Path::Root) else { return Ok(()) };
-        for kind in Kind::iter() {
+        for kind in Kind::of_composite() {
             let (bodies, files) = (self.bodies_of(kind, &mut whole)?, self.inputs_of(kind, files)?);
             self.require_dossier(kind, bodies.len());
             for (index, input) in files.iter().enumerate() {
@@ -92,15 +91,16 @@ impl<'a> Splitter<'a, '_> {
             }
         }
         for (key, _) in whole.members() {
-            let message = "is not part of a composite, which takes dossier, convention, facture, certificat \
-                           and documents, each with its own `_files`";
+            let keys = in_words(Kind::of_composite().map(Kind::key_in_composite), "and");
+            let message =
+                format!("is not part of a composite, which takes {keys}, each with its own `_files`");
             self.report.fault(&Path::Root.key(key), message);
         }
         Ok(())
     }
 
     fn bodies_of(&mut self, kind: Kind, whole: &mut Value<'a>) -> Result<Vec<Value<'a>>, Detail> {
-        let many = kind == Kind::Document;
+        let many = kind.is_list_in_composite();
         Ok(match whole.take(if many { "documents" } else { kind.name() }) {
             Value::Null => Vec::new(),
             body if !many => vec![body],
@@ -118,7 +118,7 @@ impl<'a> Splitter<'a, '_> {
     fn inputs_of(&mut self, kind: Kind, inputs: &'a [(Kind, Input)]) -> Result<Vec<&'a Input>, Detail> {
         let mut inputs: Vec<_> =
             inputs.iter().filter(|(of, _)| *of == kind).map(|(_, input)| input).collect();
-        if kind == Kind::Document {
+        if kind.is_list_in_composite() {
             self.allowance.admit_documents(inputs.len())?;
         } else if inputs.len() > 1 {
             self.report.fault(&path_in_composite(kind, 0), "is given more than once");
@@ -157,8 +157,8 @@ impl<'a> Splitter<'a, '_> {
         let inline = self.inline_file(kind, body.take(FILES), &path.key(FILES));
         let given = match (inline, attached) {
             (None, None) => None,
-            _ if kind == Kind::Dossier => {
-                Some(Err("a dossier takes no file: send it as a convention or a document".into()))
+            _ if !kind.takes_file() => {
+                Some(Err(format!("a {kind} takes no file: send it as a convention or a document")))
             }
             (Some(_), Some(_)) => {
                 Some(Err("the file is given twice, in `_files` and beside the JSON".into()))
@@ -186,15 +186,12 @@ impl<'a> Splitter<'a, '_> {
         }
         let own = files.take(name);
         for (key, _) in files.members().iter().filter(|(_, file)| *file != Value::Null) {
-            match kind {
-                Kind::Dossier => {
-                    self.report.fault(&path.key(key), "would not be sent: a dossier takes no file")
-                }
-                _ => self.report.fault(
-                    &path.key(key),
-                    format_args!("would not be sent: the one file of a {name} is `_files.{name}`"),
-                ),
-            }
+            let reason = if kind.takes_file() {
+                format!("the one file of a {name} is `_files.{name}`")
+            } else {
+                format!("a {name} takes no file")
+            };
+            self.report.fault(&path.key(key), format_args!("would not be sent: {reason}"));
         }
         match own {
             Value::Null => None,
@@ -205,5 +202,9 @@ impl<'a> Splitter<'a, '_> {
 }
 
 fn path_in_composite(kind: Kind, index: usize) -> Path<'static> {
-    if kind == Kind::Document { Path::Index(&DOCUMENTS, index) } else { Path::Key(&Path::Root, kind.name()) }
+    if kind.is_list_in_composite() {
+        Path::Index(&DOCUMENTS, index)
+    } else {
+        Path::Key(&Path::Root, kind.name())
+    }
 }

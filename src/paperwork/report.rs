@@ -8,7 +8,8 @@ use crate::job::Detail;
 const MAX_LISTED: usize = 200;
 const MAX_KEY_CHARS: usize = 64;
 
-/// A place in a request. It lives on the stack and is spelt out only when there is something to say.
+/// The path of a field in a request. It is a linked list on the stack, and is formatted only for a
+/// fault or a warning.
 #[derive(Clone, Copy)]
 pub enum Path<'p> {
     Root,
@@ -84,11 +85,11 @@ impl Report {
         }
     }
 
-    /// Takes over the faults of a report that wanted no warnings.
+    /// Adds the faults of another report to this one. Its warnings are dropped.
     pub fn absorb(&mut self, other: Self) {
-        let room = MAX_LISTED - self.faults.listed.len();
-        self.faults.unlisted += other.faults.unlisted + other.faults.listed.len().saturating_sub(room);
-        self.faults.listed.extend(other.faults.listed.into_iter().take(room));
+        let capacity = MAX_LISTED - self.faults.listed.len();
+        self.faults.unlisted += other.faults.unlisted + other.faults.listed.len().saturating_sub(capacity);
+        self.faults.listed.extend(other.faults.listed.into_iter().take(capacity));
     }
 
     /// The warnings, or the faults if there is any.
@@ -98,5 +99,13 @@ impl Report {
         } else {
             Err(self.faults.close())
         }
+    }
+}
+
+/// Lists names for a message, as in "a, b or c".
+pub fn in_words(names: impl Iterator<Item = impl Display>, conjunction: &str) -> String {
+    match &Vec::from_iter(names.map(|name| name.to_string()))[..] {
+        [others @ .., last] if !others.is_empty() => format!("{} {conjunction} {last}", others.join(", ")),
+        names => names.concat(),
     }
 }

@@ -50,7 +50,7 @@ impl Route {
         }
     }
 
-    /// Reports what would keep a tidied part from going this way.
+    /// Reports the faults that depend on the chosen calls, such as a file that one of them needs.
     pub fn check(&self, part: &Part<'_>, report: &mut Report) {
         match part.kind {
             _ if !part.is_readable() => {}
@@ -83,7 +83,7 @@ impl Route {
         }
     }
 
-    /// For parts without faults.
+    /// Builds each part's call and body. The parts must have no fault.
     pub fn steps(&self, mut parts: Vec<Part<'_>>) -> Vec<Step> {
         let mut steps: Vec<_> =
             parts.iter().map(|part| Step { kind: part.kind, digest: digest(part), send: None }).collect();
@@ -116,7 +116,7 @@ impl Route {
     }
 }
 
-/// The fields of a convention that its dossier stands in for when they go in one call.
+/// The fields that are dropped from a convention sent in one call with its dossier, which repeats them.
 pub fn left_out_of_v2() -> impl Iterator<Item = &'static str> {
     CONVENTION.iter().filter(|field| field.supplied_by.is_some()).map(|field| field.name)
 }
@@ -129,7 +129,7 @@ fn merge<'a>(dossier: &mut Part<'a>, convention: &mut Part<'a>) {
     dossier.file = convention.file.take();
 }
 
-/// An entry of `objets`. Without an id, it gets one when the step is sent.
+/// An entry of `objets`. A missing id is filled in when the step is sent.
 fn object(kind: &'static str, id: Option<&str>) -> Value<'static> {
     let mut members = vec![("typeObjet".into(), Value::Text(kind.into()))];
     members.extend(id.map(|id| ("idObjet".into(), Value::Text(id.to_owned().into()))));
@@ -137,7 +137,7 @@ fn object(kind: &'static str, id: Option<&str>) -> Value<'static> {
 }
 
 fn digest(part: &Part<'_>) -> [u8; 32] {
-    // A JSON object shows where it ends, so nothing need set the file apart from it.
+    // No separator is needed between the JSON and the file: the JSON ends at its closing brace.
     let mut hash = Sha256::new_with_prefix(part.kind.name()).chain_update(part.body.to_canonical());
     if let Some(file) = &part.file {
         hash.update(&file.bytes);

@@ -1,12 +1,13 @@
 //! The parts of a request, each failing with the API's own error form.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, fmt::Display, sync::Arc};
 
 use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use bytes::Bytes;
 use http::{HeaderMap, request::Parts};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
+use strum::VariantArray;
 use tonic::metadata::MetadataMap;
 
 use super::error::Refused;
@@ -14,7 +15,7 @@ use crate::{
     grpc::Api,
     paperwork,
     refusal::{Code, Refusal},
-    view,
+    view::enum_values,
 };
 
 const MAX_SMALL_BODY: usize = 64 << 10;
@@ -99,23 +100,38 @@ pub fn text(bytes: Bytes) -> Result<String, Refusal> {
     paperwork::utf8(bytes).map_err(|fault| Refusal::faults(Code::Invalid, vec![fault]))
 }
 
-/// A protobuf enum's number from its name in JSON; 0 when it is not given.
-pub fn choice<E: TryFrom<i32>>(
+/// The number of the protobuf enum value that is named, or 0 if none is. The name may be in any case,
+/// have underscores for hyphens, and start with its protobuf prefix, as in `JOB_TYPE_POST_DOSSIER`.
+pub fn enum_number<E: VariantArray + Copy + Display + Into<i32>>(
     path: &str,
     given: Option<&str>,
-    prefix: &str,
     proto_name: fn(&E) -> &'static str,
 ) -> Result<i32, Refusal> {
     let Some(given) = given.filter(|given| !given.is_empty()) else { return Ok(0) };
-    let (values, given) = (choices(prefix, proto_name), view::enum_name(prefix, given.trim()));
-    values.iter().find(|(_, name)| *name == given).map(|&(number, _)| number).ok_or_else(|| {
-        let names = Vec::from_iter(values.iter().map(|(_, name)| name.as_str()));
+    let is_named = |value: &&E| {
+        let (name, proto_name) = (value.to_string(), proto_name(value));
+        let prefix = &proto_name[..proto_name.len() - name.len()];
+        given.trim().trim_start_matches(prefix).replace('_', "-").eq_ignore_ascii_case(&name)
+    };
+    enum_values().iter().find(is_named).map(|&value| value.into()).ok_or_else(|| {
+        let names = Vec::from_iter(enum_values::<E>().iter().map(E::to_string));
         Refusal::invalid(path, format!("must be one of {}", names.join(", ")))
     })
 }
 
-/// Each value of a protobuf enum but the unspecified one: its number, and its name in JSON.
-pub fn choices<E: TryFrom<i32>>(prefix: &str, proto_name: fn(&E) -> &'static str) -> Vec<(i32, String)> {
-    let named = |number| Some((number, view::enum_name(prefix, proto_name(&E::try_from(number).ok()?))));
-    (1..=16).filter_map(named).collect()
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::JobType;
+
+    #[test]
+    fn an_enum_value_is_read_in_each_of_its_spellings() {
+        let read = |given| enum_number("type", Some(given), JobType::as_str_name).ok();
+        for given in ["sync-batch", " Sync_BATCH ", "JOB_TYPE_SYNC_BATCH", "JOB_TYPE_sync-batch"] {
+            assert_eq!(read(given), Some(JobType::SyncBatch.into()), "{given}");
+        }
+        for given in ["unspecified", "JOB_TYPE_UNSPECIFIED", "JOB_STATE_SYNC_BATCH", "batch", "8"] {
+            assert_eq!(read(given), None, "{given}");
+        }
+    }
 }

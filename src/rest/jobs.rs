@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     error::{ErrorReply, Refused},
-    extract::{Body, Caller, Path, Query, Service, choice},
+    extract::{Body, Caller, Path, Query, Service, enum_number},
 };
 use crate::{
     grpc::refusal_in,
@@ -64,7 +64,7 @@ impl Resolve {
         Ok(proto::ResolveJobRequest {
             job_id,
             opco_id,
-            resolution: choice("resolution", Some(&self.resolution), "RESOLUTION_", Resolution::as_str_name)?,
+            resolution: enum_number("resolution", Some(&self.resolution), Resolution::as_str_name)?,
             result_json: self.result.map(|result| result.get().to_owned()).unwrap_or_default(),
         })
     }
@@ -103,8 +103,8 @@ impl Filter {
         Ok(proto::ListJobsRequest {
             page_size: self.page_size.unwrap_or_default(),
             page_token: self.page_token.unwrap_or_default(),
-            state: choice("status", self.status.as_deref(), "JOB_STATE_", JobState::as_str_name)?,
-            r#type: choice("type", self.r#type.as_deref(), "JOB_TYPE_", JobType::as_str_name)?,
+            state: enum_number("status", self.status.as_deref(), JobState::as_str_name)?,
+            r#type: enum_number("type", self.r#type.as_deref(), JobType::as_str_name)?,
             opco_id,
             error_code: self.error_code.unwrap_or_default(),
             created_after: time("createdAfter", self.created_after)?,

@@ -8,6 +8,7 @@ use strum::IntoEnumIterator;
 use super::extract::text;
 use crate::{
     job::Kind,
+    paperwork::in_words,
     refusal::{Code, Refusal},
 };
 
@@ -37,8 +38,8 @@ pub async fn read(content_type: &str, body: Bytes) -> Result<(String, Vec<(Kind,
             Some(_) if is_blank_input && content.is_empty() => {}
             Some(kind) => files.push((kind, content)),
             None if name != "data" => {
-                let fault = "is not a known part: use data, convention, facture, certificat or document";
-                return Err(Refusal::invalid(name, fault));
+                let files = in_words(Kind::iter().filter(|kind| kind.takes_file()), "or");
+                return Err(Refusal::invalid(name, format!("is not a known part: use data, {files}")));
             }
             None if json.is_some() => return Err(Refusal::invalid("data", "this part is given twice")),
             None => json = Some(text(content)?),

@@ -11,14 +11,14 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     error::Refused,
-    extract::{Caller, Path, Query, RawBody, Service, choice, text},
+    extract::{Caller, Path, Query, RawBody, Service, enum_number, text},
     multipart,
 };
 use crate::{
     job::Kind,
     proto::{self, Priority, job_service_server::JobService, submit_job_request::Work},
     refusal::Refusal,
-    view::DetailView,
+    view::{DetailView, work},
 };
 
 #[derive(Deserialize)]
@@ -89,7 +89,7 @@ pub async fn submit(
         Some("true" | "1" | "") => true,
         Some(_) => return Err(Refusal::invalid("validateOnly", "must be true or false").into()),
     };
-    let priority = choice("priority", options.priority.as_deref(), "PRIORITY_", Priority::as_str_name)?;
+    let priority = enum_number("priority", options.priority.as_deref(), Priority::as_str_name)?;
     let content_type = caller.0.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let (json, files) = match content_type.filter(|content_type| multipart::is_form(content_type)) {
         Some(content_type) => Box::pin(multipart::read(content_type, body)).await?,
@@ -101,7 +101,7 @@ pub async fn submit(
         priority,
         resumes: options.resumes.unwrap_or_default(),
         validate_only,
-        work: Some(work(kind, json, files)?),
+        work: Some(to_work(kind, json, files)?),
     };
 
     let reply = api.submit_job(caller.asks(request)).await?.into_inner();
@@ -122,24 +122,17 @@ pub fn idempotency_key(headers: &HeaderMap) -> Result<String, Refusal> {
     str::from_utf8(key.as_bytes()).map(str::to_owned).map_err(|_| fault("must be ASCII or UTF-8"))
 }
 
-fn work(kind: Option<Kind>, json: String, files: Vec<(Kind, Bytes)>) -> Result<Work, Refusal> {
+fn to_work(kind: Option<Kind>, json: String, files: Vec<(Kind, Bytes)>) -> Result<Work, Refusal> {
     let twice = |kind: Kind| Refusal::invalid(kind.name(), "this file part is given twice");
+    let misplaced =
+        |part: Kind, whole| Refusal::invalid(part.name(), format!("is not a file part of a {whole}"));
     let Some(kind) = kind else {
         let mut composite = proto::Composite { json, ..Default::default() };
         for (kind, content) in files {
             let paperwork = proto::Paperwork { json: String::new(), file: Some(proto::File { content }) };
-            let place = match kind {
-                Kind::Dossier => &mut composite.dossier,
-                Kind::Convention => &mut composite.convention,
-                Kind::Facture => &mut composite.facture,
-                Kind::Certificat => &mut composite.certificat,
-                Kind::Document => {
-                    composite.documents.push(paperwork);
-                    continue;
-                }
-            };
-            if place.replace(paperwork).is_some() {
-                return Err(twice(kind));
+            if !work::add_part(&mut composite, kind, paperwork) {
+                let is_a_part = Kind::of_composite().any(|part| part == kind);
+                return Err(if is_a_part { twice(kind) } else { misplaced(kind, "composite") });
             }
         }
         return Ok(Work::Composite(composite));
@@ -148,17 +141,11 @@ fn work(kind: Option<Kind>, json: String, files: Vec<(Kind, Bytes)>) -> Result<W
     let mut paperwork = proto::Paperwork { json, file: None };
     for (part, content) in files {
         if part != kind {
-            return Err(Refusal::invalid(part.name(), format!("is not a file part of a {}", kind.name())));
+            return Err(misplaced(part, kind.name()));
         }
         if paperwork.file.replace(proto::File { content }).is_some() {
             return Err(twice(kind));
         }
     }
-    Ok(match kind {
-        Kind::Dossier => Work::Dossier(paperwork),
-        Kind::Convention => Work::Convention(paperwork),
-        Kind::Facture => Work::Facture(paperwork),
-        Kind::Certificat => Work::Certificat(paperwork),
-        Kind::Document => Work::Document(paperwork),
-    })
+    Ok(work::single(kind, paperwork))
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     proto::{self, sync_service_server::SyncService},
-    view::{enum_name, time_text},
+    view::time_text,
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -42,7 +42,7 @@ pub struct Poll {
 fn shown(poll: Option<proto::Poll>) -> Json<Poll> {
     let poll = poll.unwrap_or_default();
     Json(Poll {
-        status: enum_name("POLL_STATE_", poll.state().as_str_name()),
+        status: poll.state().to_string(),
         opco_id: poll.opco_id,
         interval: poll.interval.unwrap_or_default().seconds,
         next_sync_at: time_text(poll.next_sync_time),

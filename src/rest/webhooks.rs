@@ -8,11 +8,11 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     error::Refused,
-    extract::{Body, Caller, Path, Query, Service, choice},
+    extract::{Body, Caller, Path, Query, Service, enum_number},
 };
 use crate::{
     proto::{self, DeliveryState, webhook_service_server::WebhookService},
-    view::{enum_name, time_text},
+    view::time_text,
 };
 
 type Created<T> = Result<(StatusCode, Json<T>), Refused>;
@@ -81,7 +81,7 @@ pub struct Delivery {
 impl From<proto::Delivery> for Delivery {
     fn from(delivery: proto::Delivery) -> Self {
         Self {
-            status: enum_name("DELIVERY_STATE_", delivery.state().as_str_name()),
+            status: delivery.state().to_string(),
             id: delivery.delivery_id,
             webhook_id: delivery.webhook_id,
             event: delivery.event,
@@ -166,7 +166,7 @@ pub async fn deliveries(
         webhook_id,
         page_size: filter.page_size.unwrap_or_default(),
         page_token: filter.page_token.unwrap_or_default(),
-        state: choice("status", filter.status.as_deref(), "DELIVERY_STATE_", DeliveryState::as_str_name)?,
+        state: enum_number("status", filter.status.as_deref(), DeliveryState::as_str_name)?,
     };
     let page = api.list_deliveries(caller.asks(request)).await?.into_inner();
     Ok(Json(DeliveryPage {

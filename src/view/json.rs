@@ -4,6 +4,7 @@ use chrono::SecondsFormat;
 use prost_types::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use strum::VariantArray;
 use utoipa::ToSchema;
 
 use super::time_from;
@@ -29,7 +30,7 @@ pub struct JobView {
     result: Option<Box<RawValue>>,
     #[schema(required)]
     error: Option<ErrorView>,
-    /// Set while the job waits for something other than its turn.
+    /// Set while something holds the job back, such as a retry delay or an outage.
     #[schema(required)]
     wait: Option<WaitView>,
     /// The job whose completed steps this one took over.
@@ -59,7 +60,7 @@ struct StepView {
     attempts: u32,
     #[schema(value_type = Value)]
     result: Option<Box<RawValue>>,
-    /// No reply came: a look-up or a person found that the paperwork had arrived.
+    /// The OPCO's reply was lost, but a look-up or a person found that the paperwork had arrived.
     recovered: bool,
 }
 
@@ -81,12 +82,12 @@ pub struct ErrorView {
 #[derive(Serialize, ToSchema)]
 #[schema(as = Detail)]
 pub struct DetailView {
-    /// Such as `cerfa.employeur.siret`; empty when the remark is about the whole.
+    /// Such as `cerfa.employeur.siret`; empty when it is about the whole request.
     path: String,
     message: String,
 }
 
-/// What one revision did to one step.
+/// One entry of a job's history: the state of the step that this revision changed.
 #[derive(Serialize)]
 pub struct ChangeView {
     revision: u32,
@@ -102,9 +103,9 @@ impl From<proto::Job> for JobView {
         Self {
             job_id: job.job_id,
             opco_id: job.opco_id,
-            r#type: enum_name("JOB_TYPE_", job_type.as_str_name()),
-            status: enum_name("JOB_STATE_", state.as_str_name()),
-            priority: enum_name("PRIORITY_", priority.as_str_name()),
+            r#type: job_type.to_string(),
+            status: state.to_string(),
+            priority: priority.to_string(),
             revision: job.revision,
             attempts: job.attempts,
             progress: ProgressView { completed, total, steps: steps.into_iter().map(Into::into).collect() },
@@ -122,7 +123,7 @@ impl From<proto::Job> for JobView {
 impl From<proto::Step> for StepView {
     fn from(step: proto::Step) -> Self {
         Self {
-            status: enum_name("STEP_STATE_", step.state().as_str_name()),
+            status: step.state().to_string(),
             name: step.name,
             attempts: step.attempts,
             result: RawValue::from_string(step.result_json).ok(),
@@ -133,7 +134,7 @@ impl From<proto::Step> for StepView {
 
 impl From<proto::Wait> for WaitView {
     fn from(wait: proto::Wait) -> Self {
-        Self { reason: enum_name("WAIT_REASON_", wait.reason().as_str_name()), message: wait.message }
+        Self { reason: wait.reason().to_string(), message: wait.message }
     }
 }
 
@@ -159,7 +160,7 @@ pub fn time_text(timestamp: Option<Timestamp>) -> Option<String> {
     Some(time_from(timestamp?)?.to_rfc3339_opts(SecondsFormat::Millis, true))
 }
 
-/// `JOB_TYPE_POST_DOSSIER` as `post-dossier`.
-pub fn enum_name(prefix: &str, proto_name: &str) -> String {
-    proto_name.trim_start_matches(prefix).to_ascii_lowercase().replace('_', "-")
+/// The values of a protobuf enum, without `UNSPECIFIED`, which is always the first.
+pub fn enum_values<E: VariantArray>() -> &'static [E] {
+    &E::VARIANTS[1..]
 }

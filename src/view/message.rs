@@ -1,4 +1,4 @@
-//! A stored job as the API's messages.
+//! Converts a stored job to the API's protobuf messages.
 
 use chrono::DateTime;
 use prost_types::Timestamp;
@@ -47,7 +47,7 @@ pub fn job_message(job: &Job, revision: u32) -> proto::Job {
     }
 }
 
-/// For the operator, so without the step's result.
+/// One entry of the history. Operators read it, so the step's result is left out.
 pub fn change_message(job: &Job, change: Change) -> proto::Change {
     proto::Change {
         revision: change.revision,
@@ -131,7 +131,7 @@ pub fn timestamp(time: Time) -> Timestamp {
     Timestamp { seconds: time.timestamp(), nanos: time.timestamp_subsec_nanos() as i32 }
 }
 
-/// None outside the years 1 to 9999, which is all that the message may hold.
+/// None outside the years 1 to 9999, the range of a protobuf `Timestamp`.
 pub fn time_from(timestamp: Timestamp) -> Option<Time> {
     let seconds =
         Some(timestamp.seconds).filter(|seconds| (-62_135_596_800..=253_402_300_799).contains(seconds))?;

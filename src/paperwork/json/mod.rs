@@ -12,8 +12,8 @@ pub use parse::{Role, parse, parse_plain};
 /// The key under which a body holds its file.
 pub const FILES: &str = "_files";
 
-/// A key or a string. `Borrowed` promises that nothing in it needs an escape, so it is written with
-/// no second look. Text from anywhere but the parser or a literal must be `Owned`.
+/// A key or a string. `Borrowed` promises that nothing in it needs an escape, so it is written
+/// without being scanned. Text from anywhere but the parser or a literal must be `Owned`.
 pub type Text<'a> = Cow<'a, str>;
 
 pub type Member<'a> = (Text<'a>, Value<'a>);
@@ -74,7 +74,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Whether this is one of the ways in which a form leaves a field out.
+    /// Whether the value counts as left out: `null`, whitespace or an empty list.
     pub fn is_blank(&self) -> bool {
         match self {
             Self::Null => true,
@@ -90,10 +90,10 @@ impl<'a> Value<'a> {
     }
 }
 
-/// The members in an order that depends on their keys alone. Stored digests rest on this order.
+/// The members in an order that depends on their keys alone. Stored digests depend on this order.
 fn sorted<'m, 'a>(members: &'m [Member<'a>]) -> Vec<&'m Member<'a>> {
     let mut sorted: Vec<_> = members.iter().collect();
-    // Lengths settle most comparisons without a look at the text.
+    // Comparing lengths first is faster than comparing text.
     sorted.sort_unstable_by(|(a, _), (b, _)| a.len().cmp(&b.len()).then_with(|| a.cmp(b)));
     sorted
 }

@@ -10,14 +10,14 @@ use crate::paperwork::limits::{Allowance, Limits};
 use crate::paperwork::report::{Path, Report};
 use crate::paperwork::{encoding, file};
 
-/// A tree can be tens of times the size of its text. Past this many bytes, a text that might break
-/// the limit is measured to its end before any more is built.
-const BUILT_ON_TRUST: usize = 64 << 10;
+/// A tree can take tens of times the memory of its text. So when a text might be over the size limit,
+/// the parser stops building after this many bytes, measures the rest, and parses again if it fits.
+const MEASURE_FIRST_ABOVE: usize = 64 << 10;
 
 /// Up to this many keys, comparing every pair is faster than sorting.
 const FEW_KEYS: usize = 32;
 
-/// What a value is to the request, as far as finding its files goes.
+/// Where a value sits in a request. It tells the parser which strings are base64 files.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Composite,
@@ -50,7 +50,8 @@ pub fn parse<'a>(
 ) -> Result<Option<Value<'a>>, Detail> {
     let text = text.strip_prefix('\u{FEFF}').unwrap_or(text);
     let might_overrun = text.len() > allowance.json_bytes_left();
-    let mut parser = Parser::new(text, *allowance, if might_overrun { BUILT_ON_TRUST } else { usize::MAX });
+    let mut parser =
+        Parser::new(text, *allowance, if might_overrun { MEASURE_FIRST_ABOVE } else { usize::MAX });
     let mut outcome = parser.whole(role, path);
     if outcome.is_ok() && !parser.building {
         parser = Parser::new(text, *allowance, usize::MAX);
@@ -72,7 +73,7 @@ pub fn parse_plain(text: &str) -> Option<Value<'_>> {
 }
 
 enum Stop {
-    /// The reason is among the parser's faults.
+    /// The reason is in `Parser::faults`.
     Unreadable,
     TooLarge(Box<Detail>),
 }
@@ -89,7 +90,7 @@ struct Parser<'a> {
     allowance: Allowance,
     faults: Report,
     depth: usize,
-    /// The length of the base64 read so far, which `json_bytes` leaves aside.
+    /// The length of the base64 read so far, which does not count towards `json_bytes`.
     file_bytes: usize,
     build_up_to: usize,
     /// When false, values are measured and dropped.
@@ -136,9 +137,9 @@ impl<'a> Parser<'a> {
     fn container(&mut self, peek: Peek, role: Role, path: &Path<'_>) -> Result<Value<'a>, Stop> {
         let limit = self.allowance.depth();
         if self.depth == limit {
-            let place = encoding::place(self.text.as_bytes(), self.jiter.current_index());
+            let position = encoding::position(self.text.as_bytes(), self.jiter.current_index());
             self.faults
-                .fault(path, format_args!("is past the limit of {limit} levels (json_depth), at {place}"));
+                .fault(path, format_args!("is past the limit of {limit} levels (json_depth), at {position}"));
             return Err(Stop::Unreadable);
         }
         self.depth += 1;
@@ -192,7 +193,7 @@ impl<'a> Parser<'a> {
         Ok(decoded.map_or(Value::Null, |decoded| Value::File(Box::new(decoded))))
     }
 
-    /// Whether the value just read goes into the tree. Stops at the size limit.
+    /// Whether the value just read goes into the tree. Fails once the size limit is passed.
     #[inline]
     fn keeps(&mut self) -> Result<bool, Stop> {
         let json_bytes = self.jiter.current_index() - self.file_bytes;
@@ -215,19 +216,19 @@ impl<'a> Parser<'a> {
 
     #[cold]
     fn broken(&mut self, error: JiterError, path: &Path<'_>) -> Stop {
-        let place = encoding::place(self.text.as_bytes(), error.index);
+        let position = encoding::position(self.text.as_bytes(), error.index);
         let cause = match error.error_type {
             _ if self.text.as_bytes().get(error.index) == Some(&0) => "a NUL byte, as in UTF-16 text".into(),
             JiterErrorType::JsonError(cause) => cause.to_string(),
             JiterErrorType::WrongType { .. } => "expected value".into(),
         };
-        self.faults.fault(path, format_args!("is not valid JSON at {place}: {cause}"));
+        self.faults.fault(path, format_args!("is not valid JSON at {position}: {cause}"));
         Stop::Unreadable
     }
 }
 
-/// jiter lends a string without escapes straight from the text, but only until its next call.
-/// Finding it there again by its address gives it the text's own lifetime.
+/// For a string without escapes, jiter returns a slice of `text`, but with a lifetime that ends at its
+/// next call. Slicing `text` at the same address gives the longer lifetime without a copy.
 #[inline]
 fn borrow<'a>(text: &'a str, string: &str) -> Text<'a> {
     let start = string.as_ptr().addr().wrapping_sub(text.as_ptr().addr());

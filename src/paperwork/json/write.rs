@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Member, Text, Value, sorted};
 
-/// Room for an ordinary dossier, so that the buffer seldom grows.
+/// Enough for an ordinary dossier, so that the buffer seldom grows.
 const USUAL_BYTES: usize = 3072;
 
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ impl Value<'_> {
         self.written(Keys::AsSent).into()
     }
 
-    /// The same bytes for every spelling of the same content.
+    /// JSON with sorted keys, so that the same content always gives the same bytes.
     pub fn to_canonical(&self) -> Vec<u8> {
         self.written(Keys::Sorted)
     }
@@ -34,7 +34,7 @@ impl Value<'_> {
 
 fn write_value(value: &Value<'_>, keys: Keys, out: &mut Vec<u8>) {
     match value {
-        // Files leave the tree before it is written.
+        // Files are taken out of the tree before it is written.
         Value::Null | Value::File(_) => out.extend_from_slice(b"null"),
         Value::Bool(true) => out.extend_from_slice(b"true"),
         Value::Bool(false) => out.extend_from_slice(b"false"),

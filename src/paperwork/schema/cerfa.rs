@@ -1,5 +1,5 @@
-//! The dossier, after the V2 schema. That of V1 is not known, so only the sections and what a look-up
-//! matches on are required.
+//! The fields of a dossier, from the V2 schema. The V1 schema is not known, so only the sections and
+//! the fields that a look-up matches on are required.
 
 use super::Shape::{Date, Flag, Id, List, Number, Reference, Section, Text, Whole};
 use super::{COUNT, Field, SIRET, Shape, TEXT, UAI, expected, nullable, one_of, optional, required};
@@ -122,7 +122,7 @@ const MAITRE: &[Field] = &[
     optional("emploiOccupe", Text(300)),
     optional("intituleDiplomeObtenu", Text(500)),
     optional("niveauDiplomeObtenu", Whole(&[3..=8])),
-    // Only V1 has it.
+    // This field exists only in V1.
     optional("nir", Id(Nir)),
 ];
 

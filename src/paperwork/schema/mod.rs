@@ -1,30 +1,22 @@
-//! What is known of each body, as tables. A field that is in no table arrives as it was sent.
+//! The known fields of each body, as tables. A field that is in no table is sent to the OPCO unchanged.
 
 mod cerfa;
 mod papers;
 
 use std::ops::RangeInclusive;
 
-pub use papers::{CERTIFICAT_FILE, CONVENTION, DOSSIER_OBJECT, FACTURE_OBJECT};
+pub use cerfa::DOSSIER;
+pub use papers::{
+    CERTIFICAT, CERTIFICAT_FILE, CONVENTION, DOCUMENT, DOSSIER_OBJECT, FACTURE, FACTURE_OBJECT,
+};
 
 use super::identifier::Identifier;
-use crate::job::Kind;
-
-pub fn fields_of(kind: Kind) -> &'static [Field] {
-    match kind {
-        Kind::Dossier => cerfa::DOSSIER,
-        Kind::Convention => papers::CONVENTION,
-        Kind::Facture => papers::FACTURE,
-        Kind::Certificat => papers::CERTIFICAT,
-        Kind::Document => papers::DOCUMENT,
-    }
-}
 
 pub struct Field {
     pub name: &'static str,
     pub shape: Shape,
     pub need: Need,
-    /// The caller may leave the field out where the request supplies this much.
+    /// The caller may leave the field out when the rest of the request supplies at least this.
     pub supplied_by: Option<Supply>,
 }
 
@@ -39,7 +31,8 @@ pub enum Need {
     Nullable,
 }
 
-/// What the rest of a request gives to one of its parts. Each level includes those before it.
+/// What a part need not say itself, because the rest of its request supplies it. Each level includes
+/// those before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Supply {
     Nothing,
@@ -52,7 +45,7 @@ pub enum Supply {
 pub enum Shape {
     /// A string of at most so many characters.
     Text(usize),
-    /// A number that names something, as a string or a JSON number.
+    /// An identifier, as a string or a JSON number.
     Reference,
     Flag,
     Number,

@@ -1,4 +1,4 @@
-//! The bodies that follow a dossier. What Opcovia requires is required here too.
+//! The fields of all paperwork but the dossier. What Opcovia requires is required here too.
 
 use super::Shape::{self, Date, Flag, Id, List, Number, Reference, Section};
 use super::{COUNT, Choice, Field, SIRET, Supply, TEXT, UAI, expected, nullable, one_of, required};
@@ -55,7 +55,7 @@ const COUTS: &[Field] = &[
     nullable("accompagnementDROM", Flag),
 ];
 
-/// No schema is known. Required is what makes an invoice one: its number, date and amounts.
+/// The OPCOs' schema for a facture is not known, so only its number, date and amounts are required.
 pub const FACTURE: &[Field] = &[
     required("numero", Reference),
     required("dateEmission", Date),
@@ -118,7 +118,7 @@ const ECHEANCE: &[Field] = &[
 pub const DOCUMENT: &[Field] =
     &[required("typeFichier", TYPE_FICHIER), required("objets", List(OBJET)).unless(Supply::Numbers)];
 
-/// Opcovia's `cerfa` has no counterpart at the OPCOs, so it goes as it is and they judge.
+/// Opcovia also takes the value `cerfa`. The OPCOs have no name for it, so it is sent unchanged.
 const TYPE_FICHIER: Shape = Shape::Choice(Choice {
     names: &[
         "CONVENTION_FORMATION",

@@ -13,11 +13,12 @@ use std::sync::LazyLock;
 use axum::{Router, routing::get};
 use http::header;
 use serde_json::{Value, json};
+use strum::VariantArray;
 
-use super::extract::choices;
 use crate::{
     job::Event,
     proto::{DeliveryState, JobState, JobType, PollState, Priority, Resolution, StepState, WaitReason},
+    view::enum_values,
 };
 
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| document().to_string());
@@ -63,21 +64,21 @@ fn document() -> Value {
     document
 }
 
-fn one_of<E: TryFrom<i32>>(prefix: &str, proto_name: fn(&E) -> &'static str) -> Value {
-    choices(prefix, proto_name).into_iter().map(|(_, name)| name).collect()
+fn one_of<E: VariantArray + ToString>() -> Value {
+    enum_values::<E>().iter().map(E::to_string).collect()
 }
 
 /// The views hold these as strings, so utoipa cannot know their values.
 fn list_enums(schemas: &mut Value) {
     for (schema, field, values) in [
-        ("Job", "type", one_of("JOB_TYPE_", JobType::as_str_name)),
-        ("Job", "status", one_of("JOB_STATE_", JobState::as_str_name)),
-        ("Job", "priority", one_of("PRIORITY_", Priority::as_str_name)),
-        ("Step", "status", one_of("STEP_STATE_", StepState::as_str_name)),
-        ("Wait", "reason", one_of("WAIT_REASON_", WaitReason::as_str_name)),
-        ("Resolve", "resolution", one_of("RESOLUTION_", Resolution::as_str_name)),
-        ("Poll", "status", one_of("POLL_STATE_", PollState::as_str_name)),
-        ("Delivery", "status", one_of("DELIVERY_STATE_", DeliveryState::as_str_name)),
+        ("Job", "type", one_of::<JobType>()),
+        ("Job", "status", one_of::<JobState>()),
+        ("Job", "priority", one_of::<Priority>()),
+        ("Step", "status", one_of::<StepState>()),
+        ("Wait", "reason", one_of::<WaitReason>()),
+        ("Resolve", "resolution", one_of::<Resolution>()),
+        ("Poll", "status", one_of::<PollState>()),
+        ("Delivery", "status", one_of::<DeliveryState>()),
     ] {
         schemas[schema]["properties"][field]["enum"] = values;
     }

@@ -5,11 +5,12 @@ use strum::IntoEnumIterator;
 
 use super::operation::reference;
 use crate::{
-    job::Kind,
-    paperwork::schema::{Field, Need, Shape, Supply, fields_of},
+    job::{FileRule, InComposite, Kind},
+    paperwork::{
+        in_words, rules,
+        schema::{Field, Need, Shape, Supply},
+    },
 };
-
-const WITH_FILE: [Kind; 4] = [Kind::Convention, Kind::Facture, Kind::Certificat, Kind::Document];
 
 /// No `kind` stands for the composite.
 pub fn schema_name(kind: Option<Kind>) -> String {
@@ -22,13 +23,10 @@ pub fn schemas() -> Value {
     for kind in Kind::iter() {
         schemas[schema_name(Some(kind))] = body(kind, Supply::Nothing);
     }
-    for kind in WITH_FILE {
+    for kind in Kind::of_composite().filter(|&kind| kind != Kind::Dossier) {
         let name = format!("{kind:?}InComposite");
         schemas[&name] = body(kind, Supply::Numbers);
-        match kind {
-            Kind::Document => parts["documents"] = json!({ "type": "array", "items": reference(&name) }),
-            _ => parts[kind.name()] = reference(&name),
-        }
+        parts[kind.key_in_composite()] = list_if(kind.is_list_in_composite(), reference(&name));
     }
     schemas["Composite"] = json!({
         "type": "object",
@@ -45,9 +43,9 @@ pub fn content(kind: Option<Kind>) -> Value {
     let name = schema_name(kind);
     let file = json!({ "type": "string", "format": "binary", "description": "A PDF, JPEG or PNG." });
     let mut parts = json!({ "data": reference(&name) });
-    for part in WITH_FILE.into_iter().filter(|&part| kind.is_none_or(|kind| kind == part)) {
-        let is_list = kind.is_none() && part == Kind::Document;
-        parts[part.name()] = if is_list { json!({ "type": "array", "items": file }) } else { file.clone() };
+    let kinds = kind.map_or_else(|| Vec::from_iter(Kind::of_composite()), |kind| vec![kind]);
+    for part in kinds.into_iter().filter(|part| part.takes_file()) {
+        parts[part.name()] = list_if(kind.is_none() && part.is_list_in_composite(), file.clone());
     }
     json!({
         "application/json": {
@@ -61,15 +59,20 @@ pub fn content(kind: Option<Kind>) -> Value {
     })
 }
 
+fn list_if(is_list: bool, item: Value) -> Value {
+    if is_list { json!({ "type": "array", "items": item }) } else { item }
+}
+
 fn body(kind: Kind, supply: Supply) -> Value {
-    let mut body = section(fields_of(kind), supply);
+    let mut body = section(rules(kind).fields, supply);
     body["description"] = "Only a fault in a required field, a date, an amount or a file is refused. \
         The rest, unknown fields included, goes to the OPCO to judge."
         .into();
-    if WITH_FILE.contains(&kind) {
+    if kind.takes_file() {
+        let needing = in_words(Kind::iter().filter(|kind| kind.spec().file == FileRule::Required), "and a");
         body["properties"]["_files"] = json!({
             "type": "object",
-            "description": "The file as base64, unless it is a multipart part. A convention and a facture need one.",
+            "description": format!("The file as base64, unless it is a multipart part. A {needing} need one."),
             "properties": { kind.name(): { "type": "string", "format": "byte", "example": "JVBERi0xLjQK" } },
             "additionalProperties": false,
         });
@@ -129,8 +132,8 @@ pub fn examples() -> Value {
     for kind in Kind::iter() {
         let mut sample: Value = serde_json::from_str(kind.spec().sample).expect("the samples are JSON");
         examples[schema_name(Some(kind))] = json!({ "value": sample });
-        if kind != Kind::Document {
-            leave_out_numbers(&mut sample, fields_of(kind));
+        if kind.spec().in_composite == InComposite::Once {
+            leave_out_numbers(&mut sample, rules(kind).fields);
             composite[kind.name()] = sample;
         }
     }

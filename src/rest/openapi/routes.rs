@@ -43,7 +43,7 @@ fn paperwork() -> Vec<Operation> {
             operations.push(
                 queues_a_job(Operation::new("post", &path, &id, &format!("Queue a {what}{how}")))
                     .query::<submit::Options>()
-                    .values("priority", one_of("PRIORITY_", Priority::as_str_name))
+                    .values("priority", one_of::<Priority>())
                     .takes_content(paperwork::content(kind))
                     .gives::<submit::Validated>(200, "With `validateOnly`: the request has no fault.")
                     .refuses(&[NotFound, Conflict]),
@@ -69,8 +69,8 @@ fn jobs() -> Vec<Operation> {
     vec![
         Operation::new("get", "/{opcoId}/jobs", "listJobs", "List the tenant's jobs, newest first")
             .query::<jobs::Filter>()
-            .values("status", one_of("JOB_STATE_", JobState::as_str_name))
-            .values("type", one_of("JOB_TYPE_", JobType::as_str_name))
+            .values("status", one_of::<JobState>())
+            .values("type", one_of::<JobType>())
             .values("errorCode", json!(Vec::from_iter(FailureCode::iter().map(FailureCode::name))))
             .gives::<jobs::JobPage>(200, "One page.")
             .refuses(&[UnknownOpco]),
@@ -112,7 +112,7 @@ fn hooks() -> Vec<Operation> {
             .gives::<webhooks::Delivery>(202, "The queued delivery."),
         on_hook("get", "/deliveries", "listDeliveries", "List a webhook's deliveries, newest first")
             .query::<webhooks::DeliveryFilter>()
-            .values("status", one_of("DELIVERY_STATE_", DeliveryState::as_str_name))
+            .values("status", one_of::<DeliveryState>())
             .gives::<webhooks::DeliveryPage>(200, "One page."),
         on_hook("post", "/deliveries/{deliveryId}/redeliver", "redeliver", "Send a delivery again")
             .gives::<webhooks::Delivery>(202, "The delivery, with all its tries before it."),

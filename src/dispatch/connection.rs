@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 use crate::secret::Secret;
 
-/// For connecting, through each Sentinel if any, and for each reply.
+/// The timeout for connecting (through each Sentinel, if any) and for each reply.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
 const POOLED_CONNECTIONS: usize = 4;
 
@@ -59,8 +59,8 @@ pub enum Redis {
     Sentinel(Arc<Sentinels>),
 }
 
-/// A pool for each Sentinel. One pool for all would wait for a silent first Sentinel before every
-/// connection, and under a lock.
+/// A pool for each Sentinel. With one pool for all, every new connection would wait for an unresponsive
+/// first Sentinel, and under a lock.
 pub struct Sentinels {
     pools: Vec<sentinel::Pool>,
     last_to_answer: AtomicUsize,
@@ -114,8 +114,8 @@ impl Redis {
         self.query(redis::pipe().cmd("PING").ignore()).await
     }
 
-    /// A connection for one loop to keep, since each pool checkout costs a round trip.
-    pub(super) async fn hold(&self) -> Result<MultiplexedConnection, RedisError> {
+    /// A dedicated connection for one loop, since each pool checkout costs a round trip.
+    pub(super) async fn dedicated_connection(&self) -> Result<MultiplexedConnection, RedisError> {
         let mut connection = match self {
             Self::Direct(pool) => deadpool_redis::Connection::take(pool.get().await?),
             Self::Sentinel(sentinels) => sentinel::Connection::take(sentinels.get().await?),
@@ -130,7 +130,7 @@ impl Redis {
             Self::Sentinel(sentinels) => ask(&mut *sentinels.get().await?, commands).await,
         };
         if reply.is_err() {
-            // A demoted master still answers the pool's PING, so only fresh connections will do.
+            // A demoted master still passes the pool's PING check, so all pooled connections are dropped.
             match self {
                 Self::Direct(pool) => drop(pool.retain(|_, _| false)),
                 Self::Sentinel(sentinels) => {

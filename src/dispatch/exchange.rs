@@ -10,17 +10,18 @@ use crate::job::{PauseReason, Priority, Time};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lane.lua")));
 
-/// A job's place in a lane.
+/// A job's entry in a lane: its id, and what decides its order.
 #[derive(Clone, Copy)]
 pub struct Ticket {
     pub id: Uuid,
     pub tenant: Uuid,
     pub priority: Priority,
-    /// A tenant's oldest job goes first, so a retry or a later step keeps its place.
+    /// A tenant's oldest job goes first, so a retry or a later step stays ahead of newer jobs.
     pub created_at: Time,
 }
 
 impl Ticket {
+    /// The name of the ticket's queue: a priority digit, then the tenant's id in hex.
     fn queue(&self) -> [u8; 33] {
         let mut name = [0; 33];
         name[0] = match self.priority {
@@ -32,6 +33,7 @@ impl Ticket {
         name
     }
 
+    /// The ticket as the sets `delayed` and `parked` hold it.
     fn entry(&self) -> Vec<u8> {
         [&self.queue()[..], self.id.as_bytes(), self.created_at.timestamp_micros().to_string().as_bytes()]
             .concat()
@@ -42,25 +44,26 @@ impl Ticket {
 pub enum When {
     Now,
     After(Duration),
-    /// Once the lane is up, or as a probe when there is no other job.
+    /// Once the lane is no longer paused, or as a probe when there is no other job.
     Parked,
-    /// Now, unless it is parked.
+    /// For the sweep: now, unless the job is parked.
     Restored,
 }
 
 /// What a call says about the OPCO as a whole.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Signal {
-    /// It works, whatever it thought of the paperwork.
+    /// The OPCO is up, whether or not it accepted the paperwork.
     Answered,
-    /// An operator's word, which reopens the lane but proves nothing.
+    /// An operator resumed the lane. Unlike `Answered`, this does not show that our token works.
     Resumed,
-    /// A 5xx, a timeout or no connection, for this job.
+    /// A 5xx, a timeout or no connection. Holds the job's id, or for a read the tenant's.
     Failed(Uuid),
     /// A fresh token was refused, for this tenant.
     TokenRefused(Uuid),
-    /// There is no token to be had.
+    /// No token can be had, so the lane pauses at once.
     Down(PauseReason),
+    /// A 429, which halves the lane's rate for a while.
     Throttled,
 }
 
@@ -79,6 +82,7 @@ impl Signal {
     }
 }
 
+/// One run of `lane.lua`: what this replica reports, and what it asks for.
 pub struct Exchange<'a> {
     pub prefix: &'a str,
     pub replica: Uuid,
@@ -92,12 +96,13 @@ pub struct Exchange<'a> {
     pub tickets: &'a [(Ticket, When)],
 }
 
+/// What one exchange gave this replica.
 pub struct Granted {
     pub extra_slots: usize,
     pub jobs: Vec<Uuid>,
-    /// When another exchange could be of use, if nothing happens here before.
+    /// How long until the next exchange is due, if nothing happens on this replica before.
     pub wait: Duration,
-    /// Jobs may be left for other replicas.
+    /// More jobs may be waiting in the lane.
     pub has_more: bool,
     pub status: LaneStatus,
 }
@@ -107,6 +112,7 @@ pub struct LaneStatus {
     pub pause: Option<PauseReason>,
     /// The part of the configured rate that is allowed now.
     pub rate_share: f64,
+    /// The present minute by Redis's clock, which names the key that counts calls.
     pub minute: u64,
 }
 

@@ -26,10 +26,10 @@ use crate::job::random_id;
 const SEND_GAP: Duration = Duration::from_millis(4);
 const BLOCK: Duration = Duration::from_secs(10);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
-/// How the topics that are not jobs begin.
+/// The prefix that tells a named topic from a job's id.
 const NAMED: &[u8] = b"\0named\0\0";
 
-/// A job's id, or the digest of a name.
+/// What a hint is about: a job, by its id, or anything else, by the digest of a name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Topic(pub Uuid);
 
@@ -56,7 +56,7 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Returns at once if a hint came since the last call.
+    /// Waits for a hint. Returns at once if one came since the last call.
     pub async fn changed(&mut self) {
         if let Some(receiver) = &mut self.receiver {
             receiver.changed().await.ok();
@@ -96,6 +96,7 @@ impl Hints {
         Subscription { hints: self.clone(), topic, receiver: Some(receiver) }
     }
 
+    /// The jobs that have a subscriber on this replica.
     pub fn watched_jobs(&self) -> Vec<Uuid> {
         self.listeners
             .lock()
@@ -105,7 +106,7 @@ impl Hints {
             .collect()
     }
 
-    /// A lone replica spares itself the stream.
+    /// A replica with no peers writes nothing to the Redis stream.
     pub fn set_has_peers(&self, has_peers: bool) {
         self.has_peers.store(has_peers, Ordering::Relaxed);
     }
@@ -128,7 +129,8 @@ impl Hints {
         }
     }
 
-    /// Runs until it is aborted. The lanes report Redis's faults, so they pass in silence here.
+    /// Carries hints to and from Redis until it is aborted. Errors are not logged, since the lanes log
+    /// them.
     pub async fn run(self: Arc<Self>) {
         let send = async {
             loop {
@@ -147,7 +149,7 @@ impl Hints {
     }
 
     async fn forward(&self) -> Result<(), RedisError> {
-        let mut connection = self.redis.hold().await?;
+        let mut connection = self.redis.dedicated_connection().await?;
         loop {
             self.posted.notified().await;
             let topics = std::mem::take(&mut *self.outbox.lock());
@@ -162,7 +164,7 @@ impl Hints {
     }
 
     async fn listen(&self) -> Result<(), RedisError> {
-        let mut connection = self.redis.hold().await?;
+        let mut connection = self.redis.dedicated_connection().await?;
         connection.set_response_timeout(BLOCK + TIMEOUT);
         let mut last = "$".to_owned();
         loop {

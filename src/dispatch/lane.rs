@@ -24,9 +24,9 @@ use crate::{
     opco::SlotSource,
 };
 
-/// Lua unpacks 8,000 values at most, and a job takes up to two.
+/// Lua's `unpack` takes 8,000 values at most, and a job needs up to two.
 const MAX_PER_EXCHANGE: usize = 1_000;
-/// When no job waits, a freed slot can ride with the next add, which halves the exchanges.
+/// When no job waits, a freed slot is reported this late, to share an exchange with the next new job.
 const RELEASE_DELAY: Duration = Duration::from_millis(10);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
@@ -34,16 +34,18 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 pub struct LaneLimits {
     pub concurrency: u32,
     pub rate_per_second: f64,
-    /// A silent replica's slots are free again after this.
+    /// The slots of a replica that has stopped reporting are freed after this.
     pub lease: Duration,
 }
 
 /// Whoever runs the jobs that a lane hands out.
 pub trait JobRunner: Send + Sync {
+    /// Whether this replica may take jobs from the OPCO's lane now.
     fn is_ready(&self, opco: &str) -> bool;
     fn start(&self, job: Uuid, slot: Slot);
 }
 
+/// A lane's state, for operators.
 pub struct LaneReading {
     pub pause: Option<PauseReason>,
     pub current_rate: f64,
@@ -61,6 +63,7 @@ struct Outbox {
     extra_slots: VecDeque<oneshot::Sender<Slot>>,
 }
 
+/// One OPCO's queue of jobs, with the rate and concurrency limits that all replicas share.
 pub struct Lane {
     shared: Arc<Shared>,
     opco: String,
@@ -77,7 +80,7 @@ pub struct Lane {
 /// The right to make one call now: a share of the lane's concurrency, and a rate permit.
 pub struct Slot {
     lane: Arc<Lane>,
-    /// The lane is down, and this job is to find out whether it still is.
+    /// The lane is paused, and this job's call tests whether the OPCO is back.
     pub is_probe: bool,
     is_spent: bool,
 }
@@ -87,8 +90,8 @@ impl Slot {
         &self.lane
     }
 
-    /// Until this is called, dropping the slot gives its rate permit back. So the ids of cancelled
-    /// or finished jobs hold nothing up.
+    /// Marks the slot as used for a call. An unspent slot gives its rate permit back when it is dropped, so
+    /// the stale tickets of cancelled or finished jobs cost none of the rate.
     pub fn spend(&mut self) {
         self.is_spent = true;
     }
@@ -102,16 +105,16 @@ impl Drop for Slot {
     }
 }
 
-/// The slots for a job's reads: its own for the first call, and one from the lane for any other, such
-/// as the repeat after a 401. The latest is held until this is dropped.
+/// The slots for a job's reads: the job's own for the first, and an extra slot for each further one, such
+/// as the repeat after a 401. The latest slot is kept until this is dropped.
 pub struct ReadSlots<'a> {
     lane: &'a Lane,
-    held: Mutex<Option<Slot>>,
+    latest: Mutex<Option<Slot>>,
 }
 
 impl<'a> ReadSlots<'a> {
     pub fn new(lane: &'a Lane, own: Option<Slot>) -> Self {
-        Self { lane, held: Mutex::new(own) }
+        Self { lane, latest: Mutex::new(own) }
     }
 }
 
@@ -119,13 +122,13 @@ impl SlotSource for ReadSlots<'_> {
     type Slot = ();
 
     async fn next(&self) -> Option<()> {
-        let unspent = self.held.lock().take().filter(|slot| !slot.is_spent);
+        let unspent = self.latest.lock().take().filter(|slot| !slot.is_spent);
         let mut slot = match unspent {
             Some(slot) => slot,
             None => self.lane.next().await?,
         };
         slot.spend();
-        *self.held.lock() = Some(slot);
+        *self.latest.lock() = Some(slot);
         Some(())
     }
 }
@@ -133,7 +136,8 @@ impl SlotSource for ReadSlots<'_> {
 impl SlotSource for Lane {
     type Slot = Slot;
 
-    /// A side turn: a slot for a call that is not the start of a job. None if Redis is down.
+    /// Waits for an extra slot: one that comes with no job, for work already under way. None if Redis is
+    /// down.
     async fn next(&self) -> Option<Slot> {
         let (sender, slot) = oneshot::channel();
         self.post(|outbox| outbox.extra_slots.push_back(sender));
@@ -165,24 +169,24 @@ impl Lane {
         self.limits
     }
 
-    /// As of the last exchange, which is at most a second old.
+    /// Why the lane is paused, as of the last exchange. Exchanges are at most a second apart.
     pub fn pause(&self) -> Option<PauseReason> {
         self.status.lock().pause
     }
 
-    /// Adds a job, and tells when Redis has it.
+    /// Adds a job. The future resolves once Redis has it.
     pub fn add(&self, ticket: Ticket, when: When) -> impl Future<Output = Result<(), RedisError>> + use<> {
         let (ack, added) = oneshot::channel();
         self.post(|outbox| outbox.tickets.push_back((ticket, when, Some(ack))));
         async { receive(added).await.map(drop) }
     }
 
-    /// Adds a job that PostgreSQL already vouches for: if Redis fails, the sweep adds it.
+    /// Adds a stored job without waiting for Redis: if Redis fails, the sweep adds it.
     pub fn put_back(&self, ticket: Ticket, when: When) {
         self.post(|outbox| outbox.tickets.push_back((ticket, when, None)));
     }
 
-    /// Travels with the next exchange, in order.
+    /// Queues a signal for the next exchange. Signals keep their order.
     pub fn signal(&self, signal: Signal) {
         let signals = &mut self.outbox.lock().signals;
         if signal != Signal::Answered || signals.last() != Some(&signal) {
@@ -191,19 +195,19 @@ impl Lane {
         self.released.notify_one();
     }
 
-    /// Signals, and says whether the lane is down after that.
+    /// Sends a signal now, and returns why the lane is paused after it, if it is.
     pub async fn report(&self, signal: Signal) -> Option<PauseReason> {
         self.signal(signal);
         self.flush().await.ok()?.pause
     }
 
-    /// Whether the OPCO has taken our token since the lane was last paused for credentials.
+    /// Whether the lane's last pause for credentials ended with a call whose token the OPCO accepted.
     pub async fn has_cleared_the_token(&self) -> bool {
         let exists = self.shared.redis.query(redis::pipe().exists(format!("{}cleared", self.prefix))).await;
         matches!(exists, Ok((true,)))
     }
 
-    /// Waits for one more exchange.
+    /// Sends what is in the outbox, and returns the lane's status after that exchange.
     pub async fn flush(&self) -> Result<LaneStatus, RedisError> {
         let (ack, status) = oneshot::channel();
         self.post(|outbox| outbox.acks.push(ack));
@@ -214,12 +218,12 @@ impl Lane {
         let LaneStatus { pause, rate_share, minute } = self.flush().await?;
         let keys =
             Vec::from_iter((minute - 60..=minute).map(|minute| format!("{}calls:{minute}", self.prefix)));
-        let (turns,): (Vec<Option<i64>>,) =
+        let (calls,): (Vec<Option<i64>>,) =
             self.shared.redis.query(redis::pipe().cmd("MGET").arg(keys)).await?;
         Ok(LaneReading {
             pause,
             current_rate: rate_share * self.limits.rate_per_second,
-            calls_by_minute: turns.into_iter().map(|turns| turns.unwrap_or(0).max(0) as u64).collect(),
+            calls_by_minute: calls.into_iter().map(|calls| calls.unwrap_or(0).max(0) as u64).collect(),
         })
     }
 
@@ -228,13 +232,14 @@ impl Lane {
         self.wake.notify_one();
     }
 
-    /// Runs until it is aborted. A replica that takes no jobs still adds them and takes side turns.
+    /// Runs until it is aborted. With no `runner` it takes no jobs, but still adds them and gets extra
+    /// slots.
     pub async fn run(self: Arc<Self>, runner: Option<impl JobRunner>) {
         let topic = Topic::named(&self.prefix);
         let mut hinted = self.shared.hints.subscribe(topic);
         let (replica, mut connection, mut is_down) = (random_id(), None, false);
         loop {
-            // Lets the tasks that are ready to run post theirs first.
+            // Lets the tasks that are ready to run add to the outbox first.
             tokio::task::yield_now().await;
             let (mut acks, signals, extra_slots_wanted) = {
                 let mut outbox = self.outbox.lock();
@@ -279,7 +284,7 @@ impl Lane {
                     if !std::mem::replace(&mut is_down, true) {
                         tracing::warn!(opco = self.opco, %error, "the lane cannot reach Redis");
                     }
-                    // Those that came meanwhile would only wait for another timeout.
+                    // Tickets that came meanwhile fail too, rather than wait for another timeout.
                     self.take_tickets(usize::MAX, &mut tickets, &mut acks);
                     self.outbox.lock().extra_slots.clear();
                     wait = RECONNECT_PAUSE;
@@ -306,7 +311,8 @@ impl Lane {
         }
     }
 
-    /// Returns how long the rest may wait.
+    /// Takes up to `most` tickets from the outbox. Returns how long the next exchange may wait: zero if any
+    /// remain.
     fn take_tickets(&self, most: usize, tickets: &mut Vec<(Ticket, When)>, acks: &mut Vec<Ack>) -> Duration {
         let waiting = &mut self.outbox.lock().tickets;
         for (ticket, when, ack) in waiting.drain(..most.min(waiting.len())) {
@@ -319,14 +325,14 @@ impl Lane {
     async fn exchange(
         &self,
         exchange: &Exchange<'_>,
-        held: &mut Option<MultiplexedConnection>,
+        kept: &mut Option<MultiplexedConnection>,
     ) -> Result<Granted, RedisError> {
         loop {
-            let was_held = held.is_some();
+            let was_open = kept.is_some();
             let granted = async {
-                let connection = match held {
+                let connection = match kept {
                     Some(connection) => connection,
-                    None => held.insert(self.shared.redis.hold().await?),
+                    None => kept.insert(self.shared.redis.dedicated_connection().await?),
                 };
                 exchange.run(connection).await
             };
@@ -334,10 +340,10 @@ impl Lane {
                 Ok(granted) => return Ok(granted),
                 Err(error) => error,
             };
-            // The reply may have held ids, and the next server may be an empty or older one.
+            // The lost reply may have held job ids, and the next server may be empty or out of date.
             self.shared.sweep_wanted.store(true, Ordering::Relaxed);
-            *held = None;
-            if !was_held || error.timed_out {
+            *kept = None;
+            if !was_open || error.timed_out {
                 return Err(error);
             }
         }

@@ -2,7 +2,7 @@
 //! rebuilt from PostgreSQL, so nothing here is trusted: an id may be missing, stale or doubled.
 //!
 //! Keys start with `opco-relay:<deployment>:`. `lane.lua` lists those of a lane; besides them there
-//! are `hints`, and `duty:<name>` for each piece of upkeep.
+//! are `hints`, and `duty:<name>` for each maintenance task.
 
 mod connection;
 mod exchange;
@@ -75,13 +75,13 @@ impl Dispatch {
         self.shared.sweep_wanted.store(true, Ordering::Relaxed);
     }
 
-    /// Whether this replica should sweep now. A flush removes the duty's key, so it is noticed here.
+    /// Whether this replica should sweep now. Flushing Redis removes the duty's key, and so causes a sweep.
     pub async fn take_sweep(&self) -> Result<bool, RedisError> {
         let elected = self.take_duty("sweep", SWEEP_PERIOD).await?;
         Ok(self.shared.sweep_wanted.swap(false, Ordering::Relaxed) || elected)
     }
 
-    /// True for one replica in each `period`.
+    /// Elects this replica to run the task `name`. True for one replica in each `period`.
     pub async fn take_duty(&self, name: &str, period: Duration) -> Result<bool, RedisError> {
         let mut take = redis::pipe();
         take.cmd("SET").arg(format!("{}duty:{name}", self.shared.prefix)).arg(1).arg("NX");

@@ -1,4 +1,4 @@
-//! What one call carries. This is the plain text of a sealed payload.
+//! The JSON and the file that one call sends. It is stored sealed, in column `payloads.parcel`.
 
 use bytes::Bytes;
 

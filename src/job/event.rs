@@ -44,7 +44,7 @@ impl Event {
     }
 }
 
-/// The receiver's HTTP status or, below 100, why there was none.
+/// How one try of a delivery ended: the receiver's HTTP status or, below 100, why there was none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TryOutcome(pub i16);
 
@@ -63,12 +63,13 @@ impl TryOutcome {
         (200..300).contains(&self.0)
     }
 
-    /// The wait before the next try, if there is to be one, when this answers try number `tries`.
+    /// The wait before the next try, if there is to be one, after try number `tries` ended this way.
     pub fn retry_gap(self, tries: usize) -> Option<Duration> {
         let gap = RETRY_GAPS.get(tries - 1).filter(|_| !self.is_success() && self != Self::UNREADABLE);
         gap.copied().map(Duration::from_secs)
     }
 
+    /// What went wrong, in words for the tenant. None for a success.
     pub fn fault(self) -> Option<String> {
         Some(match self {
             _ if self.is_success() => return None,

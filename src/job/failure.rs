@@ -1,6 +1,6 @@
 //! Why a job failed, in the one form that callers see.
 
-/// One remark about one place in the paperwork.
+/// One error or warning about one field of the paperwork.
 #[derive(Clone, PartialEq, Eq, prost::Message)]
 pub struct Detail {
     /// Such as `cerfa.employeur.siret` or `lignes[1].montant`; empty when it is about the whole.
@@ -64,7 +64,7 @@ pub enum FailureCode {
     NotReady = 6,
     /// The worker was lost during every attempt.
     WorkerLost = 7,
-    /// The stored job does not open, or cannot be turned into a call.
+    /// The stored job cannot be decrypted, or cannot be turned into a call.
     PayloadUnreadable = 8,
 }
 

@@ -1,5 +1,5 @@
-//! A job's steps and every change to them, as they are stored. The job at any revision is read from
-//! here, so a status stream that wakes late still sends every change.
+//! A job's steps and every change to them, as stored in column `jobs.ledger`. The job can be rebuilt from
+//! it at any revision, so a status stream that wakes late still sends every change.
 //!
 //! The tags and the enums' numbers are stored: never change or reuse one.
 
@@ -7,7 +7,7 @@ use chrono::DateTime;
 
 use super::{Call, Kind, Time};
 
-/// A long outage adds changes without end. Past this many, the oldest that a later one outdates is dropped.
+/// A long outage would add changes without end. Past this many, the oldest superseded change is dropped.
 const MAX_CHANGES: usize = 256;
 
 /// What callers see of a job. It follows from the stages of its steps.
@@ -41,7 +41,8 @@ impl State {
 pub enum Stage {
     /// Waits in its lane. A worker claims it, or a caller cancels it.
     Queued = 0,
-    /// Its call may have left. The holder records the end; if the holder is lost, any worker does.
+    /// A worker has claimed it, and its call may have left. That worker records how the call ended; if its
+    /// replica loses its lease, any worker records the outcome as unknown.
     Calling = 1,
     /// As `Queued`, once the job is due.
     Retrying = 2,
@@ -110,7 +111,7 @@ impl Change {
     }
 }
 
-/// The present step's attempts and doubts. It is reset when the next step begins.
+/// The present step's attempts and look-ups. It is reset when the next step begins.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct RetryState {
     /// When the step could first be tried; `None` stands for the job's creation.
@@ -124,6 +125,7 @@ pub struct RetryState {
     /// A call of unknown outcome has not been ruled out.
     #[prost(bool, tag = "4")]
     pub may_have_arrived: bool,
+    /// Complete listings that did not show the call in doubt.
     #[prost(uint32, tag = "5")]
     pub empty_listings: u32,
     #[prost(uint32, tag = "6")]
@@ -158,7 +160,7 @@ impl History {
         self.changes.last().map_or(1, |change| change.revision)
     }
 
-    /// The next revision that is still on record.
+    /// The first revision after `seen` that is still on record.
     pub fn revision_after(&self, seen: u32) -> Option<u32> {
         let recorded = self.changes.iter().map(|change| change.revision);
         [1].into_iter().chain(recorded).find(|&revision| revision > seen)

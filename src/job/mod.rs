@@ -118,8 +118,8 @@ impl Job {
         self.header.resumes
     }
 
-    /// A random number that every write replaces. A write names the fence that it read, so of two
-    /// writers that read the same job, only the first succeeds.
+    /// A random number that every write replaces. A write names the fence that it read, so of two writers
+    /// that read the same job, only the first succeeds.
     pub fn fence(&self) -> i64 {
         self.fence
     }
@@ -133,7 +133,7 @@ impl Job {
         self.stored_revision
     }
 
-    /// The lease of the replica that has a call out for this job.
+    /// The lease epoch of the replica that has claimed the job for a call.
     pub fn holder(&self) -> Option<Uuid> {
         self.holder
     }

@@ -1,4 +1,4 @@
-//! What the OPCO said about a job. It is stored sealed, so its tags must never change.
+//! What the OPCO said about a job. It is stored sealed, as protobuf: never change or reuse a tag.
 
 use std::collections::BTreeMap;
 

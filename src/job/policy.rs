@@ -10,25 +10,26 @@ const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    /// A silent replica loses its jobs after this.
+    /// A replica that does not renew its lease for this long loses the jobs that it has claimed.
     #[serde(with = "humantime_serde")]
     pub lease: Duration,
     /// The wait before, and between, look-ups of a call whose outcome is unknown.
     #[serde(with = "humantime_serde")]
     pub settle: Duration,
-    /// For each step.
+    /// How many attempts each step gets.
     pub attempts: u32,
     /// How long an ended job, and so its idempotency key, is kept.
     #[serde(with = "humantime_serde")]
     pub retention: Duration,
-    /// Jobs of one tenant that have not ended.
+    /// The most jobs that one tenant may have open.
     pub max_waiting: u32,
-    /// The longest gap between two polls for a DECA number.
+    /// The longest gap between two reads for a DECA number.
     #[serde(with = "humantime_serde")]
     pub deca_poll: Duration,
+    /// How long a step waits for a DECA number before it fails.
     #[serde(with = "humantime_serde")]
     pub deca_patience: Duration,
-    /// How long a step sits out an outage before failed calls spend its attempts again.
+    /// How long a step waits out an outage before its failed calls spend attempts again.
     #[serde(with = "humantime_serde")]
     pub outage_patience: Duration,
     /// The shortest interval at which a tenant may have an OPCO synced.
@@ -61,8 +62,8 @@ impl Policy {
         doubled.min(LONGEST_BACKOFF).mul_f64(rand::random_range(1.0..1.1))
     }
 
-    /// Half of the time waited so far: a number that comes in a minute is seen soon, and one that
-    /// takes weeks costs few reads.
+    /// The wait before the next read for a DECA number: half of the time waited so far. So a number that
+    /// comes in a minute is seen soon, and one that takes weeks costs few reads.
     pub fn deca_gap(&self, waited: Duration) -> Duration {
         (waited / 2).max(Duration::from_secs(1)).min(self.deca_poll)
     }

@@ -6,18 +6,18 @@ use uuid::Uuid;
 
 use super::{Failure, Header, Job, JobType, Policy, Priority, Stage, StepSpec, Time, moves::Moved};
 
-/// A sync keeps the next one from starting, so it waits out less of an outage than paperwork does.
+/// A running sync keeps the next from starting, so it waits out less of an outage than paperwork does.
 const OUTAGE_PATIENCE: Duration = Duration::from_hours(1);
 
 /// Whether, and for how long, a sync's failed read is worth repeating.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RetryClass {
-    /// Never: the OPCO refused the CFA's key, which also suspends the tenant's poll.
+    /// No retry, since the OPCO refused the CFA's key. The tenant's poll is suspended too.
     KeyRefused,
     Never,
     /// Up to `jobs.attempts` times.
     Attempts,
-    /// The fault should pass by itself, but not sooner than this.
+    /// A fault that should pass by itself: retried after at least this long, and spends no attempt.
     Passing(Duration),
     /// Until the OPCO takes our client credentials again.
     Credentials,
@@ -47,7 +47,7 @@ impl Job {
         BatchCounts { total: latest.batches, completed: latest.batches_completed }
     }
 
-    /// Keeps how far the sync has got, as JSON text, until it ends.
+    /// Stores how far the sync has got, as JSON text. It is dropped when the sync ends.
     pub fn note_progress(&mut self, progress: String) -> Moved {
         self.require("note a sync's progress", self.is_open_sync())?;
         self.outcome.sync_progress = Some(progress);
@@ -62,7 +62,8 @@ impl Job {
         Ok(())
     }
 
-    /// Counts one more batch, in the revision of the read that found its dossiers, and gives the batch's job.
+    /// Counts one more batch, in the revision of the read that found its dossiers, and returns the batch's
+    /// job.
     pub fn add_batch(&mut self, id: Uuid, now: Time) -> Moved<Self> {
         self.require("add a batch", self.stage() == Stage::Syncing)?;
         if let Some(read) = self.history.changes.last_mut() {
@@ -73,7 +74,8 @@ impl Job {
         Ok(batch)
     }
 
-    /// Keeps the sync's stage and due time, since one of its own reads may be waiting to be repeated.
+    /// Counts a completed batch. The sync keeps its stage and due time, in case a read of its own awaits a
+    /// retry.
     pub fn note_batch_completed(&mut self, now: Time) -> Moved {
         self.require("count a batch", self.is_open_sync())?;
         let due_at = self.due_at;

@@ -1,7 +1,7 @@
-//! A request body that knows whether it left whole, and stops when its worker has lost the job.
+//! A request body that records whether it was sent whole, and stops if the replica loses its lease.
 //!
 //! A server cannot act on a request that lacks its end. So the last frame is the point of no return: the
-//! gate is asked right before it, and until it is handed over the request is surely not delivered.
+//! lease is checked right before it, and until it is handed over the request is surely not delivered.
 
 use std::{
     collections::VecDeque,
@@ -17,25 +17,26 @@ use tokio::sync::oneshot;
 
 use crate::job::CallBody;
 
-/// Answers "does my lease still hold?".
+/// Returns whether the lease under which the job was claimed is still valid.
 pub type LeaseCheck = Arc<dyn Fn() -> bool + Send + Sync>;
 
-/// What a socket takes in one write, even when it has just opened.
+/// What a socket accepts in one write, even when it has just opened.
 const SMALL_BYTES: usize = 8 * 1024;
 /// hyper writes out all that it was given, even after the call has ended, so a file goes in slices.
 const MAX_FRAME_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendState {
+    /// The last frame was handed to the connection, so the request may have arrived.
     Whole,
-    /// The gate closed first.
+    /// The lease was lost before the last frame.
     Withheld,
-    /// The call ended first.
+    /// The call ended before the last frame.
     Unfinished,
 }
 
-/// The sender's side of a body. The connection's task polls the body and may outlive the call, so the
-/// first to name the fate decides it. Dropping this stops a body that is not yet whole.
+/// The caller's handle on a [`GuardedBody`]. The connection's task polls the body and may outlive the call,
+/// so whichever sets the [`SendState`] first decides it. Dropping this stops a body that is not yet whole.
 pub struct SendTracker(Arc<OnceLock<SendState>>);
 
 impl SendTracker {
@@ -64,8 +65,8 @@ pub struct GuardedBody {
 
 impl GuardedBody {
     pub fn new(mut frames: VecDeque<Bytes>, lease_holds: LeaseCheck) -> (Self, SendTracker) {
-        // hyper asks for more while it still holds up to 400 KB. Were the last frame queued behind those,
-        // a worker frozen in the meantime would complete the request on waking.
+        // hyper asks for more frames while it still buffers up to 400 KB. If the last frame were queued
+        // behind those, a replica that froze in the meantime would complete the request on waking.
         let mut written = None;
         if frames.len() > 1 && length(&frames) > SMALL_BYTES as u64 {
             let (signal, receiver) = oneshot::channel();

@@ -9,15 +9,15 @@ use aws_lc_rs::{
 use serde_json::json;
 use url::{Position, Url};
 
-/// A key that lasts as long as the process: no server registers it beforehand.
+/// Signs DPoP proofs. Its key lasts as long as the process, since no server registers it beforehand.
 pub struct Prover {
     key: KeyPair,
-    /// The last one that the server gave.
+    /// The last nonce that the token server gave.
     pub nonce: Option<String>,
 }
 
 impl Prover {
-    /// Slow: finding primes can take a second.
+    /// Generates an RSA key, which can block for a second.
     pub fn generate() -> Result<Self, Unspecified> {
         Ok(Self { key: KeyPair::generate(KeySize::Rsa2048)?, nonce: None })
     }

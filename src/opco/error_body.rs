@@ -18,13 +18,13 @@ const MESSAGE_KEYS: [&str; 9] = [
     "error_description",
 ];
 const LIST_KEYS: [&str; 4] = ["errors", "erreurs", "details", "messages"];
-const PLACE_KEYS: [&str; 3] = ["field", "champ", "propertyName"];
+const PATH_KEYS: [&str; 3] = ["field", "champ", "propertyName"];
 
 const MAX_HEADLINE_BYTES: usize = 12_000;
 const MAX_DETAIL_BYTES: usize = 2000;
 const MAX_PATH_BYTES: usize = 200;
 const MAX_FAILURE_BYTES: usize = 16_000;
-/// Of a body in no known shape, such as a proxy's HTML page.
+/// How much is quoted of a body in no known shape, such as a proxy's HTML page.
 const MAX_EXCERPT_BYTES: usize = 1000;
 
 /// The failure that a reply's status stands for.
@@ -44,7 +44,7 @@ pub fn refusal(reply: &HttpReply, mask: &Mask) -> Failure {
     failure(code, &format!("The OPCO answered {}{remark}", reply.status.as_u16()), &reply.text, mask)
 }
 
-/// `lead`, followed by every message in `body`.
+/// A failure whose message starts with `lead`, and which holds every message found in `body`.
 pub fn failure(code: FailureCode, lead: &str, body: &str, mask: &Mask) -> Failure {
     let mut found = Messages::default();
     let json = serde_json::from_str::<Value>(body);
@@ -75,7 +75,7 @@ pub fn failure(code: FailureCode, lead: &str, body: &str, mask: &Mask) -> Failur
     failure
 }
 
-/// One line, so that it is safe in a log or a terminal, of about `limit` bytes at most.
+/// Cuts `text` to about `limit` bytes, and to one line, so that it is safe in a log or a terminal.
 pub fn shorten(text: &str, limit: usize) -> String {
     let kept = &text[..text.floor_char_boundary(limit)];
     let words = kept.split(|c: char| c.is_control() || c == ' ').filter(|word| !word.is_empty());
@@ -107,7 +107,7 @@ impl Messages {
                 }
             }
             Value::Object(fields) => {
-                let path = named(fields, &PLACE_KEYS).find_map(Value::as_str).unwrap_or(position.path);
+                let path = named(fields, &PATH_KEYS).find_map(Value::as_str).unwrap_or(position.path);
                 let code = named(fields, &["code"]).next();
                 let before = self.details.len();
                 named(fields, &MESSAGE_KEYS)
@@ -138,7 +138,7 @@ impl Messages {
     }
 }
 
-/// Tells `{"cerfa.nir": ["…"]}` from `{"code": 12, "description": "…"}`.
+/// Whether an object is like `{"cerfa.nir": ["…"]}`, as opposed to `{"code": 12, "description": "…"}`.
 fn is_keyed_by_path(fields: &Map<String, Value>) -> bool {
     let mut own = named(fields, &MESSAGE_KEYS).chain(named(fields, &["code"]));
     own.all(Value::is_array) && named(fields, &LIST_KEYS).next().is_none()

@@ -41,10 +41,10 @@ pub struct KeyInfo {
     pub comment: Option<String>,
 }
 
-/// Only answers are kept: one caller's refusal says nothing about the next caller.
+/// Errors are not cached, since one caller's refusal says nothing about the next caller.
 #[derive(Default)]
 pub struct Cache {
-    /// Held for the length of a read, so that there is one at a time.
+    /// Locked during a read, so that concurrent callers share one.
     status: tokio::sync::Mutex<Option<(Instant, Status)>>,
     keys: Mutex<HashMap<[u8; 32], (Instant, KeyInfo)>>,
 }
@@ -91,7 +91,8 @@ impl Opco {
     }
 }
 
-/// No source says which OPCOs have these two reads, so the reply is what tells.
+/// Whether the OPCO lacks this route. No source says which OPCOs have these two reads, so only a reply
+/// tells.
 fn lacks_route(reply: &HttpReply) -> bool {
     [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED]
         .contains(&reply.status)

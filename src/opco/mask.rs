@@ -1,9 +1,9 @@
-//! Takes our secrets out of what an OPCO says, since some echo the request's headers.
+//! Removes secrets from an OPCO's replies, since some echo the request's headers.
 
 use std::borrow::Cow;
 
 const MASKED: &str = "[secret]";
-/// A shorter secret is masked only as a whole word, or it would be found inside honest words and numbers.
+/// A shorter secret is masked only as a whole word, or it would match inside ordinary words and numbers.
 const SHORTEST_UNMISTAKABLE: usize = 8;
 
 pub struct Mask<'a> {
@@ -19,7 +19,7 @@ impl<'a> Mask<'a> {
     pub fn and(mut self, secret: &'a str) -> Self {
         self.secrets[3] = secret;
         self.secrets = self.secrets.map(str::trim);
-        // Longest first, in case one holds another.
+        // Longest first, in case one secret contains another.
         self.secrets.sort_unstable_by_key(|secret| std::cmp::Reverse(secret.len()));
         self
     }
@@ -40,7 +40,8 @@ impl<'a> Mask<'a> {
         text
     }
 
-    /// Masks JSON value by value: escapes hide nothing, it stays valid, and the rest stays as written.
+    /// Masks JSON one literal at a time, so that escapes hide no secret, the result is valid JSON, and the
+    /// rest stays as written.
     pub fn json<'t>(&self, json: &'t str) -> Cow<'t, str> {
         if !json.contains('\\') && matches!(self.text(json), Cow::Borrowed(_)) {
             return Cow::Borrowed(json);

@@ -114,7 +114,7 @@ impl Opco {
         self.profile.reads.contains(&read)
     }
 
-    /// Whether the OPCO has the reads that it takes to go through this list.
+    /// Whether the OPCO offers every read that is needed to go through this list.
     pub fn can_list(&self, list: List) -> bool {
         match list {
             List::Dossiers => {
@@ -125,12 +125,12 @@ impl Opco {
         }
     }
 
-    /// A token for the next call. One request serves everyone who waits for it.
+    /// A token for the next call. Concurrent callers share one token request.
     pub async fn bearer(&self) -> Result<Bearer, TokenError> {
         self.tokens.bearer().await
     }
 
-    /// Another token than `refused`, which met a 401.
+    /// A token to replace `refused`, which got a 401.
     pub async fn renew(&self, refused: &Bearer) -> Result<Bearer, TokenError> {
         self.tokens.renew(refused).await
     }

@@ -1,4 +1,4 @@
-//! Lists in all their shapes, and paging that always ends.
+//! Reads a list in any of the shapes that OPCOs use, and stops paging that would never end.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -19,12 +19,12 @@ pub struct Page<R> {
     pub next: Option<Cursor>,
 }
 
-/// A place in a list, with no paperwork in it. The default is the first page.
+/// A position in a paged list. It holds no paperwork. The default is the first page.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pages_read: u32,
     rows_read: u64,
-    /// Of the ids on the page before.
+    /// A digest of the previous page's ids, to notice an OPCO that ignores `numeroPage`.
     digest: Option<String>,
 }
 
@@ -78,7 +78,7 @@ impl<R> Page<R> {
     }
 }
 
-/// The rows and the total. What is not recognised is an error, never an empty list.
+/// Parses a list's rows and total. An unknown shape is an error, never an empty list.
 fn list<R: Row>(json: &str) -> Result<(Vec<R>, Option<u64>), ReadError> {
     let is_envelope = |fields: &Fields| {
         let names_list = fields.iter().any(|(key, _)| key.eq_ignore_ascii_case(R::LIST));

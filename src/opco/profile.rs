@@ -96,7 +96,7 @@ pub fn built_in_ids() -> impl Iterator<Item = &'static str> {
     BUILT_IN.iter().map(|(id, _)| *id)
 }
 
-/// A built-in profile under the operator's overrides.
+/// A built-in profile, with the operator's overrides applied.
 pub struct Profile {
     pub calls: Vec<Call>,
     pub reads: Vec<Read>,

@@ -1,4 +1,4 @@
-//! Reads of dossiers and invoices. Each takes a turn, as a write does.
+//! Reads of dossiers and invoices. Each takes a slot of the lane, as a write does.
 
 use std::{fmt, time::Duration};
 
@@ -23,11 +23,11 @@ use crate::{
 /// How many ids go into one call of `/v1/dossiers/liste`.
 pub const DOSSIERS_PER_READ: usize = 30;
 
-/// Hands out the right to make one call: a slot and a rate permit.
+/// Hands out slots. A slot is the right to make one call.
 pub trait SlotSource: Sync {
     type Slot: Send;
 
-    /// `None` means stop.
+    /// Waits for a slot. `None` means that none can be had, and the call must not be made.
     fn next(&self) -> impl Future<Output = Option<Self::Slot>> + Send;
 }
 
@@ -99,7 +99,7 @@ impl Opco {
         let read = if self.offers_read(Read::DossierV2) { Read::DossierV2 } else { Read::DossierV1 };
         let json = self.read(caller, read, &[("numeroInterne", numero_interne)]).await?;
         let fields = Fields::parse(&json).ok_or_else(|| ReadError::invalid("it is not a dossier"))?;
-        // Another dossier's numbers would end up on an invoice.
+        // An unchecked reply could put another dossier's numbers on an invoice.
         if DossierState::read(&json).is_some_and(|state| !state.id().eq_ignore_ascii_case(numero_interne)) {
             return Err(ReadError::invalid("it is another dossier than the one asked for"));
         }
@@ -171,14 +171,14 @@ impl Opco {
         let (reply, mask) = (reply?, self.mask(&bearer, caller.api_key));
         if reply.status.is_success() && !Fields::parse(&reply.text).is_some_and(|fields| fields.says_error())
         {
-            // Not the tenant's own key: one that resembled a name or a SIRET would spoil a look-up.
+            // The tenant's key is not masked: one that resembled a name or a SIRET would spoil a look-up.
             let ours = Mask::new([bearer.expose(), self.settings.client_secret.expose(), ""]);
             return Ok(ours.json(&reply.text).into_owned());
         }
         Err(ReadError::from_http_reply(&reply, &mask))
     }
 
-    /// Makes a GET, and once more with a new token after a 401. Gives the token used, to be masked.
+    /// Makes a GET, and repeats it once with a new token after a 401. Also returns the token, for masking.
     pub(super) async fn get(
         &self,
         caller: &Caller<'_, impl SlotSource>,
@@ -201,7 +201,7 @@ impl Opco {
             let mut request = Request::new(Method::GET, url.clone());
             *request.headers_mut() =
                 self.call_headers(&bearer, caller.api_key).map_err(ReadError::Refused)?;
-            // Boxed, to keep reads from swelling the future of every job that might make one.
+            // Boxed, to keep reads from enlarging the future of every job that might make one.
             let reply = Box::pin(transport::exchange(&self.client, request, self.settings.timeout)).await;
             drop(slot);
             let unauthorized = reply.as_ref().is_ok_and(|reply| reply.status == StatusCode::UNAUTHORIZED);

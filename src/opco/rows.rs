@@ -1,4 +1,4 @@
-//! What the reads give. States pass through as the OPCO spells them.
+//! The rows that reads return. States are passed on as the OPCO spells them.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ pub trait Row: Sized {
     /// The field that names a row.
     const ID: &str;
 
-    /// `None` when it has no id.
+    /// Parses a row. `None` when it has no id.
     fn read(json: &str) -> Option<Self>;
     fn id(&self) -> &str;
 }

@@ -36,7 +36,7 @@ pub struct Settings {
     pub calls: Option<Names>,
     pub reads: Option<Names>,
     pub token_auth: Option<TokenAuth>,
-    /// An empty one asks for no scope.
+    /// The OAuth2 scope. An empty string asks for none.
     pub scope: Option<String>,
     pub dpop: Option<bool>,
 
@@ -60,7 +60,7 @@ fn default_timeout() -> Duration {
     Duration::from_secs(30)
 }
 
-/// A list, or one text with commas, which is all that an environment variable can hold.
+/// A list of names, or one comma-separated string, which is all that an environment variable can hold.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, expecting = "expected a list of names, or names separated by commas")]
 pub enum Names {

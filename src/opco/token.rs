@@ -21,8 +21,9 @@ use crate::{job::FailureCode, secret::Secret};
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(3600);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(86_400);
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
-/// However short its life, a token serves those who waited for it.
+/// A token is used for at least this long, so that even a short-lived one serves those who waited for it.
 const SHORTEST_USE: Duration = Duration::from_millis(250);
+/// After a failed token request, callers get the same error for this long, with no new request.
 const FAILURE_MEMORY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -71,7 +72,7 @@ impl fmt::Debug for Bearer {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct TokenError {
-    /// The server said no, as opposed to being unreachable or unwell.
+    /// The token server refused our credentials, as opposed to being unreachable or overloaded.
     pub refused: bool,
     pub message: String,
 }
@@ -85,7 +86,7 @@ impl TokenError {
 pub struct Tokens {
     endpoint: Endpoint,
     current: Mutex<Option<Bearer>>,
-    /// Held for the length of a request, so that there is one at a time.
+    /// Locked during a token request, so that there is one at a time.
     flight: tokio::sync::Mutex<Flight>,
 }
 
@@ -105,7 +106,7 @@ impl Tokens {
     }
 
     pub async fn bearer(&self) -> Result<Bearer, TokenError> {
-        match self.held_until(|token| token.renew_at) {
+        match self.current_before(|token| token.renew_at) {
             Some(bearer) => Ok(bearer),
             // Boxed, to keep this rare path out of every job's future.
             None => Box::pin(self.replace()).await,
@@ -113,7 +114,7 @@ impl Tokens {
     }
 
     pub async fn renew(&self, refused: &Bearer) -> Result<Bearer, TokenError> {
-        // A second 401 fails the job, so a token near its end will not do either.
+        // A second 401 can fail the job, so a token that is due for renewal is discarded too.
         let unfit = |current: &mut Bearer| {
             Arc::ptr_eq(&current.0, &refused.0) || current.0.renew_at <= Instant::now()
         };
@@ -121,19 +122,20 @@ impl Tokens {
         self.bearer().await
     }
 
-    fn held_until(&self, limit: fn(&Token) -> Instant) -> Option<Bearer> {
+    fn current_before(&self, limit: fn(&Token) -> Instant) -> Option<Bearer> {
         self.current.lock().clone().filter(|bearer| Instant::now() < limit(&bearer.0))
     }
 
-    /// While the old token still works, nobody waits for another's request or suffers from its failure.
+    /// Fetches a new token. While the old one is valid, callers use it rather than wait for another's
+    /// request or fail with it.
     async fn replace(&self) -> Result<Bearer, TokenError> {
-        let unexpired = || self.held_until(|token| token.expires_at);
+        let unexpired = || self.current_before(|token| token.expires_at);
         let mut flight = match (self.flight.try_lock(), unexpired()) {
             (Ok(flight), _) => flight,
             (Err(_), Some(bearer)) => return Ok(bearer),
             (Err(_), None) => self.flight.lock().await,
         };
-        if let Some(bearer) = self.held_until(|token| token.renew_at) {
+        if let Some(bearer) = self.current_before(|token| token.renew_at) {
             return Ok(bearer);
         }
         if let Some((_, error)) = flight.failure.as_ref().filter(|(at, _)| at.elapsed() < FAILURE_MEMORY) {
@@ -203,7 +205,7 @@ impl Endpoint {
             reply = self.ask(prover).await?;
         }
         if reply.status.is_success() {
-            // Such a reply is never quoted: it may hold a token under another name.
+            // A 2xx reply is never quoted in an error: it may hold a token under another name.
             return Bearer::read(&reply.text, asked_at)
                 .ok_or_else(|| TokenError::failed("the reply holds no usable access_token"));
         }

@@ -1,4 +1,4 @@
-//! HTTP clients, and one request's way to its reply.
+//! The HTTP clients for the OPCOs, and one exchange of a request and its reply.
 
 use std::{
     collections::BTreeMap,
@@ -16,8 +16,8 @@ use tokio::time::{Instant, timeout_at};
 use url::{Host, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A write on a connection that the server is closing has an unknown outcome, and some servers close
-/// after one idle second.
+/// Idle connections are dropped early. A write on one that the server is closing has an unknown outcome,
+/// and some servers close after one idle second.
 const LONGEST_IDLE: Duration = Duration::from_millis(500);
 const MAX_REPLY_BYTES: usize = 12 << 20;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
@@ -32,7 +32,7 @@ pub fn is_loopback(url: &Url) -> bool {
 }
 
 pub fn client(url: &Url, ca_file: Option<&Path>) -> anyhow::Result<Client> {
-    /// Each of these holds a copy of the system's root certificates, so OPCOs share them.
+    /// Each TLS client holds a copy of the system's root certificates, so OPCOs share them.
     static WITH_TLS: Mutex<BTreeMap<(bool, Option<PathBuf>), Client>> = Mutex::new(BTreeMap::new());
 
     let mut builder = Client::builder()
@@ -98,7 +98,8 @@ pub struct HttpReply {
 }
 
 impl HttpReply {
-    /// A date is measured on the server's own clock, which may be hours from ours.
+    /// The wait that `Retry-After` asks for. A date is compared with the reply's `Date`, since the server's
+    /// clock may be hours from ours.
     pub fn retry_after(&self) -> Option<Duration> {
         let text = |name| Some(self.headers.get(name)?.to_str().ok()?.trim());
         let date = |text| httpdate::parse_http_date(text).ok();
@@ -114,7 +115,8 @@ impl HttpReply {
     }
 }
 
-/// Starts the request at once, so that the future does not have to hold it.
+/// Sends a request and reads its reply. Not an `async fn`, so that its future need not also store the
+/// request.
 pub fn exchange(
     client: &Client,
     request: Request,
@@ -136,7 +138,7 @@ pub fn exchange(
         {
             Ok(text) => text,
             Err(error) if status.is_success() => return Err(error),
-            // The status of a refusal says enough.
+            // For an error reply, the status is enough without the body.
             Err(_) => String::new(),
         };
         Ok(HttpReply { status, headers, text })

@@ -181,7 +181,7 @@ mod tests {
     const LOCATION: Location = Location { field: "payloads.parcel", row: Uuid::from_u128(7), part: 1 };
 
     #[test]
-    fn a_value_opens_only_in_its_own_place() {
+    fn a_value_opens_only_in_its_own_location() {
         let ring: KeyRing = KeyRing::generate_key().parse().unwrap();
         let envelope = ring.seal(LOCATION, b"2070344999001");
         assert_eq!(ring.open(LOCATION, envelope.clone()).unwrap(), &b"2070344999001"[..]);

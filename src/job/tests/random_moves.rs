@@ -54,7 +54,7 @@ fn any_move() -> impl Strategy<Value = Move> {
     ]
 }
 
-/// Says whether the job took the move.
+/// Returns whether the job accepted the move.
 fn play(job: &mut Job, next: Move, now: Time, recovery: RecoveryOptions) -> bool {
     let (policy, failure) = (Policy::default(), Failure::new(FailureCode::OpcoRejected, "no"));
     match next {

@@ -17,7 +17,7 @@ fn call_body(file: &Bytes) -> CallBody {
     CallBody { json: r#"{"nom":"Zoé"}"#.into(), file: file.clone(), media_type: MediaType::Png.into() }
 }
 
-/// A body of five frames when the file is small, and the switch of its gate.
+/// A body of five frames when the file is small, and the flag that its lease check reads.
 fn upload(file: &Bytes) -> (GuardedBody, SendTracker, Arc<AtomicBool>) {
     let open = Arc::new(AtomicBool::new(true));
     let lease_holds = Arc::clone(&open);
@@ -35,7 +35,7 @@ async fn a_stock_parser_reads_the_parts() {
     for file in [Bytes::from("\r\n--\r\n\0png\r\n"), Bytes::new()] {
         let (content_type, frames) = body::multipart("infosFichier", call_body(&file));
         let boundary = multer::parse_boundary(content_type.to_str().unwrap()).unwrap();
-        let (body, _receipt) = GuardedBody::new(frames, Arc::new(|| true));
+        let (body, _tracker) = GuardedBody::new(frames, Arc::new(|| true));
         let mut parts = multer::Multipart::new(body.into_data_stream(), boundary);
 
         let text = parts.next_field().await.unwrap().unwrap();
@@ -67,7 +67,7 @@ fn a_file_is_not_copied_and_the_end_waits_until_it_is_written() {
 }
 
 #[test]
-fn a_gate_that_closes_before_any_frame_withholds_the_request() {
+fn a_lease_lost_before_any_frame_withholds_the_request() {
     for handed_over in 0..5 {
         let (mut body, tracker, open) = upload(&"png".into());
         (0..handed_over).for_each(|_| drop(take(&mut body).unwrap()));

@@ -9,8 +9,8 @@ use crate::opco::{
 const DOSSIER: &str = include_str!("../../../samples/dossier.json");
 const FACTURE: &str = include_str!("../../../samples/facture.json");
 
-/// What the sample is taken for once the OPCO holds it with these changes: `None` when it is no
-/// candidate, or whether it agrees.
+/// How the sample matches the OPCO's copy of it, given these changes: `None` when that is no candidate, or
+/// else whether it agrees.
 fn dossier(etat: &str, changes: &[(&str, Value)]) -> Option<bool> {
     let mut held: Value = serde_json::from_str(DOSSIER).unwrap();
     held["cerfa"]["numeroInterne"] = "D-1".into();

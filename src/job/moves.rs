@@ -97,7 +97,8 @@ impl Job {
         recovery: RecoveryOptions,
         policy: &Policy,
     ) -> Moved {
-        self.require("fail a call", self.stage() == Stage::Calling)?;
+        // Not by stage: after a restore, the operator gives a lost holder to every open job.
+        self.require("fail a call", self.holder.is_some())?;
         let RetryableFailure { failure, arrival, retry_after, pause } = failed;
         let pause = pause.filter(|&reason| {
             reason == PauseReason::Credentials || self.waited(now) < policy.outage_patience

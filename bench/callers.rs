@@ -27,12 +27,12 @@ pub enum Answer {
 
 pub struct Rest {
     address: SocketAddr,
-    link: Option<SendRequest<Full<Bytes>>>,
+    sender: Option<SendRequest<Full<Bytes>>>,
 }
 
 impl Rest {
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, link: None }
+        Self { address, sender: None }
     }
 
     pub async fn post(
@@ -42,32 +42,32 @@ impl Rest {
         idempotency_key: &str,
         json: String,
     ) -> Result<Answer> {
-        let mut link = match self.link.take() {
-            Some(link) if !link.is_closed() => link,
+        let mut sender = match self.sender.take() {
+            Some(sender) if !sender.is_closed() => sender,
             _ => self.connect().await?,
         };
-        link.ready().await?;
+        sender.ready().await?;
         let request = Request::post(path)
             .header("host", "localhost")
             .header("content-type", "application/json")
             .header("x-api-key", api_key(tenant))
             .header("idempotency-key", idempotency_key);
-        let (head, body) = link.send_request(request.body(json.into())?).await?.into_parts();
+        let (head, body) = sender.send_request(request.body(json.into())?).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         if [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&head.status) {
             return Ok(Answer::Busy);
         }
         ensure!(head.status.is_success(), "{path}: {} {}", head.status, String::from_utf8_lossy(&body));
-        self.link = Some(link);
+        self.sender = Some(sender);
         Ok(Answer::Accepted)
     }
 
     async fn connect(&self) -> Result<SendRequest<Full<Bytes>>> {
         let socket = TcpStream::connect(self.address).await?;
         socket.set_nodelay(true)?;
-        let (link, connection) = handshake(TokioIo::new(socket)).await?;
+        let (sender, connection) = handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection);
-        Ok(link)
+        Ok(sender)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The cases: each sets up a rig and a load, and names its figures.
+//! The benchmark's cases: each sets up a rig and a load, and names its figures.
 
 use std::time::{Duration, Instant};
 
@@ -144,7 +144,7 @@ async fn idle(args: &Args, flat: Load) -> Result<Figures> {
     Ok([cpu, figures([("resident_mb", resident_mb(&rig)?)])].concat())
 }
 
-/// Speed and memory in each tenth of the time.
+/// Measures speed and memory in each tenth of a long run.
 async fn soak(args: &Args, flat: Load) -> Result<Figures> {
     let rig = warm_relay(args, &flat).await?;
     let duration = Duration::from_secs(600).mul_f64(args.scale);

@@ -1,4 +1,4 @@
-//! The same writes and reads, on a new store and on one that holds a season's jobs.
+//! The same writes and reads, on an empty database and on one that holds a million jobs.
 
 use std::time::Instant;
 
@@ -19,7 +19,7 @@ pub async fn measure(args: &Args, flat: Load) -> Result<Figures> {
     clone_finished_jobs(&rig, args.scaled(1_000_000)).await?;
     rig.pause(OTHER_OPCO).await?;
     Load { opco: OTHER_OPCO, jobs: args.scaled(100_000), ..flat.clone() }.submit(&rig).await?;
-    // A store that filled over weeks has had these; it is not working off one bulk load.
+    // A database that filled over weeks would have been vacuumed and checkpointed by now.
     for upkeep in ["VACUUM ANALYZE", "CHECKPOINT"] {
         sqlx::raw_sql(upkeep).execute(&mut rig.database().await?).await?;
     }
@@ -37,7 +37,7 @@ async fn probe(args: &Args, rig: &Rig, flat: &Load, early_jobs: &[Job]) -> Resul
     let jobs_per_second = pass.jobs_per_second(&rig.stub.ledger.lock());
 
     let Grpc(mut client) = Grpc::connect(rig.setup.listeners.grpc).await?;
-    // No longer than the jobs just delivered, because a clone's result does not open.
+    // The page must not reach the clones, whose sealed results do not decrypt under their new ids.
     let page_size = i32::try_from((flat.jobs / flat.tenants).clamp(1, 50))?;
     let (mut gets, mut lists) = (Vec::new(), Vec::new());
     for job in early_jobs.iter().cycle().take(args.scaled(1_000)) {

@@ -15,7 +15,7 @@ use crate::stub::{Job, Ledger, marker};
 use crate::{Args, Figures, figures, quantile};
 
 /// How long a service may go without progress.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// The jobs of one pass. A load with a duration also keeps no more than this waiting.
 pub const JOBS: usize = 20_000;
 
@@ -28,15 +28,16 @@ pub struct Load {
     pub tenants: usize,
     /// The gRPC channels that the callers share. Without any, each has a REST connection.
     pub grpc_channels: usize,
-    /// Each job also has to reach its webhook.
+    /// Whether each job must also reach a webhook.
     pub hooked: bool,
-    /// Without it, each connection submits again as soon as it has its answer.
+    /// The pace of submits. With none, each connection submits again as soon as it has its answer.
     pub jobs_per_second: Option<f64>,
     /// Ends the load before `jobs` are sent.
     pub duration: Option<Duration>,
 }
 
-/// Where a load's jobs start in the ledger, and what the ledger held then.
+/// One run of a load: the index of its first job in the stub's ledger, and the ledger's counts at its
+/// start.
 #[derive(Clone, Copy)]
 pub struct Pass {
     start: Instant,
@@ -82,21 +83,24 @@ impl Load {
         let channels = (0..self.grpc_channels).map(|_| Grpc::connect(rig.setup.listeners.grpc));
         let mut channels = futures_util::future::try_join_all(channels).await?.into_iter().cycle();
         for _ in 0..self.connections {
-            let link = match channels.next() {
-                Some(channel) => Link::Grpc(channel),
-                None => {
-                    Link::Rest(Rest::new(rig.setup.listeners.http), rig.path(self.opco, self.paperwork.route))
-                }
+            let connection = match channels.next() {
+                Some(channel) => Connection::Grpc(channel),
+                None => Connection::Rest(
+                    Rest::new(rig.setup.listeners.http),
+                    rig.path(self.opco, self.paperwork.route),
+                ),
             };
-            callers.spawn(Caller { load: self.clone(), pass, link, ledger: rig.stub.ledger.clone() }.run());
+            callers.spawn(
+                Caller { load: self.clone(), pass, connection, ledger: rig.stub.ledger.clone() }.run(),
+            );
         }
         while let Some(caller) = callers.join_next().await {
-            caller?.with_context(|| format!("a submit failed; {}", rig.last_words()))?;
+            caller?.with_context(|| format!("a submit failed; {}", rig.log_tail()))?;
         }
         Ok(pass)
     }
 
-    /// Fails if a job is lost, sent twice or not recorded as completed.
+    /// Waits until every job has reached the stub. Fails if one is lost, sent twice or not completed.
     pub async fn await_arrivals(&self, rig: &Rig, pass: Pass) -> Result<()> {
         let (mut fewest, mut since) = (usize::MAX, Instant::now());
         while fewest > 0 {
@@ -106,9 +110,9 @@ impl Load {
                 (fewest, since) = (missing, Instant::now());
             }
             ensure!(
-                since.elapsed() < PATIENCE,
+                since.elapsed() < STALL_TIMEOUT,
                 "{missing} jobs or webhooks never came; {}",
-                rig.last_words()
+                rig.log_tail()
             );
         }
         rig.settle().await?;
@@ -149,7 +153,7 @@ impl Pass {
     }
 }
 
-enum Link {
+enum Connection {
     Rest(Rest, String),
     Grpc(Grpc),
 }
@@ -157,20 +161,21 @@ enum Link {
 struct Caller {
     load: Load,
     pass: Pass,
-    link: Link,
+    connection: Connection,
     ledger: Arc<Mutex<Ledger>>,
 }
 
 impl Caller {
     async fn run(mut self) -> Result<()> {
-        while let Some(index) = self.take_turn().await {
-            timeout(PATIENCE, self.submit(index)).await.context("a job was never accepted")??;
+        while let Some(index) = self.next_job().await {
+            timeout(STALL_TIMEOUT, self.submit(index)).await.context("a job was never accepted")??;
         }
         Ok(())
     }
 
-    /// Enters the next job in the ledger, and returns when it is due.
-    async fn take_turn(&self) -> Option<usize> {
+    /// Adds the next job to the ledger, waits until it is due, and returns its index. None when the load is
+    /// over.
+    async fn next_job(&self) -> Option<usize> {
         let Self { load, pass, ledger, .. } = self;
         if let Some(duration) = load.duration {
             loop {
@@ -203,9 +208,9 @@ impl Caller {
         let (marker, tenant) = (marker(index), index % self.load.tenants);
         loop {
             let json = self.load.paperwork.marked(&marker);
-            let answer = match &mut self.link {
-                Link::Rest(rest, path) => rest.post(path, tenant, &marker, json).await?,
-                Link::Grpc(grpc) => grpc.submit_dossier(self.load.opco, tenant, &marker, json).await?,
+            let answer = match &mut self.connection {
+                Connection::Rest(rest, path) => rest.post(path, tenant, &marker, json).await?,
+                Connection::Grpc(grpc) => grpc.submit_dossier(self.load.opco, tenant, &marker, json).await?,
             };
             if answer == Answer::Accepted {
                 return Ok(());

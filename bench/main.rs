@@ -1,4 +1,4 @@
-//! Times opco-relay and its peers in turns. `bench/README.md` gives the method.
+//! Benchmarks opco-relay and its peers. `bench/README.md` gives the method.
 //!
 //! The callers and the stub OPCO share this process and its one thread, so that one clock times a job
 //! from submit to arrival, and the service under test keeps the rest of the machine.
@@ -86,7 +86,7 @@ fn line(case: Case, engine: Engine, figures: &Figures) -> String {
 async fn compare(args: &Args, case: Case) -> Result<()> {
     let engines = chosen_or_all(&args.engines).iter().filter(|&&engine| case.runs_on(engine));
     let mut results: Vec<(Engine, Vec<Figures>)> = engines.map(|&engine| (engine, Vec::new())).collect();
-    // In turns, so that a slow spell of the machine does not fall on one engine.
+    // The engines alternate, so that a slow spell of the machine does not fall on one of them.
     for run in 1..=args.runs.unwrap_or(if case == Case::Soak { 1 } else { 3 }) {
         for (engine, runs) in &mut results {
             let measured = case.measure(args, *engine).await;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base64_simd::STANDARD;
 use serde_json::{Value, json};
 
-const SLOT: &str = "@MARKER@";
+const PLACEHOLDER: &str = "@MARKER@";
 
 pub struct Paperwork {
     /// Its REST route, below the OPCO's id.
@@ -22,7 +22,7 @@ impl Paperwork {
         Ok(Self::new("dossiers", 1, &marked_dossier(file)?))
     }
 
-    /// Its PDF is padded with random bytes, which no store can compress.
+    /// A convention whose PDF is padded with random bytes, which no store can compress.
     pub fn convention(file_bytes: usize) -> Result<Self> {
         let mut body = sample("convention")?;
         let mut file = STANDARD.decode_to_vec(body["_files"]["convention"].as_str().unwrap_or_default())?;
@@ -31,7 +31,7 @@ impl Paperwork {
         file.extend(padding);
         file.extend(b"\n%%EOF\n");
         body["_files"]["convention"] = STANDARD.encode_to_string(file).into();
-        body["numeroInterneDossier"] = SLOT.into();
+        body["numeroInterneDossier"] = PLACEHOLDER.into();
         Ok(Self::new("conventions", 1, &body))
     }
 
@@ -46,12 +46,12 @@ impl Paperwork {
         for line in body["facture"]["lignes"].as_array_mut().into_iter().flatten() {
             remove(line, "numeroDossier");
         }
-        body["facture"]["numero"] = SLOT.into();
+        body["facture"]["numero"] = PLACEHOLDER.into();
         Ok(Self::new("dossiers/complet", 4, &body))
     }
 
     fn new(route: &'static str, calls: u8, body: &Value) -> Self {
-        Self { route, calls, pieces: body.to_string().split(SLOT).map(String::from).collect() }
+        Self { route, calls, pieces: body.to_string().split(PLACEHOLDER).map(String::from).collect() }
     }
 
     pub fn marked(&self, marker: &str) -> String {
@@ -62,7 +62,7 @@ impl Paperwork {
 fn marked_dossier(file: Option<&Path>) -> Result<Value> {
     let mut body = file.map_or_else(|| sample("dossier"), read)?;
     let name = body.pointer_mut("/cerfa/employeur/denomination");
-    *name.context("the dossier has no cerfa.employeur.denomination")? = SLOT.into();
+    *name.context("the dossier has no cerfa.employeur.denomination")? = PLACEHOLDER.into();
     Ok(body)
 }
 

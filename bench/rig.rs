@@ -1,4 +1,4 @@
-//! Fresh stores, the stub and one engine, all on loopback and all gone when the rig is dropped.
+//! The rig: fresh stores, the stub and one engine, all on loopback and all removed on drop.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use tonic::transport::Channel;
 
 use crate::Args;
 use crate::callers::with_header;
-use crate::load::PATIENCE;
+use crate::load::STALL_TIMEOUT;
 use crate::stub::Stub;
 
 pub const OPCO: &str = "opco-ep";
@@ -33,7 +33,7 @@ pub enum Engine {
     Restate,
 }
 
-/// The OPCO, as the engine is told to treat it and as the stub plays it.
+/// The limits that the engine is given for the OPCO, and how slowly the stub replies.
 #[derive(Clone, Copy)]
 pub struct Lane {
     pub concurrency: usize,
@@ -154,8 +154,8 @@ impl Rig {
         }
     }
 
-    pub fn last_words(&self) -> String {
-        self.processes.iter().map(Process::last_words).collect::<Vec<_>>().join("\n")
+    pub fn log_tail(&self) -> String {
+        self.processes.iter().map(Process::log_tail).collect::<Vec<_>>().join("\n")
     }
 
     pub async fn database(&self) -> Result<PgConnection> {
@@ -169,18 +169,23 @@ impl Rig {
             return Ok(());
         }
         let drain = async {
-            while self.a_job(JobState::Processing).await?.or(self.a_job(JobState::Pending).await?).is_some() {
+            while self
+                .any_job(JobState::Processing)
+                .await?
+                .or(self.any_job(JobState::Pending).await?)
+                .is_some()
+            {
                 sleep(Duration::from_millis(100)).await;
             }
             anyhow::Ok(())
         };
-        timeout(PATIENCE, drain).await.context("a job that arrived was never completed")??;
-        let failed = self.a_job(JobState::Failed).await?;
+        timeout(STALL_TIMEOUT, drain).await.context("a job that arrived was never completed")??;
+        let failed = self.any_job(JobState::Failed).await?;
         ensure!(failed.is_none(), "a job failed: {failed:?}");
         Ok(())
     }
 
-    async fn a_job(&self, state: JobState) -> Result<Option<Job>> {
+    async fn any_job(&self, state: JobState) -> Result<Option<Job>> {
         let filter =
             ListJobsRequest { state: state.into(), opco_id: OPCO.into(), page_size: 1, ..Default::default() };
         let request = self.as_admin(ListAllJobsRequest { filter: Some(filter) })?;
@@ -207,7 +212,7 @@ impl Rig {
     }
 }
 
-/// The binary itself: the package's launcher would add a Node process.
+/// The path of Restate's binary, since the package's launcher would add a Node process.
 fn restate_server() -> PathBuf {
     let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
     format!("{PEERS}/node_modules/@restatedev/restate-server-linux-{arch}/bin/restate-server").into()

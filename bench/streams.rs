@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tonic::Streaming;
 
 use crate::callers::{Grpc, as_tenant};
-use crate::load::{Load, PATIENCE};
+use crate::load::{Load, STALL_TIMEOUT};
 use crate::rig::{Engine, Lane, OPCO, Rig};
 use crate::usage::resident_mb;
 use crate::{Args, Figures, figures, quantile};
@@ -32,14 +32,15 @@ pub async fn measure(args: &Args, flat: Load) -> Result<Figures> {
     drop(lister);
     ensure!(jobs.len() == load.jobs, "{} of {} jobs are listed", jobs.len(), load.jobs);
 
-    // Memory that the submits have freed would hide that of the streams.
+    // A restart, since the streams would otherwise reuse memory that the submits freed, and seem to cost
+    // less.
     rig.restart(args).await?;
     let before = resident_mb(&rig)?;
     let mut watchers = JoinSet::new();
     for jobs in jobs.chunks(STREAMS_PER_CONNECTION) {
         let mut grpc = Grpc::connect(rig.setup.listeners.grpc).await?;
         for (tenant, job_id) in jobs {
-            let stream = timeout(PATIENCE, open(&mut grpc, *tenant, job_id)).await;
+            let stream = timeout(STALL_TIMEOUT, open(&mut grpc, *tenant, job_id)).await;
             watchers.spawn(watch(stream.context("a stream did not open")??));
         }
     }
@@ -47,7 +48,9 @@ pub async fn measure(args: &Args, flat: Load) -> Result<Figures> {
 
     rig.resume(OPCO).await?;
     let mut delays = Vec::new();
-    while let Some(watched) = timeout(PATIENCE, watchers.join_next()).await.context("a stream never ended")? {
+    while let Some(watched) =
+        timeout(STALL_TIMEOUT, watchers.join_next()).await.context("a stream never ended")?
+    {
         delays.extend(watched??);
     }
     load.await_arrivals(&rig, pass).await?;
@@ -66,7 +69,7 @@ async fn open(grpc: &mut Grpc, tenant: usize, job_id: &str) -> Result<Streaming<
     Ok(stream)
 }
 
-/// The milliseconds from each change, as PostgreSQL stamped it before the commit, to its arrival here.
+/// The milliseconds from each change's `update_time`, which precedes its commit, to its arrival here.
 async fn watch(mut stream: Streaming<StreamJobStatusResponse>) -> Result<Vec<f64>> {
     let (mut delays, mut last) = (Vec::new(), JobState::Pending);
     while let Some(job) = stream.message().await?.and_then(|update| update.job) {

@@ -39,6 +39,7 @@ pub struct Job {
     pub arrived: Option<Instant>,
 }
 
+/// What was submitted, and what has reached the stub.
 #[derive(Default)]
 pub struct Ledger {
     pub jobs: Vec<Job>,
@@ -73,7 +74,7 @@ impl Stub {
     pub fn start(delay: Duration) -> Result<Self> {
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        // A dropped connection attempt would cost its job a second.
+        // A long accept backlog, since a dropped connection attempt would cost its job a second.
         let listener = socket.listen(4096)?;
         let url = format!("http://{}", listener.local_addr()?);
         let ledger = Arc::<Mutex<Ledger>>::default();

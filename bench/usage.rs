@@ -24,14 +24,14 @@ fn memory_mb(rig: &Rig, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
         let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
         kb += value
-            .with_context(|| format!("the service has ended; {}", rig.last_words()))?
+            .with_context(|| format!("the service has ended; {}", rig.log_tail()))?
             .trim()
             .parse::<f64>()?;
     }
     Ok(kb / 1024.0)
 }
 
-/// CPU seconds so far, user and system, of each party.
+/// The CPU seconds used so far, user and system, by the service, PostgreSQL, Redis and the load generator.
 pub struct Cpu([(&'static str, f64); 4]);
 
 impl Cpu {
@@ -52,7 +52,7 @@ impl Cpu {
         ]))
     }
 
-    /// Each party's seconds since `earlier`, times `factor`, as `<party>_<unit>`.
+    /// The seconds that each of the four used since `earlier`, times `factor`, named `<party>_<unit>`.
     pub fn since(&self, earlier: &Self, factor: f64, unit: &str) -> Figures {
         let parties = self.0.iter().zip(earlier.0);
         parties.map(|((party, now), (_, then))| (format!("{party}_{unit}"), (now - then) * factor)).collect()
@@ -96,7 +96,7 @@ impl Storage {
         Ok(Self { wal_bytes, disk_bytes })
     }
 
-    /// Without the space of purged payloads and old row versions, which later jobs would reuse.
+    /// Reads the sizes after a full vacuum, which frees the space that later jobs would have reused.
     pub async fn compacted(rig: &Rig) -> Result<Self> {
         sqlx::raw_sql("VACUUM FULL").execute(&mut rig.database().await?).await?;
         Self::read(rig).await

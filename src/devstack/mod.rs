@@ -1,4 +1,4 @@
-//! Private stores and a private service, for `./dev`, the tests and the benchmark.
+//! PostgreSQL, Redis and the service as child processes, for `./dev`, the tests and the benchmark.
 
 mod files;
 mod postgres;

@@ -95,17 +95,17 @@ impl Postgres {
     }
 }
 
-/// The server's folder, and the means to run PostgreSQL's programs on it.
+/// The server's folder, and what is needed to run PostgreSQL's programs on it.
 struct Cluster {
     folder: PathBuf,
     programs: PathBuf,
     log: PathBuf,
-    stand_in: Option<StandIn>,
+    run_as: Option<RunAs>,
 }
 
-/// PostgreSQL refuses to run as root, and the user who stands in may be barred from the folder's parents
-/// (`/root`). It reaches the folder through an inherited descriptor, so no permission has to be widened.
-struct StandIn {
+/// The user that PostgreSQL runs as when we are root, which it refuses to be. That user may be barred from
+/// the folder's parents (`/root`), so it reaches the folder through an inherited file descriptor.
+struct RunAs {
     user: User,
     folder: OwnedFd,
 }
@@ -114,17 +114,17 @@ impl Cluster {
     fn open(dir: &Path) -> Result<Self> {
         let folder = std::path::absolute(dir)?.join("postgres");
         make_private_dir(&folder)?;
-        let stand_in = if geteuid().is_root() {
+        let run_as = if geteuid().is_root() {
             let user = User::from_name("postgres")?.or(User::from_name("nobody")?);
             let user =
                 user.context("PostgreSQL cannot run as root, and there is no user postgres or nobody")?;
             chown(&folder, Some(user.uid), Some(user.gid))?;
-            // Unlike the original, a duplicate stays open across exec.
-            Some(StandIn { user, folder: dup(File::open(&folder)?)? })
+            // Unlike the original descriptor, a duplicate stays open across exec.
+            Some(RunAs { user, folder: dup(File::open(&folder)?)? })
         } else {
             None
         };
-        Ok(Self { folder, programs: find_programs()?, log: dir.join("postgres.log"), stand_in })
+        Ok(Self { folder, programs: find_programs()?, log: dir.join("postgres.log"), run_as })
     }
 
     async fn create(&self) -> Result<()> {
@@ -134,29 +134,29 @@ impl Cluster {
             ["--username=postgres", "--auth=password", "--encoding=UTF8", "--no-locale", "--no-sync"];
         let arguments: Vec<String> = options.into_iter().map(String::from).chain([password_file]).collect();
         let mut initdb = self.run("initdb", Signal::SIGTERM, &arguments)?;
-        ensure!(initdb.wait().await?.success(), "initdb failed; {}", initdb.last_words());
+        ensure!(initdb.wait().await?.success(), "initdb failed; {}", initdb.log_tail());
         Ok(())
     }
 
     fn write(&self, name: &str, text: &str) -> Result<()> {
         let path = self.folder.join(name);
         write_private(&path, text)?;
-        if let Some(StandIn { user, .. }) = &self.stand_in {
+        if let Some(RunAs { user, .. }) = &self.run_as {
             chown(&path, Some(user.uid), Some(user.gid))?;
         }
         Ok(())
     }
 
     fn as_seen_by_server(&self, name: &str) -> PathBuf {
-        match &self.stand_in {
-            Some(stand_in) => format!("/proc/self/fd/{}/{name}", stand_in.folder.as_raw_fd()).into(),
+        match &self.run_as {
+            Some(run_as) => format!("/proc/self/fd/{}/{name}", run_as.folder.as_raw_fd()).into(),
             None => self.folder.join(name),
         }
     }
 
     fn run(&self, program: &str, last_signal: Signal, arguments: &[String]) -> Result<Process> {
         Process::spawn(self.programs.join(program), &self.log, last_signal, |command| {
-            if let Some(StandIn { user, .. }) = &self.stand_in {
+            if let Some(RunAs { user, .. }) = &self.run_as {
                 command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
             }
             command

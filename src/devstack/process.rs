@@ -16,15 +16,16 @@ use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-const TETHER: &str = r#"
+/// The shell script that starts a child, and signals its process group once standard input closes.
+const WATCHDOG: &str = r#"
 signal=$1; shift
 ( { read -r _ <&3; kill -s CONT 0; kill -s "$signal" 0; } >/dev/null 2>&1 & ) 3<&0
 exec "$@" </dev/null
 "#;
 const POLL: Duration = Duration::from_millis(10);
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A running program. It is tied to no thread and no runtime, and ends when dropped.
+/// A running program. It outlives the thread and the runtime that started it, and is stopped on drop.
 pub struct Process {
     child: Child,
     last_signal: Signal,
@@ -46,7 +47,7 @@ impl Process {
         let output = output.with_context(|| format!("cannot write {}", log.display()))?;
         let log_start = usize::try_from(output.metadata()?.len())?;
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", TETHER, "sh", last_signal.as_str().trim_start_matches("SIG")]).arg(program);
+        command.args(["-c", WATCHDOG, "sh", last_signal.as_str().trim_start_matches("SIG")]).arg(program);
         command.process_group(0).stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output);
         let child = prepare(&mut command).spawn().context("cannot start /bin/sh")?;
         Ok(Self { child, last_signal, log: log.to_owned(), log_start })
@@ -62,7 +63,7 @@ impl Process {
         Ok(String::from_utf8_lossy(log.get(self.log_start..).unwrap_or_default()).into_owned())
     }
 
-    /// Does nothing once the program has ended, since its id may then be another's.
+    /// Sends `signal`, unless the program has ended: its pid may then belong to another process.
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
         if self.child.try_wait()?.is_none() {
             kill(Pid::from_raw(self.id().cast_signed()), signal)?;
@@ -74,13 +75,13 @@ impl Process {
     pub async fn stop(&mut self, signal: Signal) -> Result<ExitStatus> {
         self.signal(signal)?;
         self.signal(Signal::SIGCONT)?;
-        tokio::time::timeout(PATIENCE, self.wait())
+        tokio::time::timeout(TIMEOUT, self.wait())
             .await
-            .with_context(|| format!("still running {PATIENCE:?} after {signal}; {}", self.last_words()))?
+            .with_context(|| format!("still running {TIMEOUT:?} after {signal}; {}", self.log_tail()))?
     }
 
     pub async fn wait(&mut self) -> Result<ExitStatus> {
-        // `Child::wait` would block, and would close the tether's pipe first.
+        // `Child::wait` would block, and would first close the pipe that `WATCHDOG` waits on.
         loop {
             if let Some(status) = self.child.try_wait()? {
                 return Ok(status);
@@ -94,20 +95,20 @@ impl Process {
     where
         F: Future<Output = Option<T>>,
     {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while Instant::now() < deadline {
-            if let Ok(Some(value)) = tokio::time::timeout(PATIENCE, probe(self)).await {
+            if let Ok(Some(value)) = tokio::time::timeout(TIMEOUT, probe(self)).await {
                 return Ok(value);
             }
             if let Some(status) = self.child.try_wait()? {
-                bail!("ended before it was ready ({status}); {}", self.last_words());
+                bail!("ended before it was ready ({status}); {}", self.log_tail());
             }
             tokio::time::sleep(POLL).await;
         }
-        bail!("not ready after {PATIENCE:?}; {}", self.last_words())
+        bail!("not ready after {TIMEOUT:?}; {}", self.log_tail())
     }
 
-    /// Waits for the first whole line of output that is `wanted`.
+    /// Waits for the first complete line of output that matches `wanted`.
     pub async fn logged(&mut self, wanted: impl Fn(&str) -> bool) -> Result<String> {
         let find = |output: String| {
             let mut whole_lines = output.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
@@ -117,7 +118,7 @@ impl Process {
     }
 
     /// The end of the log, for an error message.
-    pub fn last_words(&self) -> String {
+    pub fn log_tail(&self) -> String {
         let output = self.output().unwrap_or_default();
         let lines: Vec<&str> = output.lines().collect();
         format!("{} ends with:\n{}", self.log.display(), lines[lines.len().saturating_sub(10)..].join("\n"))
@@ -133,8 +134,8 @@ impl Drop for Process {
     }
 }
 
-/// A free loopback port below the range that the kernel gives to outgoing connections, so that none of
-/// them takes it while its server restarts.
+/// A free loopback port below the ephemeral range, so that no outgoing connection takes it while its server
+/// restarts.
 pub fn free_port() -> Result<u16> {
     std::iter::repeat_with(|| rand::random_range(10_000..32_768))
         .take(100)

@@ -29,7 +29,7 @@ impl Redis {
         let extra: String = settings.iter().map(|(name, value)| format!("{name} {value}\n")).collect();
         fs::create_dir_all(dir.join("redis"))
             .with_context(|| format!("cannot write in {}", dir.display()))?;
-        // Any save point makes Redis write a snapshot when it is stopped; this one adds no others.
+        // Redis writes a snapshot on shutdown only if it has a save point. This one is a day away.
         let config = format!("bind 127.0.0.1\nport {port}\nsave 86400 1\n{extra}");
         fs::write(dir.join("redis/redis.conf"), config)?;
         Ok(Self { process: launch(dir, port).await?, dir: dir.to_owned(), port })
@@ -75,7 +75,7 @@ async fn launch(dir: &Path, port: u16) -> Result<Process> {
     Ok(process)
 }
 
-/// Any other reply will do: with a password among the settings, it is a refusal.
+/// Whether Redis has loaded its snapshot. Any reply but LOADING counts, even a demand for a password.
 async fn has_loaded(port: u16) -> Option<()> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok()?;
     stream.write_all(b"PING\r\n").await.ok()?;

@@ -1,4 +1,4 @@
-//! Runs `opco-relay serve` as a child, on private stores and a played OPCO.
+//! Runs `opco-relay serve` as a child process, on private stores and a simulated OPCO.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -17,13 +17,14 @@ pub struct Listeners {
     pub admin: SocketAddr,
 }
 
+/// The configuration of one service process.
 pub struct Setup {
     pub database_url: String,
     pub redis_url: String,
     pub listeners: Listeners,
     pub admin_token: String,
     pub encryption_key: String,
-    /// Each OPCO is played at `<opcos_url>/<id>`.
+    /// Each OPCO is simulated at `<opcos_url>/<id>`.
     pub opcos_url: String,
     pub opco_ids: Vec<&'static str>,
     /// Lines of TOML added to each OPCO's table.
@@ -37,7 +38,7 @@ impl Setup {
         let config = dir.join("opco-relay.toml");
         write_private(&config, &self.config())?;
         let mut service = Process::spawn(binary, &dir.join("service.log"), Signal::SIGKILL, |command| {
-            // The environment overrides the file, and the user's may name real stores and real OPCOs.
+            // These variables would override the file, and the user's may name real stores and real OPCOs.
             for (name, _) in std::env::vars_os() {
                 if name.to_string_lossy().starts_with("OPCO_RELAY_") {
                     command.env_remove(name);
@@ -83,6 +84,7 @@ client_secret = "simulator-secret"
     }
 }
 
+/// A random sealing key, in base64.
 pub fn new_key() -> String {
     base64_simd::STANDARD.encode_to_string(rand::random::<[u8; 32]>())
 }

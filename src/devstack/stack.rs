@@ -63,7 +63,7 @@ struct Manifest {
     redis_url: String,
 }
 
-/// The manifest on disk, which goes when this is dropped.
+/// The path of the manifest, which is deleted on drop.
 struct Published(PathBuf);
 
 impl Published {
@@ -98,7 +98,7 @@ pub async fn run(args: Args) -> Result<()> {
     let _lock = lock(dir)?.with_context(|| {
         format!("a stack already runs in {}: stop it, or pass --restart or another --dir", dir.display())
     })?;
-    // A stack that was killed has left its manifest.
+    // Deletes any manifest left by a stack that was killed.
     drop(Published(dir.join(MANIFEST)));
 
     let listeners = Listeners {
@@ -106,7 +106,7 @@ pub async fn run(args: Args) -> Result<()> {
         http: address("--http-port", args.http_port, 8080)?,
         admin: address("--admin-port", args.admin_port, 9090)?,
     };
-    // Read once: after a rebuild, the system no longer gives this path.
+    // Read once, since `current_exe` no longer gives a usable path after a rebuild.
     let binary = std::env::current_exe()?;
     let (mut postgres, mut redis, (mut simulator, opcos_url)) =
         tokio::try_join!(Postgres::start(dir), Redis::start(dir), simulate(&binary, dir))?;
@@ -114,8 +114,8 @@ pub async fn run(args: Args) -> Result<()> {
         database_url: postgres.url(),
         redis_url: redis.url(),
         listeners,
-        admin_token: kept(&dir.join("admin-token"), || hex::encode(rand::random::<[u8; 24]>()))?,
-        encryption_key: kept(&dir.join("encryption-key"), new_key)?,
+        admin_token: read_or_create(&dir.join("admin-token"), || hex::encode(rand::random::<[u8; 24]>()))?,
+        encryption_key: read_or_create(&dir.join("encryption-key"), new_key)?,
         opcos_url,
         opco_ids: Opco::built_in_ids().collect(),
         opco_settings: String::new(),
@@ -146,7 +146,7 @@ pub async fn run(args: Args) -> Result<()> {
         println!("The service has restarted.");
     }
 
-    // The service goes first, so that it can finish its calls. A second Ctrl-C does not wait for that.
+    // The service stops first, so that it can finish its calls. A second Ctrl-C kills it at once.
     tokio::select! {
         stopped = service.stop(Signal::SIGTERM) => drop(stopped?),
         _ = interrupt.recv() => drop(service),
@@ -158,7 +158,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn ended(name: &str, process: &mut Process) -> Result<()> {
     let status = process.wait().await?;
-    bail!("{name} ended ({status}); {}", process.last_words())
+    bail!("{name} ended ({status}); {}", process.log_tail())
 }
 
 async fn simulate(binary: &Path, dir: &Path) -> Result<(Process, String)> {
@@ -183,7 +183,7 @@ async fn restart_service(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// `None` while another stack holds the folder.
+/// Locks the stack's folder. `None` while another stack has the lock.
 fn lock(dir: &Path) -> Result<Option<File>> {
     let file =
         File::create(dir.join("lock")).with_context(|| format!("cannot write in {}", dir.display()))?;
@@ -197,7 +197,7 @@ fn lock(dir: &Path) -> Result<Option<File>> {
 fn address(flag: &str, chosen: Option<u16>, default: u16) -> Result<SocketAddr> {
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let port = match chosen {
-        // Picked here and not by the service, so that a restart keeps it.
+        // The port is picked here and not by the service, so that a restart keeps it.
         Some(0) => free_port()?,
         Some(port) => bind(port).map(|_| port).with_context(|| format!("cannot use {flag} {port}"))?,
         None if bind(default).is_ok() => default,
@@ -210,8 +210,8 @@ fn address(flag: &str, chosen: Option<u16>, default: u16) -> Result<SocketAddr> 
     Ok((Ipv4Addr::LOCALHOST, port).into())
 }
 
-/// The secret in `path`, which is made on first use.
-fn kept(path: &Path, make: impl FnOnce() -> String) -> Result<String> {
+/// Reads the secret in `path`, creating it on first use.
+fn read_or_create(path: &Path, make: impl FnOnce() -> String) -> Result<String> {
     if !path.exists() {
         write_private(path, &make())?;
     }

@@ -31,7 +31,7 @@ pub async fn deliver_sample(http: SocketAddr) -> Result<()> {
             _ => bail!("the sample was not delivered: {job}"),
         }
     }
-    // No fault: the last run may have left a paused lane or a long queue.
+    // This is no error: the last run may have left a paused lane or a long queue.
     println!("It is still waiting. The console shows why.");
     Ok(())
 }

@@ -33,7 +33,7 @@ pub enum Reply {
     ServerError { failure: Failure, retry_after: Option<Duration> },
     /// It may have arrived. `opco_down` is false when the OPCO did answer, with something unusable.
     Unknown { failure: Failure, opco_down: bool },
-    /// The gate closed before the request was whole, so the OPCO cannot have it.
+    /// The lease was lost before the request was whole, so the OPCO cannot have it.
     Withheld,
 }
 

@@ -72,11 +72,7 @@ impl Fleet {
 
     pub async fn restart(&mut self, index: usize, signal: Signal) {
         let status = self.replica(index).stop(signal).await;
-        assert!(
-            signal == Signal::SIGKILL || status.success(),
-            "{}",
-            self.replica(index).process.last_words()
-        );
+        assert!(signal == Signal::SIGKILL || status.success(), "{}", self.replica(index).process.log_tail());
         self.start_replica(index).await;
     }
 

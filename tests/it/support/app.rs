@@ -152,7 +152,7 @@ impl Drop for App {
     fn drop(&mut self) {
         self.sim.stop();
         if std::thread::panicking() {
-            self.replicas.iter().for_each(|replica| eprintln!("{}", replica.process.last_words()));
+            self.replicas.iter().for_each(|replica| eprintln!("{}", replica.process.log_tail()));
         }
     }
 }

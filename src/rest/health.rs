@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::{Json, Router, extract::State, routing::get};
+use axum::{Json, Router, extract::State};
 use http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::service::Service;
 
@@ -20,9 +21,21 @@ pub struct Health {
 }
 
 pub fn health_routes(service: Arc<Service>) -> Router {
-    Router::new().route("/health", get(health)).with_state(service)
+    table().with_state(service).into()
 }
 
+pub(super) fn table() -> OpenApiRouter<Arc<Service>> {
+    OpenApiRouter::default().routes(routes!(health))
+}
+
+/// Tell whether both stores answer
+#[utoipa::path(
+    get, path = "/health", operation_id = "getHealth", tag = "Service", security(),
+    responses(
+        (status = 200, body = Health, description = "They do."),
+        (status = 503, body = Health, description = "One does not."),
+    )
+)]
 async fn health(service: State<Arc<Service>>) -> (StatusCode, Json<Health>) {
     let crate::service::Health { postgres, redis } = service.health().await;
     let down = [("postgres", postgres), ("redis", redis)].into_iter().filter(|(_, is_up)| !is_up);

@@ -31,6 +31,11 @@ fn shown(job: Option<proto::Job>) -> Json<JobView> {
     Json(job.unwrap_or_default().into())
 }
 
+/// Read a job
+#[utoipa::path(
+    get, path = "/{opcoId}/jobs/{jobId}", operation_id = "getJob",
+    responses((status = 200, body = JobView, description = "The job as it stands."))
+)]
 pub async fn get(
     api: Service,
     Path((opco_id, job_id)): JobPath,
@@ -39,6 +44,11 @@ pub async fn get(
     Ok(shown(api.get_job(caller.asks(proto::GetJobRequest { job_id, opco_id })).await?.into_inner().job))
 }
 
+/// Cancel a job that has no call out or in doubt
+#[utoipa::path(
+    post, path = "/{opcoId}/jobs/{jobId}/cancel", operation_id = "cancelJob",
+    responses((status = 200, body = JobView, description = "The cancelled job."))
+)]
 pub async fn cancel(
     api: Service,
     Path((opco_id, job_id)): JobPath,
@@ -70,6 +80,11 @@ impl Resolve {
     }
 }
 
+/// Settle a job that failed with OUTCOME_UNKNOWN
+#[utoipa::path(
+    post, path = "/{opcoId}/jobs/{jobId}/resolve", operation_id = "resolveJob", request_body = Resolve,
+    responses((status = 200, body = JobView, description = "The job, completed or under way again."))
+)]
 pub async fn resolve(
     api: Service,
     Path((opco_id, job_id)): JobPath,
@@ -134,6 +149,11 @@ pub struct JobPage {
     next_page_token: Option<String>,
 }
 
+/// List the tenant's jobs, newest first
+#[utoipa::path(
+    get, path = "/{opcoId}/jobs", operation_id = "listJobs", params(Filter),
+    responses((status = 200, body = JobPage, description = "One page."))
+)]
 pub async fn list(
     api: Service,
     Path(opco_id): Path<String>,
@@ -155,7 +175,20 @@ pub struct Resume {
     after_revision: Option<u32>,
 }
 
-/// Each event is the job as JSON, with its revision as the id.
+/// Follow a job to its end
+#[utoipa::path(
+    get, path = "/{opcoId}/jobs/{jobId}/events", operation_id = "streamJobStatus",
+    params(
+        Resume,
+        ("Last-Event-ID" = Option<usize>, Header, nullable = false, description = "The last revision seen."),
+    ),
+    responses(
+        (status = 200, content_type = "text/event-stream",
+            description = "Server-sent events. Each holds a `Job` as JSON, with its revision as the id. \
+                An event named `error` holds an `ErrorReply`, and ends the stream."),
+        (status = 204, description = "The job has ended, and the caller has seen its last revision."),
+    )
+)]
 pub async fn events(
     api: Service,
     Path((opco_id, job_id)): JobPath,

@@ -15,14 +15,14 @@ mod webhooks;
 
 use std::sync::Arc;
 
-use axum::{
-    Router,
-    routing::{delete, get, post},
-};
+use axum::Router;
 pub use error::refusal_response;
 pub use health::health_routes;
 pub use openapi::doc_routes;
-use strum::IntoEnumIterator;
+use utoipa_axum::{
+    router::{OpenApiRouter, UtoipaMethodRouter},
+    routes,
+};
 pub(crate) use {
     error::Refused,
     extract::{Body, Path, Query, Service},
@@ -31,44 +31,52 @@ pub(crate) use {
 
 use crate::{
     grpc::Api,
-    job::Kind,
     refusal::{Code, Refusal},
 };
 
-/// The size of a request is checked before it gets here.
-pub fn routes(api: Arc<Api>) -> Router {
-    table().with_state(api)
-}
+/// A handler, with the entry in `/doc` that its `#[utoipa::path]` describes.
+type Route = UtoipaMethodRouter<Arc<Api>>;
 
-fn table() -> Router<Arc<Api>> {
-    let mut router = Router::new();
-    let plain = Kind::iter().map(|kind| (format!("{}s", kind.name()), Some(kind)));
-    for (route, kind) in plain.chain([("dossiers/complet".to_owned(), None)]) {
-        let submit =
-            post(move |api, opco, query, caller, body| submit::submit(kind, api, opco, query, caller, body));
-        router =
-            router.route(&format!("/{route}"), submit.clone()).route(&format!("/{{opcoId}}/{route}"), submit);
-    }
-    router
-        .route("/{opcoId}/jobs", get(jobs::list))
-        .route("/{opcoId}/jobs/{jobId}", get(jobs::get))
-        .route("/{opcoId}/jobs/{jobId}/events", get(jobs::events))
-        .route("/{opcoId}/jobs/{jobId}/cancel", post(jobs::cancel))
-        .route("/{opcoId}/jobs/{jobId}/resolve", post(jobs::resolve))
-        .route("/{opcoId}/status", get(opcos::status))
-        .route("/{opcoId}/cfakeyinfo", get(opcos::cfa_key_info))
-        .route("/{opcoId}/sync", post(syncs::start))
-        .route("/{opcoId}/poll", get(syncs::get_poll).put(syncs::set_poll).delete(syncs::delete_poll))
-        .route("/tenant/key", post(tenants::replace_key))
-        .route("/webhooks", post(webhooks::create).get(webhooks::list))
-        .route("/webhooks/{webhookId}", delete(webhooks::delete))
-        .route("/webhooks/{webhookId}/test", post(webhooks::test))
-        .route("/webhooks/{webhookId}/deliveries", get(webhooks::deliveries))
-        .route("/webhooks/{webhookId}/deliveries/{deliveryId}/redeliver", post(webhooks::redeliver))
+/// The routes that need an API key. The request guard checks a request's size before it gets here.
+pub fn routes(api: Arc<Api>) -> Router {
+    Router::from(table().with_state(api))
         .fallback(async || {
             refusal_response(Refusal::new(Code::NotFound, "There is no such route. See /doc."))
         })
         .method_not_allowed_fallback(async || {
             refusal_response(Refusal::new(Code::MethodNotAllowed, "This route does not take this method."))
         })
+}
+
+/// Gives both the router and `/doc`. Each row has the route's section of `/doc`, and the refusals that
+/// it can answer with besides those that every route can.
+fn table() -> OpenApiRouter<Arc<Api>> {
+    use Code::*;
+    let on_queueing = [UnknownOpco, IdempotencyKeyReused, BacklogFull, NotSupported];
+    let on_submitting = [&on_queueing[..], &[NotFound, Conflict]].concat();
+    let on_asking_opco = [UnknownOpco, NotSupported, OpcoForbidden, OpcoError];
+    let rows: [(_, Route, &[Code]); _] = [
+        ("Jobs", routes!(jobs::list), &[UnknownOpco]),
+        ("Jobs", routes!(jobs::get), &[]),
+        ("Jobs", routes!(jobs::events), &[]),
+        ("Jobs", routes!(jobs::cancel), &[Conflict]),
+        ("Jobs", routes!(jobs::resolve), &[Conflict]),
+        ("Webhooks", routes!(webhooks::create), &[Conflict]),
+        ("Webhooks", routes!(webhooks::list), &[]),
+        ("Webhooks", routes!(webhooks::delete), &[]),
+        ("Webhooks", routes!(webhooks::test), &[]),
+        ("Webhooks", routes!(webhooks::deliveries), &[]),
+        ("Webhooks", routes!(webhooks::redeliver), &[]),
+        ("Sync", routes!(syncs::start), &on_queueing),
+        ("Sync", routes!(syncs::get_poll), &[UnknownOpco]),
+        ("Sync", routes!(syncs::set_poll), &[UnknownOpco, NotSupported]),
+        ("Sync", routes!(syncs::delete_poll), &[UnknownOpco]),
+        ("OPCO", routes!(opcos::status), &on_asking_opco),
+        ("OPCO", routes!(opcos::cfa_key_info), &on_asking_opco),
+        ("Service", routes!(tenants::replace_key), &[NotFound, Conflict]),
+    ];
+    let paperwork = submit::routes().map(|route| ("Paperwork", route, &on_submitting[..]));
+    paperwork.chain(rows).fold(OpenApiRouter::default(), |router, (tag, route, refusals)| {
+        router.routes(openapi::complete(route, tag, refusals))
+    })
 }

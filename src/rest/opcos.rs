@@ -20,6 +20,11 @@ pub struct OpcoStatus {
     uptime: f64,
 }
 
+/// Ask the OPCO how it is
+#[utoipa::path(
+    get, path = "/{opcoId}/status", operation_id = "getOpcoStatus",
+    responses((status = 200, body = OpcoStatus, description = "Its answer."))
+)]
 pub async fn status(
     api: Service,
     Path(opco_id): Path<String>,
@@ -51,6 +56,11 @@ pub struct KeyInfo {
     comment: Option<String>,
 }
 
+/// Ask until when a CFA's key is valid
+#[utoipa::path(
+    get, path = "/{opcoId}/cfakeyinfo", operation_id = "getCfaKeyInfo", params(KeyQuestion),
+    responses((status = 200, body = KeyInfo, description = "The OPCO's answer."))
+)]
 pub async fn cfa_key_info(
     api: Service,
     Path(opco_id): Path<String>,

@@ -3,16 +3,23 @@
 use axum::{
     Json,
     response::{IntoResponse, Response},
+    routing::post,
 };
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use strum::IntoEnumIterator;
+use utoipa::{
+    IntoParams, OpenApi, ToSchema,
+    openapi::{HttpMethod, Paths},
+};
 
 use super::{
+    Route,
     error::Refused,
     extract::{Caller, Path, Query, RawBody, Service, enum_number, text},
     multipart,
+    openapi::{request_body, schema_name},
 };
 use crate::{
     job::Kind,
@@ -43,6 +50,14 @@ pub struct Options {
     validate_only: Option<String>,
 }
 
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+pub struct Idempotency {
+    /// The same key with the same request names the same job.
+    #[param(rename = "Idempotency-Key", required = false, max_length = 255)]
+    pub key: String,
+}
+
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Accepted {
@@ -55,9 +70,13 @@ pub struct Accepted {
 
 impl Accepted {
     pub fn response(opco_id: &str, job_id: String, duplicate: bool) -> Response {
-        let (code, status) =
-            if duplicate { (StatusCode::OK, "duplicate") } else { (StatusCode::ACCEPTED, "pending") };
-        (code, Json(Self { status_url: format!("/{opco_id}/jobs/{job_id}"), job_id, status })).into_response()
+        let status = if duplicate { "duplicate" } else { "pending" };
+        let job = Self { status_url: format!("/{opco_id}/jobs/{job_id}"), job_id, status };
+        if duplicate {
+            Json(NotQueued::Duplicate(job)).into_response()
+        } else {
+            (StatusCode::ACCEPTED, Json(job)).into_response()
+        }
     }
 }
 
@@ -69,8 +88,50 @@ pub struct Validated {
     warnings: Vec<DetailView>,
 }
 
-/// No `kind` stands for the composite.
-pub async fn submit(
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum NotQueued {
+    Duplicate(Accepted),
+    Validated(Validated),
+}
+
+/// Two routes for each kind and for the composite: with the OPCO in the path, and in the query.
+pub fn routes() -> impl Iterator<Item = Route> {
+    #[derive(OpenApi)]
+    #[openapi(paths(submit))]
+    struct Template;
+
+    let forms = [("/{opcoId}", "", ""), ("", "ByQuery", ", with the OPCO in the query")];
+    let kinds = Kind::iter().map(Some).chain([None]);
+    kinds.flat_map(move |kind| forms.map(|form| (kind, form))).map(|(kind, (prefix, suffix, how))| {
+        let (route, what) = match kind {
+            Some(kind) => (format!("{kind}s"), kind.name()),
+            None => ("dossiers/complet".to_owned(), "dossier and what goes with it"),
+        };
+        let template = Template::openapi();
+        let mut operation = template.paths.paths["/"].post.clone().unwrap_or_default();
+        operation.operation_id = Some(format!("submit{}{suffix}", schema_name(kind)));
+        operation.summary = Some(format!("Queue a {what}{how}"));
+        operation.request_body = Some(request_body(kind));
+        let mut paths = Paths::new();
+        paths.add_path_operation(format!("{prefix}/{route}"), vec![HttpMethod::Post], operation);
+        let handler =
+            post(move |api, opco, query, caller, body| submit(kind, api, opco, query, caller, body));
+        (Vec::from_iter(template.components.unwrap_or_default().schemas), paths, handler)
+    })
+}
+
+/// Serves every route of [`routes`]. `kind` is `None` for the composite.
+#[utoipa::path(
+    post, path = "/", params(Idempotency, Options),
+    responses(
+        (status = 202, body = Accepted, description = "The job is stored, and will be carried out."),
+        (status = 200, body = inline(NotQueued),
+            description = "The idempotency key was seen before: this is the first job. \
+                With `validateOnly`: the request has no fault."),
+    )
+)]
+async fn submit(
     kind: Option<Kind>,
     api: Service,
     Path(path): Path<InPath>,
@@ -97,7 +158,7 @@ pub async fn submit(
     };
     let request = proto::SubmitJobRequest {
         opco_id,
-        idempotency_key: idempotency_key(&caller.0)?,
+        idempotency_key: idempotency(&caller.0)?.key,
         priority,
         resumes: options.resumes.unwrap_or_default(),
         validate_only,
@@ -107,19 +168,20 @@ pub async fn submit(
     let reply = api.submit_job(caller.asks(request)).await?.into_inner();
     if validate_only {
         let warnings = reply.warnings.into_iter().map(Into::into).collect();
-        return Ok(Json(Validated { status: "valid", warnings }).into_response());
+        return Ok(Json(NotQueued::Validated(Validated { status: "valid", warnings })).into_response());
     }
     Ok(Accepted::response(&reply.opco_id, reply.job_id, reply.duplicate))
 }
 
-pub fn idempotency_key(headers: &HeaderMap) -> Result<String, Refusal> {
+pub fn idempotency(headers: &HeaderMap) -> Result<Idempotency, Refusal> {
     let fault = |message| Refusal::invalid("Idempotency-Key", message);
     let mut given = headers.get_all("idempotency-key").into_iter();
-    let Some(key) = given.next() else { return Ok(String::new()) };
+    let Some(key) = given.next() else { return Ok(Idempotency { key: String::new() }) };
     if given.any(|other| other != key) {
         return Err(fault("is given twice, with different values"));
     }
-    str::from_utf8(key.as_bytes()).map(str::to_owned).map_err(|_| fault("must be ASCII or UTF-8"))
+    let key = str::from_utf8(key.as_bytes()).map_err(|_| fault("must be ASCII or UTF-8"))?;
+    Ok(Idempotency { key: key.to_owned() })
 }
 
 fn to_work(kind: Option<Kind>, json: String, files: Vec<(Kind, Bytes)>) -> Result<Work, Refusal> {

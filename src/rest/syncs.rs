@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::{
     error::Refused,
     extract::{Body, Caller, Path, Service},
-    submit::{Accepted, idempotency_key},
+    submit::{Accepted, Idempotency, idempotency},
 };
 use crate::{
     proto::{self, sync_service_server::SyncService},
@@ -17,6 +17,7 @@ use crate::{
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(example = json!({ "interval": 3600 }))]
 pub struct NewPoll {
     /// Seconds between syncs, from the operator's minimum (60 by default) to 365 days.
     interval: i64,
@@ -51,12 +52,27 @@ fn shown(poll: Option<proto::Poll>) -> Json<Poll> {
     })
 }
 
+/// Queue a sync
+#[utoipa::path(
+    post, path = "/{opcoId}/sync", operation_id = "startSync", params(Idempotency),
+    responses(
+        (status = 202, body = Accepted, description = "The job is stored, and will be carried out."),
+        (status = 200, body = Accepted,
+            description = "The idempotency key was seen before: this is the first job. \
+                Or a sync is under way, and this is it."),
+    )
+)]
 pub async fn start(api: Service, Path(opco_id): Path<String>, caller: Caller) -> Result<Response, Refused> {
-    let request = proto::StartSyncRequest { opco_id, idempotency_key: idempotency_key(&caller.0)? };
+    let request = proto::StartSyncRequest { opco_id, idempotency_key: idempotency(&caller.0)?.key };
     let started = api.start_sync(caller.asks(request)).await?.into_inner();
     Ok(Accepted::response(&started.opco_id, started.job_id, started.duplicate))
 }
 
+/// Subscribe to regular syncs, change their interval or resume them
+#[utoipa::path(
+    put, path = "/{opcoId}/poll", operation_id = "setPoll", request_body = NewPoll,
+    responses((status = 200, body = Poll, description = "The subscription."))
+)]
 pub async fn set_poll(
     api: Service,
     Path(opco_id): Path<String>,
@@ -67,6 +83,11 @@ pub async fn set_poll(
     Ok(shown(api.set_poll(caller.asks(proto::SetPollRequest { opco_id, interval })).await?.into_inner().poll))
 }
 
+/// Read the subscription
+#[utoipa::path(
+    get, path = "/{opcoId}/poll", operation_id = "getPoll",
+    responses((status = 200, body = Poll, description = "The subscription."))
+)]
 pub async fn get_poll(
     api: Service,
     Path(opco_id): Path<String>,
@@ -75,6 +96,11 @@ pub async fn get_poll(
     Ok(shown(api.get_poll(caller.asks(proto::GetPollRequest { opco_id })).await?.into_inner().poll))
 }
 
+/// Unsubscribe
+#[utoipa::path(
+    delete, path = "/{opcoId}/poll", operation_id = "deletePoll",
+    responses((status = 204, description = "Its key is no longer kept."))
+)]
 pub async fn delete_poll(
     api: Service,
     Path(opco_id): Path<String>,

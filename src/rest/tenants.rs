@@ -17,6 +17,11 @@ pub struct NewKey {
     new_api_key: String,
 }
 
+/// Move the tenant to a new key
+#[utoipa::path(
+    post, path = "/tenant/key", operation_id = "replaceApiKey", request_body = NewKey,
+    responses((status = 204, description = "The old key is refused from now on."))
+)]
 pub async fn replace_key(
     api: Service,
     caller: Caller,

@@ -116,6 +116,14 @@ pub struct DeliveryPage {
     next_page_token: Option<String>,
 }
 
+/// Register a webhook
+#[utoipa::path(
+    post, path = "/webhooks", operation_id = "createWebhook", request_body = NewWebhook,
+    responses(
+        (status = 201, body = Webhook,
+            description = "The hook, with its secret, which is never shown again."),
+    )
+)]
 pub async fn create(api: Service, caller: Caller, Body(body): Body<NewWebhook>) -> Created<Webhook> {
     let request = proto::CreateWebhookRequest { url: body.url, events: body.events };
     let created = api.create_webhook(caller.asks(request)).await?.into_inner();
@@ -123,11 +131,21 @@ pub async fn create(api: Service, caller: Caller, Body(body): Body<NewWebhook>) 
     Ok((StatusCode::CREATED, Json(webhook)))
 }
 
+/// List the tenant's webhooks
+#[utoipa::path(
+    get, path = "/webhooks", operation_id = "listWebhooks",
+    responses((status = 200, body = WebhookList, description = "Oldest first."))
+)]
 pub async fn list(api: Service, caller: Caller) -> Result<Json<WebhookList>, Refused> {
     let listed = api.list_webhooks(caller.asks(proto::ListWebhooksRequest {})).await?.into_inner();
     Ok(Json(WebhookList { webhooks: listed.webhooks.into_iter().map(Into::into).collect() }))
 }
 
+/// Delete a webhook and its deliveries
+#[utoipa::path(
+    delete, path = "/webhooks/{webhookId}", operation_id = "deleteWebhook",
+    responses((status = 204, description = "No try begins from now on."))
+)]
 pub async fn delete(
     api: Service,
     Path(webhook_id): Path<String>,
@@ -141,12 +159,22 @@ fn queued(delivery: Option<proto::Delivery>) -> Created<Delivery> {
     Ok((StatusCode::ACCEPTED, Json(delivery.unwrap_or_default().into())))
 }
 
+/// Send a `webhook.test` event
+#[utoipa::path(
+    post, path = "/webhooks/{webhookId}/test", operation_id = "testWebhook",
+    responses((status = 202, body = Delivery, description = "The queued delivery."))
+)]
 pub async fn test(api: Service, Path(webhook_id): Path<String>, caller: Caller) -> Created<Delivery> {
     queued(
         api.test_webhook(caller.asks(proto::TestWebhookRequest { webhook_id })).await?.into_inner().delivery,
     )
 }
 
+/// Send a delivery again
+#[utoipa::path(
+    post, path = "/webhooks/{webhookId}/deliveries/{deliveryId}/redeliver", operation_id = "redeliver",
+    responses((status = 202, body = Delivery, description = "The delivery, with all its tries before it."))
+)]
 pub async fn redeliver(
     api: Service,
     Path((webhook_id, delivery_id)): Path<(String, String)>,
@@ -156,6 +184,11 @@ pub async fn redeliver(
     queued(api.redeliver(caller.asks(request)).await?.into_inner().delivery)
 }
 
+/// List a webhook's deliveries, newest first
+#[utoipa::path(
+    get, path = "/webhooks/{webhookId}/deliveries", operation_id = "listDeliveries", params(DeliveryFilter),
+    responses((status = 200, body = DeliveryPage, description = "One page."))
+)]
 pub async fn deliveries(
     api: Service,
     Path(webhook_id): Path<String>,

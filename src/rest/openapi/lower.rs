@@ -10,7 +10,7 @@ pub fn to_3_0(value: &mut Value) {
             value["type"] = types.remove(0);
             value["nullable"] = true.into();
         }
-        // The other half of a `oneOf` with a reference. In 3.0, `nullable` counts only beside a type.
+        // An optional reference is a `oneOf` of null and the reference. In 3.0, `nullable` needs a type.
         Some(name) if name == "null" => {
             *value = json!({ "type": "object", "nullable": true, "enum": [null] })
         }

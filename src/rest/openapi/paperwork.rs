@@ -1,9 +1,11 @@
-//! Request bodies, from the tables that intake checks them against, with `samples/` as examples.
+//! The schemas of paperwork, built from the tables that requests are checked against, with
+//! `samples/` as examples.
 
 use serde_json::{Map, Value, json};
 use strum::IntoEnumIterator;
+use utoipa::openapi::{RefOr, request_body::RequestBody};
 
-use super::operation::reference;
+use super::{reference, typed};
 use crate::{
     job::{FileRule, InComposite, Kind},
     paperwork::{
@@ -12,7 +14,7 @@ use crate::{
     },
 };
 
-/// No `kind` stands for the composite.
+/// `kind` is `None` for the composite.
 pub fn schema_name(kind: Option<Kind>) -> String {
     kind.map_or_else(|| "Composite".to_owned(), |kind| format!("{kind:?}"))
 }
@@ -38,8 +40,8 @@ pub fn schemas() -> Value {
     schemas
 }
 
-/// The two forms that a route takes.
-pub fn content(kind: Option<Kind>) -> Value {
+/// The body of a route that takes paperwork, as JSON or as multipart.
+pub fn request_body(kind: Option<Kind>) -> RefOr<RequestBody> {
     let name = schema_name(kind);
     let file = json!({ "type": "string", "format": "binary", "description": "A PDF, JPEG or PNG." });
     let mut parts = json!({ "data": reference(&name) });
@@ -47,16 +49,18 @@ pub fn content(kind: Option<Kind>) -> Value {
     for part in kinds.into_iter().filter(|part| part.takes_file()) {
         parts[part.name()] = list_if(kind.is_none() && part.is_list_in_composite(), file.clone());
     }
-    json!({
+    let content = json!({
         "application/json": {
             "schema": reference(&name),
             "examples": { "sample": { "$ref": format!("#/components/examples/{name}") } },
         },
         "multipart/form-data": {
             "schema": { "type": "object", "required": ["data"], "properties": parts, "additionalProperties": false },
-            "encoding": { "data": { "contentType": "application/json" } },
+            // utoipa cannot read an encoding without `headers`.
+            "encoding": { "data": { "contentType": "application/json", "headers": {} } },
         },
-    })
+    });
+    typed(json!({ "required": true, "content": content }))
 }
 
 fn list_if(is_list: bool, item: Value) -> Value {
@@ -84,18 +88,18 @@ fn section(fields: &[Field], supply: Supply) -> Value {
     let (mut properties, mut required) = (Map::new(), Vec::new());
     for field in fields {
         let mut schema = shape(&field.shape, supply);
-        // A constraint counts only beside a type.
-        let typed = if schema.get("oneOf").is_some() { &mut schema["oneOf"][0] } else { &mut schema };
+        // In OpenAPI 3.0, `nullable` and constraints have an effect only in a schema with a `type`.
+        let with_type = if schema.get("oneOf").is_some() { &mut schema["oneOf"][0] } else { &mut schema };
         if field.need == Need::Required && field.supplied_by.is_none_or(|needed| needed > supply) {
             required.push(field.name);
-            // What is empty counts as left out.
-            match typed["type"].as_str() {
-                Some("string") => typed["minLength"] = 1.into(),
-                Some("array") => typed["minItems"] = 1.into(),
+            // The relay treats an empty value as a missing one.
+            match with_type["type"].as_str() {
+                Some("string") => with_type["minLength"] = 1.into(),
+                Some("array") => with_type["minItems"] = 1.into(),
                 _ => {}
             }
         } else if field.need == Need::Nullable {
-            typed["nullable"] = true.into();
+            with_type["nullable"] = true.into();
         }
         properties.insert(field.name.to_owned(), schema);
     }
@@ -141,7 +145,7 @@ pub fn examples() -> Value {
     examples
 }
 
-/// The samples cite an invented dossier, where a composite's parts should cite its own.
+/// Removes a sample's invented numbers, since a composite fills in those of its own dossier.
 fn leave_out_numbers(body: &mut Value, fields: &[Field]) {
     let Some(members) = body.as_object_mut() else { return };
     for field in fields {

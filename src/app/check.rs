@@ -42,7 +42,7 @@ pub async fn check(config: anyhow::Result<Config>, json: bool) -> ExitCode {
     if findings.iter().all(|finding| finding.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Fails only if the configuration is at fault.
+/// Returns `Err` only for an invalid configuration. Any other failure is one of the findings.
 async fn findings(config: anyhow::Result<Config>) -> anyhow::Result<Vec<Finding>> {
     let config = config?;
     let opcos = super::opcos(&config)?;

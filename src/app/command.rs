@@ -21,7 +21,7 @@ enum Command {
     Server(app::Command),
     #[command(flatten)]
     Client(cli::Command),
-    /// Play the OPCOs, to rehearse against
+    /// Simulate the OPCOs, for tests and rehearsals
     #[cfg(feature = "dev-tools")]
     Simulate(simulator::Args),
     /// Run private stores, the simulator and the service together
@@ -34,7 +34,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let command = Args::parse().command;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    // One thread moves over 10,000 jobs a second, and each further one makes batches smaller.
+    // Half the cores, up to 8: one thread handles over 10,000 jobs a second, and more threads make the
+    // batches of database writes smaller.
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         runtime.worker_threads(
             std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8)),

@@ -35,7 +35,7 @@ pub enum Command {
     },
     /// Print a new encryption key, which also makes a good token
     Keygen,
-    /// Reseal everything with the first key while the service runs, so that the others can go
+    /// Reseal everything with the first key while the service runs, so that the other keys can be removed
     Rekey {
         #[command(flatten)]
         config: ConfigFile,

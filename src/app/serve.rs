@@ -1,4 +1,4 @@
-//! `opco-relay serve`: starts one replica, and stops it in good order.
+//! `opco-relay serve`: starts one replica, and shuts it down gracefully.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -92,7 +92,7 @@ async fn listen(
     let service = &api.service;
     let admission =
         || Arc::new(Admission::new(config.limits.request_bytes, config.limits.request_budget_bytes));
-    // The operator has a count of their own, so that they get in when callers overload the replica.
+    // The admin listener has its own limits, so that operators get in when callers overload the replica.
     let (for_callers, for_operators) = (admission(), admission());
     let callers = || RequestGuard {
         tokens: config.caller_tokens(),
@@ -148,7 +148,7 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.listen(4_096)
 }
 
-/// Starts nothing new, and lets what is under way end.
+/// Stops taking new work, and waits up to `grace` for the requests and OPCO calls under way.
 async fn drain(service: &Service, connections: &TaskTracker, grace: Duration) {
     tracing::info!("shutting down");
     service.stopping().cancel();

@@ -1,4 +1,4 @@
-//! What can be typed. No flag takes a secret, since arguments show in `ps` and in shell history.
+//! The client commands and their flags. No flag takes a secret, since arguments show in `ps` and in shell history.
 
 use std::{path::PathBuf, time::Duration, time::SystemTime};
 
@@ -44,7 +44,7 @@ pub enum Command {
         #[arg(long)]
         from_start: bool,
         #[command(flatten)]
-        patience: Patience,
+        retry: RetryOptions,
         #[command(flatten)]
         caller: Box<Caller>,
     },
@@ -55,7 +55,7 @@ pub enum Command {
         #[command(flatten)]
         caller: Box<Caller>,
     },
-    /// Cancel a job that has no call out or in doubt
+    /// Cancel a job, unless one of its calls is in flight or may have arrived
     Cancel {
         job_id: String,
         #[command(flatten)]
@@ -65,7 +65,7 @@ pub enum Command {
     Resolve {
         job_id: String,
         #[command(flatten)]
-        finding: Finding,
+        options: ResolveOptions,
         #[command(flatten)]
         caller: Box<Caller>,
     },
@@ -148,8 +148,8 @@ pub struct Common {
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Patience {
-    /// How long to keep trying while the relay is away or busy
+pub struct RetryOptions {
+    /// How long to keep trying while the relay is unreachable or busy
     #[arg(long, default_value = "1m", value_name = "TIME", value_parser = humantime::parse_duration)]
     pub retry_for: Duration,
 }
@@ -187,7 +187,7 @@ pub struct Submission {
     #[arg(long, value_name = "JOB_ID")]
     pub resumes: Option<String>,
     #[command(flatten)]
-    pub patience: Patience,
+    pub retry: RetryOptions,
 }
 
 #[derive(Clone, Copy, strum::IntoStaticStr)]
@@ -216,10 +216,10 @@ pub struct Filter {
     #[arg(long, value_name = "CODE")]
     pub error_code: Option<String>,
     /// Created at or after: an age (2h), a UTC day (2026-09-01) or an RFC 3339 time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = point_in_time)]
     pub since: Option<SystemTime>,
     /// Created before, written like --since
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = point_in_time)]
     pub before: Option<SystemTime>,
     /// The most jobs to list
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
@@ -228,7 +228,7 @@ pub struct Filter {
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("resolution").required(true))]
-pub struct Finding {
+pub struct ResolveOptions {
     /// The OPCO has it: record its numbers and carry on
     #[arg(long, group = "resolution")]
     pub arrived: bool,
@@ -267,7 +267,7 @@ fn one_of<T: Copy + Into<&'static str> + Send + Sync + 'static>(
     })
 }
 
-fn moment(text: &str) -> Result<SystemTime, &'static str> {
+fn point_in_time(text: &str) -> Result<SystemTime, &'static str> {
     let time = DateTime::parse_from_rfc3339(text).ok().map(SystemTime::from);
     let day = || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN).and_utc().into());
     let age = || SystemTime::now().checked_sub(humantime::parse_duration(text).ok()?);

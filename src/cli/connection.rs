@@ -1,4 +1,4 @@
-//! Opens a channel to the relay and signs each call.
+//! Opens a channel to the relay and adds the credentials to each call.
 
 use std::{env, fs, path::Path, time::Duration};
 
@@ -19,9 +19,9 @@ pub type Connection = InterceptedService<Channel, Credentials>;
 pub type Jobs = JobServiceClient<Connection>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Until a reply begins; long enough to upload the largest request.
+/// How long to wait for the start of a reply. It allows for uploading the largest request.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
-/// A job can be silent for days, so only pings tell that its stream has died.
+/// A job can be silent for days, so only pings can show that its stream has died.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Caller {
@@ -99,7 +99,7 @@ impl Interceptor for Credentials {
     }
 }
 
-/// Connects at once and does not retry, so that a wrong address is told straight away.
+/// Connects at once and does not retry, so that a wrong address is reported straight away.
 async fn open(url: &str, options: &Common) -> Result<Channel> {
     let bad_url =
         || Error::usage(format!("expected a URL like http://HOST:PORT or https://HOST:PORT: {url}"));

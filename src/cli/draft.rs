@@ -59,8 +59,9 @@ fn is_visible_json(path: &Path) -> bool {
 
 /// Reads one request, with an idempotency key that depends on its content alone.
 pub fn request(path: &Path, sources: &Sources) -> Result<SubmitJobRequest> {
-    let mut room = LARGEST_REQUEST;
-    let json = paperwork::utf8(read(path, &mut room)?).map_err(|fault| Error::invalid(fault.message))?;
+    let mut bytes_left = LARGEST_REQUEST;
+    let json =
+        paperwork::utf8(read(path, &mut bytes_left)?).map_err(|fault| Error::invalid(fault.message))?;
     let mut body: Value = serde_json::from_str(json.trim_start_matches('\u{feff}'))
         .map_err(|error| Error::invalid(format!("not valid JSON: {error}")))?;
     let work_type = sources.work.map_or_else(|| infer_type(&body), Ok)?;
@@ -71,7 +72,7 @@ pub fn request(path: &Path, sources: &Sources) -> Result<SubmitJobRequest> {
     } else {
         files_named(&sources.files, &steps)?
     };
-    let files = attached.into_iter().map(|(step, path)| Ok((step, read(&path, &mut room)?)));
+    let files = attached.into_iter().map(|(step, path)| Ok((step, read(&path, &mut bytes_left)?)));
     let files = files.collect::<Result<BTreeMap<_, _>>>()?;
 
     body.sort_all_objects();
@@ -83,11 +84,11 @@ pub fn request(path: &Path, sources: &Sources) -> Result<SubmitJobRequest> {
     })
 }
 
-fn read(path: &Path, room: &mut u64) -> Result<Bytes> {
+fn read(path: &Path, bytes_left: &mut u64) -> Result<Bytes> {
     let mut content = Vec::new();
-    let read = fs::File::open(path).and_then(|file| file.take(*room + 1).read_to_end(&mut content));
+    let read = fs::File::open(path).and_then(|file| file.take(*bytes_left + 1).read_to_end(&mut content));
     let length = read.map_err(|error| Error::unreadable(path, error))?;
-    *room = room.checked_sub(length as u64).ok_or_else(|| {
+    *bytes_left = bytes_left.checked_sub(length as u64).ok_or_else(|| {
         Error::too_large(format!("{} takes the request past {} MiB", path.display(), LARGEST_REQUEST >> 20))
     })?;
     Ok(content.into())
@@ -182,8 +183,9 @@ fn files_named(arguments: &[String], steps: &[String]) -> Result<BTreeMap<String
     Ok(files)
 }
 
-/// Blind to the file's name, layout and key order, and to every flag: none makes other paperwork.
-/// A change here would make a folder that is run again be sent again.
+/// The default idempotency key. It ignores the file's name, whitespace, key order and every flag, since
+/// none of them changes the paperwork. Never change how it is computed: a folder that is submitted
+/// again would be sent to the OPCO twice.
 fn content_key(sorted_body: &Value, files: &BTreeMap<String, Bytes>) -> String {
     let mut digest = Sha256::new_with_prefix(sorted_body.to_string());
     for (step, content) in files {

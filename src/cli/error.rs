@@ -1,4 +1,4 @@
-//! How a command ends, and why it could not do its work.
+//! The exit codes and errors of the client commands.
 
 use std::{error::Error as _, fmt::Display, io, iter, path::Path, time::Duration};
 
@@ -46,7 +46,7 @@ pub struct Error {
     pub code: String,
     pub message: String,
     pub details: Vec<Detail>,
-    /// Set when the same call may succeed later: the least time to wait.
+    /// The minimum wait before a retry. `None` when retrying would not help.
     pub retry_after: Option<Duration>,
 }
 
@@ -103,7 +103,8 @@ impl From<Status> for Error {
     }
 }
 
-/// The relay gives a reason with each refusal, so this came from the connection or from a proxy.
+/// For a status without `ErrorInfo`. The relay always sends one, so this status came from the
+/// connection or from a proxy.
 fn without_reason(status: &Status) -> Error {
     let cause = status.source().map_or_else(|| status.message().to_owned(), root_cause);
     match status.code() {

@@ -1,9 +1,9 @@
-//! `status`, `jobs`, `cancel` and `resolve`: one question each, never repeated by itself.
+//! `status`, `jobs`, `cancel` and `resolve`: commands that do not retry a failed call.
 
 use serde_json::Value;
 
 use super::{
-    args::{Caller, Filter, Finding},
+    args::{Caller, Filter, ResolveOptions},
     error::{Exit, Result},
     output::{Output, note},
     tables,
@@ -62,18 +62,18 @@ pub async fn cancel(job_id: String, caller: &Caller, out: Output) -> Result<Exit
     Ok(Exit::Done)
 }
 
-pub async fn resolve(job_id: String, finding: Finding, caller: &Caller, out: Output) -> Result<Exit> {
+pub async fn resolve(job_id: String, options: ResolveOptions, caller: &Caller, out: Output) -> Result<Exit> {
     let mut request = ResolveJobRequest { job_id, ..Default::default() };
-    if finding.arrived {
+    if options.arrived {
         let numbers = [
-            ("numeroInterne", finding.numero_interne),
-            ("numeroExterne", finding.numero_externe),
-            ("numeroInterneFacture", finding.numero_interne_facture),
+            ("numeroInterne", options.numero_interne),
+            ("numeroExterne", options.numero_externe),
+            ("numeroInterneFacture", options.numero_interne_facture),
         ];
         let given: Value = numbers.into_iter().filter_map(|(name, number)| Some((name, number?))).collect();
         request.result_json = given.to_string();
     }
-    request.set_resolution(if finding.resend { Resolution::Resend } else { Resolution::Arrived });
+    request.set_resolution(if options.resend { Resolution::Resend } else { Resolution::Arrived });
     out.job(caller.jobs().await?.resolve_job(request).await?.into_inner().job.unwrap_or_default())?;
     Ok(Exit::Done)
 }

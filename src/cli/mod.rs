@@ -27,19 +27,19 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Submit { options, caller } => submit::submit(options, &caller, out).await,
         Command::Validate { sources, caller } => submit::validate(sources, &caller, out).await,
         Command::Status { job_id, caller } => jobs::status(job_id, &caller, out).await,
-        Command::Watch { job_id, from_start, patience, caller } => {
-            watch::watch(&job_id, from_start, patience, &caller, out).await
+        Command::Watch { job_id, from_start, retry, caller } => {
+            watch::watch(&job_id, from_start, retry, &caller, out).await
         }
         Command::Jobs { filter, caller } => jobs::list(filter, &caller, out).await,
         Command::Cancel { job_id, caller } => jobs::cancel(job_id, &caller, out).await,
-        Command::Resolve { job_id, finding, caller } => jobs::resolve(job_id, finding, &caller, out).await,
+        Command::Resolve { job_id, options, caller } => jobs::resolve(job_id, options, &caller, out).await,
         Command::ReplaceKey { new_key_file, caller } => {
             tenant::replace_key(new_key_file.as_deref(), &caller, out).await
         }
         Command::Lanes { action, operator } => lanes::run(action, &operator, out).await,
     };
     let exit = outcome.unwrap_or_else(|error| {
-        // If this cannot be written either, the exit code is all that is left to tell.
+        // If the error cannot be printed, the exit code still reports it.
         let _ = out.error(None, &error);
         error.exit
     });

@@ -1,5 +1,5 @@
-//! Everything that the commands print passes through here, because an OPCO's words or a file's
-//! name could otherwise drive the terminal.
+//! Everything that the commands print passes through here, because an OPCO's message or a file's
+//! name could hold terminal escape sequences.
 
 use std::{
     io::{self, Write},
@@ -21,9 +21,9 @@ pub struct Output {
     pub json: bool,
 }
 
-/// A JSON object, led by the name of the file that it is about.
+/// A JSON object with an extra first field: the name of the file that it is about.
 #[derive(Serialize)]
-struct About<T> {
+struct WithFile<T> {
     #[serde(skip_serializing_if = "Option::is_none")]
     file: Option<String>,
     #[serde(flatten)]
@@ -53,41 +53,41 @@ pub fn remark(detail: &Detail) -> String {
     format!("  {}{separator}{}", detail.path, detail.message)
 }
 
-/// One line of the result.
+/// Prints one line of the command's result, on standard output.
 pub fn line(text: &str) -> io::Result<()> {
-    write(io::stdout(), &inert(text))
+    write(io::stdout(), &escape_controls(text))
 }
 
-/// One line that is no part of the result.
+/// Prints one line on standard error.
 pub fn note(text: &str) -> io::Result<()> {
-    write(io::stderr(), &inert(text))
+    write(io::stderr(), &escape_controls(text))
 }
 
-/// One line of JSON.
+/// Prints one line of JSON on standard output.
 pub fn object(file: Option<&Path>, object: impl Serialize) -> io::Result<()> {
     let file = file.map(|path| path.display().to_string());
-    line(&serde_json::to_string(&About { file, object })?)
+    line(&serde_json::to_string(&WithFile { file, object })?)
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> io::Result<()> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.map(|row| row.map(|cell| inert(&cell))));
+    table.add_rows(rows.map(|row| row.map(|cell| escape_controls(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     write(io::stdout(), &table.trim_fmt())
 }
 
 fn write(mut stream: impl Write, text: &str) -> io::Result<()> {
     match writeln!(stream, "{text}") {
-        // `| head` has seen enough, which is no reason to leave a folder half sent.
+        // A closed pipe, as with `| head`, must not stop a folder half way through being sent.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
     }
 }
 
-/// Keeps text on one line, and spells out what would move the cursor or reverse the writing.
-/// The spelling is JSON's, so a JSON text keeps its value.
-fn inert(text: &str) -> String {
+/// Keeps text on one line, and escapes control and bidirectional characters. The escapes are JSON's,
+/// so a JSON text keeps its value.
+fn escape_controls(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
@@ -109,14 +109,14 @@ mod tests {
 
     #[test]
     fn control_characters_are_spelt_out() {
-        assert_eq!(inert("Zoé\x1b[2J\r\n\u{9b}\u{202e}"), r"Zoé\u001b[2J  \u009b\u202e");
+        assert_eq!(escape_controls("Zoé\x1b[2J\r\n\u{9b}\u{202e}"), r"Zoé\u001b[2J  \u009b\u202e");
     }
 
     #[test]
     fn json_keeps_its_value_on_one_line() {
         let text = "{\n\t\"nom\": \"Zoé\\n\u{9b}\u{202e}\"\r\n}";
         let value = |text: &str| serde_json::from_str::<Value>(text).unwrap();
-        assert_eq!(value(&inert(text)), value(text));
-        assert!(!inert(text).contains(char::is_control));
+        assert_eq!(value(&escape_controls(text)), value(text));
+        assert!(!escape_controls(text).contains(char::is_control));
     }
 }

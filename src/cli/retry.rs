@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    args::Patience,
+    args::RetryOptions,
     error::{Error, Result},
     output,
 };
@@ -12,28 +12,28 @@ const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Backoff {
-    patience: Duration,
+    retry_for: Duration,
     first_failure: Option<Instant>,
     wait: Duration,
 }
 
 impl Backoff {
-    pub fn new(patience: Patience) -> Self {
-        Self { patience: patience.retry_for, first_failure: None, wait: FIRST_WAIT }
+    pub fn new(retry: RetryOptions) -> Self {
+        Self { retry_for: retry.retry_for, first_failure: None, wait: FIRST_WAIT }
     }
 
-    /// Sleeps until the next try is due, or gives the error back when there should be none.
+    /// Sleeps until the next try is due, or returns the error if it is final or time has run out.
     pub async fn after(&mut self, error: Error) -> Result<()> {
         let Some(advised) = error.retry_after else { return Err(error) };
         let wait = advised.max(self.wait.mul_f64(rand::random_range(0.5..=1.0)));
         let spent = self.first_failure.map_or(Duration::ZERO, |since| since.elapsed());
-        if spent + wait > self.patience {
+        if spent + wait > self.retry_for {
             return Err(error);
         }
         if self.first_failure.is_none() {
             self.first_failure = Some(Instant::now());
-            let patience = humantime::format_duration(self.patience);
-            output::note(&format!("{}; retrying for up to {patience}", error.message))?;
+            let retry_for = humantime::format_duration(self.retry_for);
+            output::note(&format!("{}; retrying for up to {retry_for}", error.message))?;
         }
         self.wait = LONGEST_WAIT.min(self.wait * 2);
         tokio::time::sleep(wait).await;

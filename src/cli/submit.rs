@@ -14,14 +14,14 @@ use super::{
     output::{Output, line, note, object, remark},
     retry::Backoff,
     tables,
-    watch::Changes,
+    watch::JobWatcher,
 };
 use crate::{
     proto::{Job, SubmitJobRequest, SubmitJobResponse},
     view::{DetailView, JobView},
 };
 
-/// Each file in hand may take 32 MiB of memory.
+/// Each file being sent may take 32 MiB of memory.
 const FILES_AT_ONCE: usize = 8;
 
 pub async fn submit(options: Submission, caller: &Caller, out: Output) -> Result<Exit> {
@@ -36,9 +36,9 @@ pub async fn submit(options: Submission, caller: &Caller, out: Output) -> Result
         paths.iter().map(|path| (path.as_path(), send(path, &options, jobs.clone()))),
         out,
         |path, reply| {
-            // With --wait, a script gets one line for each file: its job's end.
+            // With --wait, a script gets one line for each file, when its job ends.
             if !(out.json && options.wait) {
-                receipt(path, &reply, out)?;
+                print_accepted(path, &reply, out)?;
             }
             accepted.push((path, reply.job_id));
             Ok(Exit::Done)
@@ -52,14 +52,14 @@ pub async fn submit(options: Submission, caller: &Caller, out: Output) -> Result
         return Ok(sent);
     }
 
-    let changes = |job_id, from_start| Changes::new(jobs.clone(), job_id, from_start, options.patience);
+    let watcher = |job_id, from_start| JobWatcher::new(jobs.clone(), job_id, from_start, options.retry);
     if let ([_], [(_, job_id)], false) = (&paths[..], &accepted[..], out.json) {
-        return Ok(Exit::of(&changes(job_id, true).narrate().await?));
+        return Ok(Exit::of(&watcher(job_id, true).print_changes().await?));
     }
     let ends = accepted
         .iter()
-        .map(|(path, job_id)| (*path, async { changes(job_id, false).follow(|_, _| Ok(())).await }));
-    Ok(sent.max(each_file("delivering", ends, out, |path, job| ending(path, job, out)).await?))
+        .map(|(path, job_id)| (*path, async { watcher(job_id, false).follow(|_, _| Ok(())).await }));
+    Ok(sent.max(each_file("delivering", ends, out, |path, job| print_ended(path, job, out)).await?))
 }
 
 pub async fn validate(sources: Sources, caller: &Caller, out: Output) -> Result<Exit> {
@@ -95,7 +95,7 @@ async fn send(path: &Path, options: &Submission, mut jobs: Jobs) -> Result<Submi
     if let Some(key) = &options.idempotency_key {
         request.idempotency_key.clone_from(key);
     }
-    let mut backoff = Backoff::new(options.patience);
+    let mut backoff = Backoff::new(options.retry);
     loop {
         match jobs.submit_job(request.clone()).await {
             Ok(reply) => return Ok(reply.into_inner()),
@@ -105,7 +105,7 @@ async fn send(path: &Path, options: &Submission, mut jobs: Jobs) -> Result<Submi
 }
 
 /// Runs a few files' work at a time under a progress bar, and reports each in order.
-/// A faulty file stops no other; an absent relay stops them all.
+/// A faulty file does not stop the others, but an unreachable relay does.
 async fn each_file<'a, T>(
     doing: &'static str,
     work: impl ExactSizeIterator<Item = (&'a Path, impl Future<Output = Result<T>>)>,
@@ -145,7 +145,7 @@ fn progress_bar(doing: &'static str, total: usize) -> ProgressBar {
     ProgressBar::new(total as u64).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
 }
 
-fn receipt(path: &Path, reply: &SubmitJobResponse, out: Output) -> io::Result<()> {
+fn print_accepted(path: &Path, reply: &SubmitJobResponse, out: Output) -> io::Result<()> {
     if out.json {
         let status = if reply.duplicate { "duplicate" } else { "pending" };
         return object(Some(path), json!({"jobId": reply.job_id, "opcoId": reply.opco_id, "status": status}));
@@ -154,7 +154,7 @@ fn receipt(path: &Path, reply: &SubmitJobResponse, out: Output) -> io::Result<()
     line(&format!("{}: {verdict} as job {}", path.display(), reply.job_id))
 }
 
-fn ending(path: &Path, job: Job, out: Output) -> io::Result<Exit> {
+fn print_ended(path: &Path, job: Job, out: Output) -> io::Result<Exit> {
     let exit = Exit::of(&job);
     if out.json {
         object(Some(path), JobView::from(job))?;

@@ -1,4 +1,4 @@
-//! Jobs as people read them.
+//! Prints jobs as tables.
 
 use std::io;
 

@@ -1,9 +1,9 @@
-//! Follows a job to its end, over as many connections as that takes.
+//! Follows a job to its end, and reconnects when the stream breaks.
 
 use std::io;
 
 use super::{
-    args::{Caller, Patience},
+    args::{Caller, RetryOptions},
     connection::Jobs,
     error::{Error, Exit, Result},
     output::{Output, line},
@@ -15,47 +15,47 @@ use crate::proto::{Job, StepState, StreamJobStatusRequest};
 pub async fn watch(
     job_id: &str,
     from_start: bool,
-    patience: Patience,
+    retry: RetryOptions,
     caller: &Caller,
     out: Output,
 ) -> Result<Exit> {
-    let mut changes = Changes::new(caller.jobs().await?, job_id, from_start, patience);
+    let mut watcher = JobWatcher::new(caller.jobs().await?, job_id, from_start, retry);
     let job = if out.json {
-        changes.follow(|_, job| out.job(job.clone())).await?
+        watcher.follow(|_, job| out.job(job.clone())).await?
     } else {
-        changes.narrate().await?
+        watcher.print_changes().await?
     };
     Ok(Exit::of(&job))
 }
 
-pub struct Changes {
+pub struct JobWatcher {
     jobs: Jobs,
     request: StreamJobStatusRequest,
-    patience: Patience,
+    retry: RetryOptions,
     backoff: Backoff,
-    /// Revision 0 until the first message.
+    /// The last state received. Its revision is 0 until the first message.
     latest: Job,
 }
 
-impl Changes {
-    pub fn new(jobs: Jobs, job_id: &str, from_start: bool, patience: Patience) -> Self {
+impl JobWatcher {
+    pub fn new(jobs: Jobs, job_id: &str, from_start: bool, retry: RetryOptions) -> Self {
         let request = StreamJobStatusRequest {
             job_id: job_id.into(),
             after_revision: from_start.then_some(0),
             ..Default::default()
         };
-        Self { jobs, request, patience, backoff: Backoff::new(patience), latest: Job::default() }
+        Self { jobs, request, retry, backoff: Backoff::new(retry), latest: Job::default() }
     }
 
     /// Prints each step's changes as they come, then how the job ended.
-    pub async fn narrate(&mut self) -> Result<Job> {
+    pub async fn print_changes(&mut self) -> Result<Job> {
         let job = self.follow(describe).await?;
         line(&format!("job {} {}", job.job_id, tables::status(&job)))?;
         tables::failure(&job)?;
         Ok(job)
     }
 
-    /// Shows each revision once, beside the one before it, and returns the last.
+    /// Calls `show(previous, current)` once for each revision, and returns the job's final state.
     pub async fn follow(&mut self, mut show: impl FnMut(&Job, &Job) -> io::Result<()>) -> Result<Job> {
         while let Err(error) = self.read_stream(&mut show).await {
             self.backoff.after(error).await?;
@@ -67,9 +67,10 @@ impl Changes {
         let mut stream = self.jobs.stream_job_status(self.request.clone()).await?.into_inner();
         while let Some(reply) = stream.message().await? {
             let job = reply.job.unwrap_or_default();
-            self.backoff = Backoff::new(self.patience);
+            self.backoff = Backoff::new(self.retry);
             if job.revision > self.latest.revision {
-                // A resumed stream repeats this revision, which shows that it works even if the job is idle.
+                // After a reconnection, ask for this revision again: receiving it resets the backoff
+                // even if the job has not changed.
                 self.request.after_revision = Some(job.revision - 1);
                 show(&self.latest, &job)?;
                 self.latest = job;

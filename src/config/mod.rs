@@ -17,7 +17,7 @@ use crate::{
 
 const KEYS_VARIABLE: &str = "OPCO_RELAY_ENCRYPTION_KEYS";
 const MIN_TOKEN_BYTES: usize = 16;
-/// Keeps every sum of a time and a setting in range.
+/// The longest duration allowed, so that adding a setting to a time cannot overflow.
 const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
 
 #[derive(Deserialize)]
@@ -36,7 +36,7 @@ pub struct Config {
     #[serde(default)]
     caller_tokens: Vec<Secret>,
     admin_token: Option<Secret>,
-    /// The operator's word that only trusted programs can reach the listeners.
+    /// Set by the operator to declare that only trusted programs can reach the listeners.
     #[serde(default)]
     trusted_network: bool,
     #[serde(default, with = "humantime_serde")]
@@ -61,7 +61,7 @@ pub struct Webhooks {
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub request_bytes: usize,
-    /// For all large requests under way in one replica.
+    /// The memory that the large requests under way in one replica may take together.
     pub request_budget_bytes: usize,
     json_bytes: usize,
     json_depth: usize,
@@ -131,7 +131,7 @@ impl Config {
             ("limits.request_budget_bytes", limits.request_budget_bytes, u32::MAX as usize),
             ("limits.json_bytes", limits.json_bytes, 256 << 20),
             ("limits.json_depth", limits.json_depth, 128),
-            // With more, the results of one job could pass the 4 MiB that a stock client reads.
+            // With more files, one job's results could exceed the 4 MiB that gRPC clients read by default.
             ("limits.files", limits.files, 50),
         ] {
             ensure!((1..=most).contains(&value), "{key}: must be from 1 to {most}, got {value}");
@@ -176,7 +176,7 @@ impl Config {
         self.trusted_network || address.ip().to_canonical().is_loopback()
     }
 
-    /// By default, time for the slowest call to end and be recorded.
+    /// How long shutdown waits. The default lets the slowest OPCO call end and be recorded.
     pub fn shutdown_grace(&self) -> Duration {
         let slowest = self.opcos.values().map(|opco| opco.timeout).max().unwrap_or_default();
         self.shutdown_grace.unwrap_or(slowest.saturating_add(Duration::from_secs(5)))
@@ -206,7 +206,7 @@ impl Config {
     }
 }
 
-/// Keys come only from the environment, so that a copy of the configuration opens nothing.
+/// Keys come only from the environment, so that a leaked configuration file decrypts nothing.
 pub fn key_ring() -> anyhow::Result<KeyRing> {
     let keys = std::env::var(KEYS_VARIABLE).ok().filter(|keys| !keys.trim().is_empty());
     let how = format!(

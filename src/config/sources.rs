@@ -23,7 +23,8 @@ const PLAIN_KEYS: [&str; 9] = [
     "trusted_network",
     "shutdown_grace",
 ];
-/// Variables with the prefix that are not settings. Those of the command line may share a shell.
+/// Variables with the prefix that are not settings. They include those of the client commands, which
+/// may be set in the same shell as the server's.
 const OTHER_VARIABLES: [&str; 8] =
     ["encryption_keys", "log", "role", "config", "url", "api_key", "token", "admin_url"];
 const LIST_KEYS: [&str; 2] = ["caller_tokens", "redis_sentinel.urls"];
@@ -65,7 +66,8 @@ pub fn read(file: Option<&Path>) -> anyhow::Result<Config> {
     config.map_err(|error| anyhow!("the configuration is not valid: {}", explain(&error.to_string())))
 }
 
-/// The library quotes the text that it refuses, which may be a secret in the wrong place.
+/// Rewords an error of the `config` crate. It quotes the value that it refuses, which may be a secret
+/// in the wrong place, so that value is removed.
 fn explain(error: &str) -> String {
     let error = match (error.find("string \""), error.rfind("\", expected")) {
         (Some(start), Some(end)) if start < end => format!("{}text{}", &error[..start], &error[end + 1..]),
@@ -74,7 +76,7 @@ fn explain(error: &str) -> String {
     error.replace("expected a duration", "expected a duration with its unit, like \"15s\"")
 }
 
-/// The library would round a fraction, or respell it: `version = 1.10` would be sent as 1.1.
+/// The `config` crate would round a fraction, or reformat it: `version = 1.10` would be sent as 1.1.
 fn refuse_fractions(table: &Map<String, Value>, path: &str) -> anyhow::Result<()> {
     table.iter().try_for_each(|(key, value)| match &value.kind {
         ValueKind::Table(table) => refuse_fractions(table, &format!("{path}{key}.")),
@@ -85,7 +87,8 @@ fn refuse_fractions(table: &Map<String, Value>, path: &str) -> anyhow::Result<()
     })
 }
 
-/// None for a variable that is not ours. A misspelt one is refused: it may have been meant to turn on TLS.
+/// The setting that a variable names, or `None` if it is not one. A misspelt name is refused, since it
+/// may have been meant to turn on TLS.
 fn key_of(variable: &str, opco_ids: &[String]) -> anyhow::Result<Option<String>> {
     let Some(name) = variable.strip_prefix(PREFIX).map(str::to_ascii_lowercase) else { return Ok(None) };
     // Kubernetes sets these for each service whose name starts with opco-relay.

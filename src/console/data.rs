@@ -1,4 +1,4 @@
-//! The JSON behind the console's pages: `AdminService`, in the forms that REST gives callers.
+//! The JSON behind the console's pages: `AdminService`, with jobs in the same form as in REST.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::{
     grpc::Api,
     proto::{self, admin_service_server::AdminService},
     rest::{Body, Filter, Path, Query, Refused, Resolve, Service},
-    view::{ChangeView, JobView, WaitView},
+    view::{ChangeView, JobView, WaitView, enum_values},
 };
 
 pub fn data_routes(api: Arc<Api>) -> Router {
@@ -25,6 +25,7 @@ pub fn data_routes(api: Arc<Api>) -> Router {
         .route("/api/lanes/{opcoId}/pause", post(pause))
         .route("/api/lanes/{opcoId}/resume", post(resume))
         .route("/api/lanes/{opcoId}/jobs", get(jobs))
+        .route("/api/job-types", get(job_types))
         .route("/api/jobs", get(|api, filter| jobs(api, Path(String::new()), filter)))
         .route("/api/jobs/{jobId}", get(job))
         .route("/api/jobs/{jobId}/cancel", post(cancel))
@@ -99,6 +100,10 @@ struct Page {
     next_page_token: String,
 }
 
+async fn job_types() -> Json<Vec<&'static str>> {
+    Json(enum_values::<proto::JobType>().iter().map(Into::into).collect())
+}
+
 async fn jobs(
     api: Service,
     Path(opco_id): Path<String>,
@@ -111,16 +116,16 @@ async fn jobs(
 }
 
 #[derive(Serialize)]
-struct Story {
+struct JobWithHistory {
     job: TenantJob,
     changes: Vec<ChangeView>,
 }
 
-async fn job(api: Service, Path(job_id): Path<String>) -> Result<Json<Story>, Refused> {
+async fn job(api: Service, Path(job_id): Path<String>) -> Result<Json<JobWithHistory>, Refused> {
     let proto::GetAnyJobResponse { job, changes } =
         api.get_any_job(Request::new(proto::GetAnyJobRequest { job_id })).await?.into_inner();
     let changes = changes.into_iter().map(Into::into).collect();
-    Ok(Json(Story { job: job.unwrap_or_default().into(), changes }))
+    Ok(Json(JobWithHistory { job: job.unwrap_or_default().into(), changes }))
 }
 
 async fn cancel(api: Service, Path(job_id): Path<String>) -> Result<StatusCode, Refused> {

@@ -27,7 +27,8 @@ impl Metrics {
         Ok(Self(PrometheusBuilder::new().set_buckets(&BUCKETS)?.install_recorder()?))
     }
 
-    /// Folds samples into buckets, which would otherwise pile up until a scrape. Runs until it is aborted.
+    /// Folds histogram samples into their buckets, or they would pile up until the next scrape. Runs until
+    /// it is aborted.
     pub async fn run(self) {
         loop {
             tokio::time::sleep(Duration::from_secs(2)).await;
@@ -45,7 +46,7 @@ impl Metrics {
     }
 }
 
-/// Each starts at 0, since Prometheus sees no increase in a series that first appears at 1.
+/// Registers each counter at 0, since Prometheus sees no increase in a series that first appears at 1.
 fn declare_counters(api: &Api) {
     describe_histogram!("opco_relay_call_seconds", "How long calls that carry paperwork took, by outcome.");
     describe_counter!("opco_relay_jobs_ended_total", "Jobs that ended, by state and failure code.");
@@ -71,7 +72,7 @@ fn declare_counters(api: &Api) {
     }
 }
 
-/// Into a recorder of their own, so that a gauge that cannot be read is absent and not stale.
+/// Each scrape uses a new recorder, so that a gauge that cannot be read is absent instead of stale.
 async fn read_gauges(api: &Api) -> String {
     let Health { postgres, redis } = api.service.health().await;
     let lanes =

@@ -4,7 +4,7 @@ use axum::{Router, routing::get};
 use http::header;
 
 /// Trusted Types make the browser refuse any string as markup, so an OPCO's message stays text
-/// even if a script forgets.
+/// even if a script passes it to `innerHTML` by mistake.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";

@@ -1,4 +1,4 @@
-//! `grpc.health.v1`: serving while both stores answer.
+//! `grpc.health.v1`: reports SERVING while PostgreSQL and Redis both answer.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,7 +24,7 @@ impl HealthCheck {
         }
     }
 
-    /// Runs until shutdown begins. The replica is serving when this starts.
+    /// Updates the status until shutdown begins. The status must already be SERVING.
     pub async fn run(mut self, service: Arc<Service>) {
         let mut serving = true;
         while service.stopping().run_until_cancelled(tokio::time::sleep(PERIOD)).await.is_some() {
@@ -34,7 +34,7 @@ impl HealthCheck {
             }
         }
         self.set(false).await;
-        // This ends the watches, which would otherwise hold their connections open.
+        // Clearing a status ends its `Watch` streams, which would otherwise keep their connections open.
         for name in SERVICES {
             self.0.clear_service_status(name).await;
         }

@@ -1,4 +1,4 @@
-//! `ListJobsRequest` as the service's filter.
+//! Converts a `ListJobsRequest` to the service's filter.
 
 use strum::IntoEnumIterator;
 use uuid::Uuid;

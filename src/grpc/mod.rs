@@ -1,4 +1,4 @@
-//! The gRPC services. They convert messages to and from `service`'s terms, and hold no rule. `rest`
+//! The gRPC services. They only convert messages to and from `service`'s types. `rest`
 //! and `console` call these same methods, so all three behave alike.
 
 mod admin;
@@ -43,7 +43,7 @@ impl Api {
         Arc::new(Self { service })
     }
 
-    /// The size of a request is checked before it gets here.
+    /// tonic's size limit is lifted for jobs, since the request guard has already applied ours.
     pub fn caller_routes(self: &Arc<Self>) -> Router {
         Routes::new(JobServiceServer::from_arc(self.clone()).max_decoding_message_size(usize::MAX))
             .add_service(OpcoServiceServer::from_arc(self.clone()))
@@ -63,7 +63,8 @@ impl Api {
     }
 }
 
-/// Both versions, since tools differ in which they ask for. They tell nothing but the API's shape.
+/// Serves v1 and v1alpha of gRPC reflection, since tools differ in which they ask for. It needs no
+/// token, because it shows only the API's schema.
 pub fn reflection_routes() -> anyhow::Result<Router> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()

@@ -1,4 +1,4 @@
-//! A refusal as a gRPC status with `google.rpc` details, and back.
+//! Converts a refusal to a gRPC status with `google.rpc` details, and back.
 
 use std::{collections::HashMap, error::Error, sync::Arc};
 
@@ -7,7 +7,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::refusal::{Code, Refusal};
 
-/// Details travel as base64 in a trailer, and stock clients refuse more than 8 KiB of those.
+/// Details travel as base64 in a trailer, and standard clients refuse trailers over 8 KiB.
 const MAX_DETAIL_BYTES: usize = 4_000;
 const MAX_MESSAGE_BYTES: usize = 400;
 

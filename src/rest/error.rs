@@ -1,4 +1,4 @@
-//! A refusal as an HTTP reply.
+//! Converts a refusal to an HTTP reply.
 
 use axum::{
     Json,
@@ -56,7 +56,7 @@ pub fn refusal_response(refusal: Refusal) -> Response {
     response
 }
 
-/// What a handler fails with, be it the gateway's refusal or a service's.
+/// A handler's error: a refusal from the gateway itself or from a gRPC service.
 pub struct Refused(pub Refusal);
 
 impl From<Refusal> for Refused {

@@ -1,4 +1,4 @@
-//! The parts of a request, each failing with the API's own error form.
+//! Extractors for the parts of a request. Unlike axum's, they fail with the API's JSON error.
 
 use std::{convert::Infallible, fmt::Display, sync::Arc};
 
@@ -26,7 +26,7 @@ pub type Service = State<Arc<Api>>;
 pub struct Caller(pub HeaderMap);
 
 impl Caller {
-    pub fn asks<T>(self, message: T) -> tonic::Request<T> {
+    pub fn request<T>(self, message: T) -> tonic::Request<T> {
         tonic::Request::from_parts(MetadataMap::from_headers(self.0), tonic::Extensions::new(), message)
     }
 }
@@ -50,7 +50,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
     }
 }
 
-/// Its types refuse unknown names: a misspelt `validateOnly` must not send a dossier.
+/// The query string. `T` should deny unknown fields: a misspelt `validateOnly` must not send a dossier.
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
@@ -62,7 +62,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
-/// The body's bytes, which are already in memory and within the limit.
+/// The body's bytes, which the request guard has already read and held to the size limit.
 pub struct RawBody(pub Bytes);
 
 impl<S: Sync> FromRequest<S> for RawBody {

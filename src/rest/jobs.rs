@@ -27,7 +27,7 @@ use crate::{
 
 type JobPath = Path<(String, String)>;
 
-fn shown(job: Option<proto::Job>) -> Json<JobView> {
+fn job_json(job: Option<proto::Job>) -> Json<JobView> {
     Json(job.unwrap_or_default().into())
 }
 
@@ -41,10 +41,12 @@ pub async fn get(
     Path((opco_id, job_id)): JobPath,
     caller: Caller,
 ) -> Result<Json<JobView>, Refused> {
-    Ok(shown(api.get_job(caller.asks(proto::GetJobRequest { job_id, opco_id })).await?.into_inner().job))
+    Ok(job_json(
+        api.get_job(caller.request(proto::GetJobRequest { job_id, opco_id })).await?.into_inner().job,
+    ))
 }
 
-/// Cancel a job that has no call out or in doubt
+/// Cancel a job, unless one of its calls is in flight or may have arrived
 #[utoipa::path(
     post, path = "/{opcoId}/jobs/{jobId}/cancel", operation_id = "cancelJob",
     responses((status = 200, body = JobView, description = "The cancelled job."))
@@ -54,8 +56,8 @@ pub async fn cancel(
     Path((opco_id, job_id)): JobPath,
     caller: Caller,
 ) -> Result<Json<JobView>, Refused> {
-    Ok(shown(
-        api.cancel_job(caller.asks(proto::CancelJobRequest { job_id, opco_id })).await?.into_inner().job,
+    Ok(job_json(
+        api.cancel_job(caller.request(proto::CancelJobRequest { job_id, opco_id })).await?.into_inner().job,
     ))
 }
 
@@ -91,7 +93,7 @@ pub async fn resolve(
     caller: Caller,
     Body(body): Body<Resolve>,
 ) -> Result<Json<JobView>, Refused> {
-    Ok(shown(api.resolve_job(caller.asks(body.request(opco_id, job_id)?)).await?.into_inner().job))
+    Ok(job_json(api.resolve_job(caller.request(body.request(opco_id, job_id)?)).await?.into_inner().job))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -160,7 +162,7 @@ pub async fn list(
     Query(filter): Query<Filter>,
     caller: Caller,
 ) -> Result<Json<JobPage>, Refused> {
-    let page = api.list_jobs(caller.asks(filter.request(opco_id)?)).await?.into_inner();
+    let page = api.list_jobs(caller.request(filter.request(opco_id)?)).await?.into_inner();
     Ok(Json(JobPage {
         jobs: page.jobs.into_iter().map(Into::into).collect(),
         next_page_token: Some(page.next_page_token).filter(|token| !token.is_empty()),
@@ -171,7 +173,7 @@ pub async fn list(
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Resume {
-    /// Starts after this revision, as `Last-Event-ID` does. 0 replays the job's whole life.
+    /// Starts after this revision, as `Last-Event-ID` does. 0 replays the whole history.
     after_revision: Option<u32>,
 }
 
@@ -201,8 +203,8 @@ pub async fn events(
     });
     let after_revision = last_seen.transpose()?.or(resume.after_revision);
     let request = proto::StreamJobStatusRequest { job_id, opco_id, after_revision };
-    let mut updates = api.stream_job_status(caller.asks(request)).await?.into_inner();
-    // EventSource reconnects for ever after a stream closes, unless it gets a 204.
+    let mut updates = api.stream_job_status(caller.request(request)).await?.into_inner();
+    // A browser's EventSource reconnects each time a stream closes, unless it gets a 204.
     let first = updates.next().now_or_never();
     if matches!(first, Some(None)) {
         return Ok(StatusCode::NO_CONTENT.into_response());

@@ -1,5 +1,4 @@
-//! The REST gateway. It translates HTTP to the gRPC services' own methods, in process, and holds
-//! no rule of its own.
+//! The REST gateway. It only translates HTTP requests to in-process calls of the gRPC services.
 
 mod error;
 mod extract;

@@ -12,7 +12,7 @@ use crate::{
     refusal::{Code, Refusal},
 };
 
-/// Far above any limit on files, which the service applies. This only bounds the work done here.
+/// Only bounds the work of parsing. The service applies the much lower limit on files.
 const MAX_PARTS: usize = 1_000;
 
 pub fn is_form(content_type: &str) -> bool {

@@ -31,14 +31,14 @@ pub async fn status(
     caller: Caller,
 ) -> Result<Json<OpcoStatus>, Refused> {
     let proto::GetOpcoStatusResponse { status, supported_versions, uptime } =
-        api.get_opco_status(caller.asks(proto::GetOpcoStatusRequest { opco_id })).await?.into_inner();
+        api.get_opco_status(caller.request(proto::GetOpcoStatusRequest { opco_id })).await?.into_inner();
     Ok(Json(OpcoStatus { status, supported_versions, uptime }))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default)]
 #[into_params(parameter_in = Query)]
-pub struct KeyQuestion {
+pub struct KeyInfoQuery {
     #[param(required = true, min_length = 9)]
     siren: String,
     /// The key to ask about.
@@ -58,17 +58,17 @@ pub struct KeyInfo {
 
 /// Ask until when a CFA's key is valid
 #[utoipa::path(
-    get, path = "/{opcoId}/cfakeyinfo", operation_id = "getCfaKeyInfo", params(KeyQuestion),
+    get, path = "/{opcoId}/cfakeyinfo", operation_id = "getCfaKeyInfo", params(KeyInfoQuery),
     responses((status = 200, body = KeyInfo, description = "The OPCO's answer."))
 )]
 pub async fn cfa_key_info(
     api: Service,
     Path(opco_id): Path<String>,
-    Query(KeyQuestion { siren, api_key }): Query<KeyQuestion>,
+    Query(KeyInfoQuery { siren, api_key }): Query<KeyInfoQuery>,
     caller: Caller,
 ) -> Result<Json<KeyInfo>, Refused> {
     let proto::GetCfaKeyInfoResponse { status, date_fin_validite, comment } = api
-        .get_cfa_key_info(caller.asks(proto::GetCfaKeyInfoRequest { opco_id, siren, api_key }))
+        .get_cfa_key_info(caller.request(proto::GetCfaKeyInfoRequest { opco_id, siren, api_key }))
         .await?
         .into_inner();
     Ok(Json(KeyInfo { status, date_fin_validite, comment }))

@@ -165,7 +165,7 @@ async fn submit(
         work: Some(to_work(kind, json, files)?),
     };
 
-    let reply = api.submit_job(caller.asks(request)).await?.into_inner();
+    let reply = api.submit_job(caller.request(request)).await?.into_inner();
     if validate_only {
         let warnings = reply.warnings.into_iter().map(Into::into).collect();
         return Ok(Json(NotQueued::Validated(Validated { status: "valid", warnings })).into_response());

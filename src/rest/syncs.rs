@@ -1,4 +1,4 @@
-//! The routes that start a sync and keep a poll.
+//! The routes that start a sync, and set, read or delete a poll.
 
 use axum::{Json, response::Response};
 use http::StatusCode;
@@ -40,7 +40,7 @@ pub struct Poll {
     last_job_id: Option<String>,
 }
 
-fn shown(poll: Option<proto::Poll>) -> Json<Poll> {
+fn poll_json(poll: Option<proto::Poll>) -> Json<Poll> {
     let poll = poll.unwrap_or_default();
     Json(Poll {
         status: poll.state().to_string(),
@@ -64,7 +64,7 @@ fn shown(poll: Option<proto::Poll>) -> Json<Poll> {
 )]
 pub async fn start(api: Service, Path(opco_id): Path<String>, caller: Caller) -> Result<Response, Refused> {
     let request = proto::StartSyncRequest { opco_id, idempotency_key: idempotency(&caller.0)?.key };
-    let started = api.start_sync(caller.asks(request)).await?.into_inner();
+    let started = api.start_sync(caller.request(request)).await?.into_inner();
     Ok(Accepted::response(&started.opco_id, started.job_id, started.duplicate))
 }
 
@@ -80,7 +80,9 @@ pub async fn set_poll(
     Body(body): Body<NewPoll>,
 ) -> Result<Json<Poll>, Refused> {
     let interval = Some(prost_types::Duration { seconds: body.interval, nanos: 0 });
-    Ok(shown(api.set_poll(caller.asks(proto::SetPollRequest { opco_id, interval })).await?.into_inner().poll))
+    Ok(poll_json(
+        api.set_poll(caller.request(proto::SetPollRequest { opco_id, interval })).await?.into_inner().poll,
+    ))
 }
 
 /// Read the subscription
@@ -93,19 +95,19 @@ pub async fn get_poll(
     Path(opco_id): Path<String>,
     caller: Caller,
 ) -> Result<Json<Poll>, Refused> {
-    Ok(shown(api.get_poll(caller.asks(proto::GetPollRequest { opco_id })).await?.into_inner().poll))
+    Ok(poll_json(api.get_poll(caller.request(proto::GetPollRequest { opco_id })).await?.into_inner().poll))
 }
 
 /// Unsubscribe
 #[utoipa::path(
     delete, path = "/{opcoId}/poll", operation_id = "deletePoll",
-    responses((status = 204, description = "Its key is no longer kept."))
+    responses((status = 204, description = "The API key is no longer stored for the poll."))
 )]
 pub async fn delete_poll(
     api: Service,
     Path(opco_id): Path<String>,
     caller: Caller,
 ) -> Result<StatusCode, Refused> {
-    api.delete_poll(caller.asks(proto::DeletePollRequest { opco_id })).await?;
+    api.delete_poll(caller.request(proto::DeletePollRequest { opco_id })).await?;
     Ok(StatusCode::NO_CONTENT)
 }

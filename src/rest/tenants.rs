@@ -27,6 +27,6 @@ pub async fn replace_key(
     caller: Caller,
     Body(body): Body<NewKey>,
 ) -> Result<StatusCode, Refused> {
-    api.replace_api_key(caller.asks(ReplaceApiKeyRequest { new_api_key: body.new_api_key })).await?;
+    api.replace_api_key(caller.request(ReplaceApiKeyRequest { new_api_key: body.new_api_key })).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -126,7 +126,7 @@ pub struct DeliveryPage {
 )]
 pub async fn create(api: Service, caller: Caller, Body(body): Body<NewWebhook>) -> Created<Webhook> {
     let request = proto::CreateWebhookRequest { url: body.url, events: body.events };
-    let created = api.create_webhook(caller.asks(request)).await?.into_inner();
+    let created = api.create_webhook(caller.request(request)).await?.into_inner();
     let webhook = Webhook { secret: Some(created.secret), ..created.webhook.unwrap_or_default().into() };
     Ok((StatusCode::CREATED, Json(webhook)))
 }
@@ -137,21 +137,21 @@ pub async fn create(api: Service, caller: Caller, Body(body): Body<NewWebhook>) 
     responses((status = 200, body = WebhookList, description = "Oldest first."))
 )]
 pub async fn list(api: Service, caller: Caller) -> Result<Json<WebhookList>, Refused> {
-    let listed = api.list_webhooks(caller.asks(proto::ListWebhooksRequest {})).await?.into_inner();
+    let listed = api.list_webhooks(caller.request(proto::ListWebhooksRequest {})).await?.into_inner();
     Ok(Json(WebhookList { webhooks: listed.webhooks.into_iter().map(Into::into).collect() }))
 }
 
 /// Delete a webhook and its deliveries
 #[utoipa::path(
     delete, path = "/webhooks/{webhookId}", operation_id = "deleteWebhook",
-    responses((status = 204, description = "No try begins from now on."))
+    responses((status = 204, description = "No POST to the hook starts from now on."))
 )]
 pub async fn delete(
     api: Service,
     Path(webhook_id): Path<String>,
     caller: Caller,
 ) -> Result<StatusCode, Refused> {
-    api.delete_webhook(caller.asks(proto::DeleteWebhookRequest { webhook_id })).await?;
+    api.delete_webhook(caller.request(proto::DeleteWebhookRequest { webhook_id })).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -166,14 +166,17 @@ fn queued(delivery: Option<proto::Delivery>) -> Created<Delivery> {
 )]
 pub async fn test(api: Service, Path(webhook_id): Path<String>, caller: Caller) -> Created<Delivery> {
     queued(
-        api.test_webhook(caller.asks(proto::TestWebhookRequest { webhook_id })).await?.into_inner().delivery,
+        api.test_webhook(caller.request(proto::TestWebhookRequest { webhook_id }))
+            .await?
+            .into_inner()
+            .delivery,
     )
 }
 
 /// Send a delivery again
 #[utoipa::path(
     post, path = "/webhooks/{webhookId}/deliveries/{deliveryId}/redeliver", operation_id = "redeliver",
-    responses((status = 202, body = Delivery, description = "The delivery, with all its tries before it."))
+    responses((status = 202, body = Delivery, description = "The delivery, with its retry schedule restarted."))
 )]
 pub async fn redeliver(
     api: Service,
@@ -181,7 +184,7 @@ pub async fn redeliver(
     caller: Caller,
 ) -> Created<Delivery> {
     let request = proto::RedeliverRequest { webhook_id, delivery_id };
-    queued(api.redeliver(caller.asks(request)).await?.into_inner().delivery)
+    queued(api.redeliver(caller.request(request)).await?.into_inner().delivery)
 }
 
 /// List a webhook's deliveries, newest first
@@ -201,7 +204,7 @@ pub async fn deliveries(
         page_token: filter.page_token.unwrap_or_default(),
         state: enum_number("status", filter.status.as_deref(), DeliveryState::as_str_name)?,
     };
-    let page = api.list_deliveries(caller.asks(request)).await?.into_inner();
+    let page = api.list_deliveries(caller.request(request)).await?.into_inner();
     Ok(Json(DeliveryPage {
         deliveries: page.deliveries.into_iter().map(Into::into).collect(),
         next_page_token: Some(page.next_page_token).filter(|token| !token.is_empty()),

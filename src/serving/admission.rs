@@ -1,5 +1,5 @@
-//! Bounds the memory that requests take. Large ones wait their turn for one budget of bytes, small
-//! ones never wait behind them, and when too many of either are under way the rest are refused.
+//! Bounds the memory that requests take. A large request waits for a reservation from a shared budget
+//! of bytes. A small one never waits. When too many of either are under way, the next is refused.
 
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ const SMALL_BYTES: usize = 64 << 10;
 const MAX_SMALL_REQUESTS: usize = 2_048;
 const MAX_LARGE_REQUESTS: usize = 256;
 const MAX_WAIT: Duration = Duration::from_mins(1);
-/// A sender that holds a place must keep going: this much time, and a second for each `SMALL_BYTES`.
+/// The longest pause in an upload, so that a stalled sender cannot keep its reservation. The whole body
+/// gets this long, plus a second for each `SMALL_BYTES` of a large one.
 const MAX_SILENCE: Duration = Duration::from_secs(20);
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 const GRPC_PREFIX: usize = 5;
@@ -28,11 +29,11 @@ pub struct Admission {
     budget_bytes: usize,
     small: Semaphore,
     large: Semaphore,
-    /// In KiB.
+    /// One permit is one KiB.
     budget: Semaphore,
 }
 
-/// Held until the request has been answered.
+/// A request's share of the limits, held until it has been answered.
 pub struct Reservation<'a> {
     _count: SemaphorePermit<'a>,
     bytes: Option<SemaphorePermit<'a>>,
@@ -49,11 +50,12 @@ impl Admission {
         }
     }
 
-    /// Reads the whole body.
+    /// Takes a reservation for the request and reads its whole body.
     pub async fn admit(&self, mut body: Body, is_grpc: bool) -> Result<(Bytes, Reservation<'_>), Refusal> {
         let admitted = self.read(&mut body, is_grpc).await;
         if admitted.is_err() && !is_grpc {
-            // Many clients read no reply until they have sent everything, and would see only a reset.
+            // Discard the rest of the body. Many clients read no reply until they have sent everything,
+            // and would see a connection reset instead of the refusal.
             tokio::spawn(timeout(DRAIN_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
         }
         admitted

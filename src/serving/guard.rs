@@ -15,7 +15,7 @@ use crate::{
     secret::Secret,
 };
 
-/// Who may come in.
+/// The bearer tokens that a request guard accepts.
 #[derive(Clone)]
 pub enum Tokens {
     NotNeeded,
@@ -55,19 +55,23 @@ impl RequestGuard {
         let guard = Arc::new(self);
         routes.route_layer(layer_fn(move |route: Route| {
             let guard = guard.clone();
-            service_fn(move |request| pass(guard.clone(), request, route.clone()))
+            service_fn(move |request| check_and_run(guard.clone(), request, route.clone()))
         }))
     }
 }
 
-/// A request runs to its end in a task of its own. So a caller who hangs up neither stops it
-/// between two writes, nor frees its place while its bytes are still in memory.
-async fn pass(guard: Arc<RequestGuard>, request: Request, route: Route) -> Result<Response, Infallible> {
+/// Each request runs to its end in its own task. So a caller who disconnects neither cancels it between
+/// two writes, nor frees its reservation while its body is still in memory.
+async fn check_and_run(
+    guard: Arc<RequestGuard>,
+    request: Request,
+    route: Route,
+) -> Result<Response, Infallible> {
     let content_type = request.headers().get(header::CONTENT_TYPE);
     let is_grpc = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
     let answering = guard.tasks.clone().spawn(async move {
         let (head, body) = request.into_parts();
-        // The token comes first, so that a stranger's upload costs no memory.
+        // The token is checked first, so that an unauthenticated upload takes no memory.
         guard.tokens.check(&head.headers)?;
         let (body, _reservation) = guard.admission.admit(body, is_grpc).await?;
         let Ok(response) = route.oneshot(Request::from_parts(head, Body::from(body))).await;

@@ -17,16 +17,17 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Above the minute after which common load balancers close an idle connection themselves.
+/// Longer than the 60 s idle timeout of common load balancers, so that they close a connection first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 const PING_PERIOD: Duration = Duration::from_secs(30);
-/// What an upload that waits its turn may have buffered.
+/// The most that is buffered for an upload while it waits for its reservation.
 const STREAM_WINDOW: u32 = 256 << 10;
 /// Waiting uploads must never use up the connection's window, or the admitted ones would starve.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 const MAX_STREAMS_PER_CONNECTION: u32 = 20_000;
 
-/// Accepts until `stopping`. Each connection then finishes its requests, as one of `connections`.
+/// Accepts connections until `stopping` is cancelled. Each runs as a task of `connections`, and finishes
+/// its requests before it closes.
 pub async fn serve(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
@@ -54,13 +55,13 @@ async fn open(socket: TcpStream, tls: Option<TlsAcceptor>, routes: Router, stopp
     let Some(tls) = tls else {
         // hyper has no timeout while it waits to see which HTTP version this is.
         if let Some(Ok(_)) = stopping.run_until_cancelled(timeout(IDLE_TIMEOUT, socket.readable())).await {
-            Box::pin(converse(socket, routes, stopping)).await;
+            Box::pin(serve_connection(socket, routes, stopping)).await;
         }
         return;
     };
     let secured = async move {
         match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await {
-            Ok(Ok(socket)) => converse(socket, routes, stopping).await,
+            Ok(Ok(socket)) => serve_connection(socket, routes, stopping).await,
             Ok(Err(error)) => tracing::debug!(%error, "TLS handshake failed"),
             Err(_) => {}
         }
@@ -68,7 +69,7 @@ async fn open(socket: TcpStream, tls: Option<TlsAcceptor>, routes: Router, stopp
     Box::pin(secured).await;
 }
 
-async fn converse<S>(socket: S, routes: Router, stopping: CancellationToken)
+async fn serve_connection<S>(socket: S, routes: Router, stopping: CancellationToken)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {

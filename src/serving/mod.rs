@@ -1,4 +1,4 @@
-//! What stands between the network and the services: listeners, TLS, tokens and request limits.
+//! The layers between the network and the services: listeners, TLS, tokens and request limits.
 
 mod admission;
 mod guard;

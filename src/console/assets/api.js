@@ -1,4 +1,4 @@
-// The admin token, and the routes of ../data.rs.
+// Keeps the admin token, and calls the routes of ../data.rs.
 
 /**
  * @typedef {{reason: string, message: string}} Wait
@@ -23,7 +23,7 @@
 const TOKEN_KEY = "opco-relay-admin-token";
 const TIMEOUT_MS = 30_000;
 
-/** Kept for this tab only. */
+/** The admin token, kept for this tab only. */
 export const token = {
   get: () => sessionStorage.getItem(TOKEN_KEY),
   set: (/** @type {string} */ value) => sessionStorage.setItem(TOKEN_KEY, value),
@@ -38,7 +38,7 @@ export class TokenRefused extends Error {}
  * @returns {Promise<any>}
  */
 export async function ask(path, request = {}) {
-  // `fetch` would throw on such a header, which would look like an outage.
+  // `fetch` throws on a header that it cannot encode, which would look like an outage.
   if (/[^!-~]/.test(token.get() ?? "")) throw new TokenRefused("A token has only ASCII characters, and no space.");
   const headers = { authorization: `Bearer ${token.get()}` };
   const signal = AbortSignal.timeout(TIMEOUT_MS);

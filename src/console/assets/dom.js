@@ -6,7 +6,7 @@
 const SVG_TAGS = ["svg", "rect", "title"];
 
 /**
- * A function among the attributes listens to the event of that name.
+ * Creates an element. An attribute whose value is a function becomes a listener for that event.
  * @param {string} tag
  * @param {Attributes} attributes
  * @param {Child[]} children
@@ -25,9 +25,9 @@ export function h(tag, attributes = {}, ...children) {
 }
 
 /**
- * Gives `region` these children, and keeps the nodes that did not change, so that a refresh spares
- * focus, selection and typing. A kept element keeps its listeners: its attributes, or an ancestor's,
- * must name what it acts on.
+ * Gives `region` these children, and keeps the nodes that did not change, so that a refresh preserves
+ * focus, selection and typed text. A kept element also keeps its old listeners. So whatever a listener
+ * acts on, such as a job's id, must appear in an attribute of the element or of an ancestor.
  * @param {Element} region
  * @param {Child[]} children
  */

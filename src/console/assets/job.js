@@ -1,4 +1,4 @@
-// The third page: one job's steps and attempts, with cancel and resolve.
+// The job page: one job's steps and attempts, with cancel and resolve.
 
 /** @import {Act, Change, Job, Step, Wait} from "./api.js" */
 /** @import {Child} from "./dom.js" */
@@ -7,7 +7,7 @@ import { form, h } from "./dom.js";
 import { badge, card, duration, jobBadge, jobLink, needsPerson, table, time, waitBadge } from "./parts.js";
 
 /**
- * @param {string} id as it stands in the address
+ * @param {string} id as written in the URL
  * @param {Act} act
  */
 export async function jobPage(id, act) {
@@ -27,8 +27,8 @@ export async function jobPage(id, act) {
       !job.finishedAt && h("button", { type: "button", class: "danger", click: cancel }, "Cancel job"),
     ),
     facts(job),
-    // One element whatever it holds, so that the cards below keep their places.
-    h("div", { class: "stack" }, trouble(job), needsPerson(job) && resolver(job, act)),
+    // Always present, even when empty, so that a refresh does not rebuild the cards after it.
+    h("div", { class: "stack" }, errorOrWait(job), needsPerson(job) && resolver(job, act)),
     h("div", { class: "columns" }, card("Steps", stepTable(job)), card("History", history(job, changes))),
   ];
 }
@@ -51,7 +51,7 @@ function facts(job) {
 }
 
 /** @param {Job} job */
-function trouble({ error, wait }) {
+function errorOrWait({ error, wait }) {
   if (!error) return wait && h("p", { class: "callout warn" }, wait.message);
   const details = error.details.map(({ path, message }) => h("li", {}, path && h("code", {}, path), message));
   return h(
@@ -129,7 +129,7 @@ function history(job, changes) {
     step.status === "processing" && !isSync ? badge(`Call ${step.attempts}`, "busy") : stepBadge(step, wait);
   const since = (/** @type {Change} */ change) => (Date.parse(change.time) - Date.parse(job.createdAt)) / 1000;
   if (!changes.length) return h("p", { class: "faint" }, "Nothing has happened yet.");
-  // A sync has a revision for each batch.
+  // A sync has a revision for each batch, so only its changes of status are shown.
   const shown = changes.filter(({ step }, at) => !isSync || step.status !== changes[at - 1]?.step.status);
   return table(shown, [
     ["Time", (change) => time(change.time)],

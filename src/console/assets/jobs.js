@@ -1,4 +1,4 @@
-// The second page: jobs of all tenants, with those that need a person first.
+// The jobs page: the jobs of all tenants. Those that need a person to resolve them come first.
 
 /** @import {Job, JobPage, Lane} from "./api.js" */
 import { ask } from "./api.js";
@@ -6,14 +6,14 @@ import { form, h } from "./dom.js";
 import { card, jobBadge, jobLink, jobsUrl, needsPerson, number, table, time } from "./parts.js";
 
 const STATUSES = ["pending", "processing", "completed", "failed", "cancelled"];
-const POSTS = ["dossier", "convention", "facture", "certificat", "document"].map((kind) => `post-${kind}`);
-const TYPES = [...POSTS, "composite", "sync-discovery", "sync-batch"];
 
 /**
- * Read once: they change only with the configuration.
+ * Fetched once, since the OPCOs change only with the configuration.
  * @type {string[] | undefined}
  */
 let opcoIds;
+/** @type {string[] | undefined} */
+let jobTypes;
 
 /** @param {URLSearchParams} query */
 export async function jobsPage(query) {
@@ -27,6 +27,7 @@ export async function jobsPage(query) {
     list({ status, type, pageSize: "25", pageToken: page }),
   ]);
   opcoIds ??= /** @type {Lane[]} */ (await ask("lanes")).map((lane) => lane.opcoId);
+  jobTypes ??= /** @type {string[]} */ (await ask("job-types"));
 
   /** @type {(found: JobPage, key: string, none: string) => Element[]} */
   const listing = ({ jobs, nextPageToken }, key, none) => [
@@ -52,7 +53,7 @@ export async function jobsPage(query) {
         { class: "filters" },
         select("OPCO", "opcoId", opcoIds, filter),
         select("Status", "status", STATUSES, filter),
-        select("Type", "type", TYPES, filter),
+        select("Type", "type", jobTypes, filter),
         finder(),
       ),
       ...listing(all, "page", "No job matches."),

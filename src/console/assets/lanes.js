@@ -1,4 +1,4 @@
-// The first page: each OPCO's lane, and the calls of the last hour.
+// The lanes page: each OPCO's lane, and the calls of the last hour.
 
 /** @import {Act, Lane} from "./api.js" */
 import { ask } from "./api.js";
@@ -76,7 +76,7 @@ function pauseButton({ opcoId, pause }, act) {
 
 /** @param {number[]} calls */
 function chart(calls) {
-  // A round top whose half is a whole number.
+  // The top of the y axis is rounded up so that its middle label is a whole number.
   const most = Math.max(10, ...calls);
   const step = 10 ** Math.floor(Math.log10(most)) / 5;
   const top = Math.ceil(most / step) * step;

@@ -1,4 +1,4 @@
-// Picks the page from the address's fragment, keeps it fresh, and asks for the token.
+// Picks the page from the URL's fragment, refreshes it regularly, and asks for the token.
 
 /** @import {Act} from "./api.js" */
 import { ask, token, TokenRefused } from "./api.js";
@@ -8,13 +8,13 @@ import { jobsPage } from "./jobs.js";
 import { lanesPage } from "./lanes.js";
 import { card } from "./parts.js";
 
-/** A list counts every waiting job, while one job is a single row. */
+/** Lists refresh less often: they count every waiting job, while a job's page reads one row. */
 const PERIOD_MS = { list: 3000, job: 1000 };
 
 const element = (/** @type {string} */ selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
 const [main, notices, signOut] = [element("main"), element("#notices"), element("#sign-out")];
 
-/** An action's refusal stays until the next action or page; a read's, until a read succeeds. */
+/** The errors shown. An action's stays until the next action or page; a read's, until a read succeeds. */
 const faults = { action: "", read: "" };
 /** Counts refreshes, so that a slow one cannot overwrite a later one. */
 let latest = 0;
@@ -72,7 +72,7 @@ function askForToken() {
 }
 
 function open() {
-  // Not read as a query, where a base64 token's `+` would become a space.
+  // URLSearchParams is not used here, since it would turn a base64 token's `+` into a space.
   if (location.hash.startsWith("#token=")) {
     const given = location.hash.slice("#token=".length);
     history.replaceState(null, "", "#/lanes");

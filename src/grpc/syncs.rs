@@ -26,7 +26,11 @@ impl SyncService for Api {
     async fn set_poll(&self, request: Request<proto::SetPollRequest>) -> Reply<proto::SetPollResponse> {
         let tenant = self.tenant(&request).await?;
         let proto::SetPollRequest { opco_id, interval } = request.get_ref();
-        let interval = interval.and_then(|interval| Duration::try_from(interval).ok());
+        // `Duration::try_from` is not used, since it overflows on `i64::MIN` seconds.
+        let interval = interval
+            .filter(|interval| interval.nanos == 0)
+            .and_then(|interval| interval.seconds.try_into().ok())
+            .map(Duration::from_secs);
         let poll = self.service.syncs.set_poll(&tenant, opco_id, interval).await?;
         Ok(Response::new(proto::SetPollResponse { poll: Some(poll_message(poll)) }))
     }

@@ -15,6 +15,7 @@ mod opco_status;
 mod operations;
 mod paperwork;
 mod recovery;
+mod register;
 mod retry;
 mod sealing;
 mod simulator;

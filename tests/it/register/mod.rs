@@ -1,0 +1,1 @@
+//! Paperwork reaches the OPCO once, whatever the caller repeats and whatever the OPCO answers.

@@ -40,6 +40,11 @@ pub enum Command {
         #[command(flatten)]
         config: ConfigFile,
     },
+    /// Make a database that was restored from a backup safe, before any replica starts
+    AfterRestore {
+        #[command(flatten)]
+        config: ConfigFile,
+    },
 }
 
 #[derive(clap::Args)]
@@ -59,6 +64,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve { config, role } => serve::serve(config.load()?, config::key_ring()?, role).await?,
         Command::Check { config, json } => return Ok(check::check(config.load(), json).await),
+        Command::AfterRestore { config } => after_restore(&config.load()?).await?,
         Command::Keygen => println!("{}", KeyRing::generate_key()),
         Command::Rekey { config } => rekey(&config.load()?).await?,
     }
@@ -76,6 +82,14 @@ async fn rekey(config: &Config) -> anyhow::Result<()> {
     println!(
         "The other keys can go from OPCO_RELAY_ENCRYPTION_KEYS. Keep them as long as you keep older backups."
     );
+    Ok(())
+}
+
+async fn after_restore(config: &Config) -> anyhow::Result<()> {
+    let opcos = config.opcos.keys().map(String::as_str);
+    let jobs = service::after_restore(&config.database_url, config::key_ring()?, opcos, &config.jobs).await?;
+    println!("{jobs} open jobs will be looked up before any dossier or facture of theirs is sent.");
+    println!("Every lane is paused. Start the replicas, then run `opco-relay lanes resume` for each OPCO.");
     Ok(())
 }
 

@@ -47,6 +47,7 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
     let settings = service::Settings {
         opcos: super::opcos(&config)?,
         policy: config.jobs,
+        register: config.register,
         limits: config.limits.paperwork(),
         delivers: role != Role::Api,
         allow_private_webhook_targets: config.webhooks.allow_private_targets,

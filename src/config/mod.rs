@@ -11,7 +11,7 @@ use crate::{
     job::Policy,
     opco, paperwork,
     secret::{KeyRing, Secret},
-    service::{Sentinel, StoreUrls},
+    service::{RegisterSettings, Sentinel, StoreUrls},
     serving::{TlsSettings, Tokens},
 };
 
@@ -43,6 +43,8 @@ pub struct Config {
     shutdown_grace: Option<Duration>,
     #[serde(default)]
     pub jobs: Policy,
+    #[serde(default)]
+    pub register: RegisterSettings,
     #[serde(default)]
     pub limits: Limits,
     #[serde(default)]
@@ -99,6 +101,7 @@ impl Config {
         let Policy {
             lease,
             settle,
+            absent_after,
             attempts,
             retention,
             max_waiting,
@@ -110,6 +113,8 @@ impl Config {
         for (key, value, least) in [
             ("jobs.lease", lease, Duration::from_millis(500)),
             ("jobs.settle", settle, Duration::from_millis(10)),
+            ("jobs.absent_after", absent_after, Duration::ZERO),
+            ("register.retention", self.register.retention, Duration::from_secs(1)),
             ("jobs.retention", retention, Duration::from_secs(1)),
             ("jobs.deca_poll", deca_poll, Duration::from_millis(10)),
             ("jobs.deca_patience", deca_patience, Duration::ZERO),

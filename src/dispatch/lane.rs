@@ -116,6 +116,11 @@ impl<'a> ReadSlots<'a> {
     pub fn new(lane: &'a Lane, own: Option<Slot>) -> Self {
         Self { lane, latest: Mutex::new(own) }
     }
+
+    /// The job's own slot, if no read has used it.
+    pub fn into_unspent(self) -> Option<Slot> {
+        self.latest.into_inner().filter(|slot| !slot.is_spent)
+    }
 }
 
 impl SlotSource for ReadSlots<'_> {

@@ -6,9 +6,10 @@ use uuid::Uuid;
 
 use super::{Api, Reply, job_id, submit};
 use crate::{
+    job::Resolution,
     proto::{self, job_service_server::JobService},
     refusal::Refusal,
-    service::{Resolution, Scope},
+    service::{Decision, Scope},
 };
 
 #[tonic::async_trait]
@@ -75,14 +76,18 @@ impl Api {
         request: proto::ResolveJobRequest,
     ) -> Result<proto::Job, Refusal> {
         let resolution = match request.resolution() {
-            proto::Resolution::Arrived => Resolution::Arrived(request.result_json),
-            proto::Resolution::Resend if request.result_json.is_empty() => Resolution::Resend,
-            proto::Resolution::Resend => return Err(Refusal::invalid("result", "goes only with arrived")),
             proto::Resolution::Unspecified => {
-                return Err(Refusal::invalid("resolution", "must be arrived or resend"));
+                return Err(Refusal::invalid("resolution", "must be arrived, resend or abandon"));
             }
+            proto::Resolution::Arrived => Resolution::Arrived(request.result_json),
+            _ if !request.result_json.is_empty() => {
+                return Err(Refusal::invalid("result", "goes only with arrived"));
+            }
+            proto::Resolution::Resend => Resolution::Resend,
+            proto::Resolution::Abandon => Resolution::Abandon,
         };
+        let decision = Decision { resolution, note: request.note, revision: request.revision };
         let scope = Scope { tenant, opco_id: &request.opco_id };
-        self.service.jobs.resolve(job_id(&request.job_id)?, scope, &resolution).await
+        self.service.jobs.resolve(job_id(&request.job_id)?, scope, &decision).await
     }
 }

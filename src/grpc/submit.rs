@@ -15,8 +15,15 @@ use crate::{
 
 pub fn submission(request: proto::SubmitJobRequest) -> Result<Submission, Refusal> {
     let bytes = request.encoded_len();
-    let proto::SubmitJobRequest { opco_id, idempotency_key, priority, resumes, validate_only, work } =
-        request;
+    let proto::SubmitJobRequest {
+        opco_id,
+        idempotency_key,
+        priority,
+        resumes,
+        validate_only,
+        allow_duplicate,
+        work,
+    } = request;
     let priority = match priority {
         0 => Priority::High,
         given => given.try_into().map_err(|_| Refusal::invalid("priority", "must be high, normal or low"))?,
@@ -29,14 +36,27 @@ pub fn submission(request: proto::SubmitJobRequest) -> Result<Submission, Refusa
         let names = in_words(Kind::iter().map(Kind::name).chain(["composite"]), "or");
         Refusal::invalid("work", format!("one of {names} is required"))
     })?);
-    Ok(Submission { opco_id, idempotency_key, priority, resumes, validate_only, request, bytes })
+    Ok(Submission {
+        opco_id,
+        idempotency_key,
+        priority,
+        resumes,
+        validate_only,
+        allow_duplicate,
+        request,
+        bytes,
+    })
 }
 
 pub fn response(submitted: Submitted, opco_id: &str) -> proto::SubmitJobResponse {
-    let (job_id, duplicate, warnings) = match submitted {
-        Submitted::Created(id) => (id.to_string(), false, Vec::new()),
-        Submitted::Duplicate(id) => (id.to_string(), true, Vec::new()),
-        Submitted::Valid(warnings) => (String::new(), false, warnings.into_iter().map(Into::into).collect()),
-    };
-    proto::SubmitJobResponse { job_id, duplicate, warnings, opco_id: opco_id.to_owned() }
+    let mut response = proto::SubmitJobResponse { opco_id: opco_id.to_owned(), ..Default::default() };
+    match submitted {
+        Submitted::Created(id) => response.job_id = id.to_string(),
+        Submitted::Duplicate(id, state) => {
+            (response.job_id, response.duplicate) = (id.to_string(), true);
+            response.job_state = state.into();
+        }
+        Submitted::Valid(warnings) => response.warnings = warnings.into_iter().map(Into::into).collect(),
+    }
+    response
 }

@@ -18,9 +18,9 @@ impl SyncService for Api {
         let proto::StartSyncRequest { opco_id, idempotency_key } = request.get_ref();
         let opco_id = self.service.opcos.id(opco_id)?;
         let submitted = self.service.syncs.start(&tenant, opco_id, idempotency_key).await?;
-        let proto::SubmitJobResponse { job_id, duplicate, opco_id, .. } =
+        let proto::SubmitJobResponse { job_id, duplicate, opco_id, job_state, .. } =
             submit::response(submitted, opco_id);
-        Ok(Response::new(proto::StartSyncResponse { job_id, duplicate, opco_id }))
+        Ok(Response::new(proto::StartSyncResponse { job_id, duplicate, opco_id, job_state }))
     }
 
     async fn set_poll(&self, request: Request<proto::SetPollRequest>) -> Reply<proto::SetPollResponse> {

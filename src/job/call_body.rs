@@ -13,6 +13,24 @@ pub struct CallBody {
     pub file: Bytes,
     #[prost(enumeration = "MediaType", tag = "3")]
     pub media_type: i32,
+    /// None until the numbers of earlier steps are filled in.
+    #[prost(message, optional, tag = "4")]
+    pub keys: Option<RegisterKeys>,
+}
+
+/// What the register knows a piece of paperwork by. It stores only keyed digests of the first and the last.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+#[prost(skip_debug)]
+pub struct RegisterKeys {
+    /// Equal for two versions of one contract or invoice.
+    #[prost(bytes = "vec", tag = "1")]
+    pub identity: Vec<u8>,
+    /// The digest of the tidied JSON, and of the file where that counts.
+    #[prost(bytes = "vec", tag = "2")]
+    pub content: Vec<u8>,
+    /// What an OPCO's copy of it would be found by, such as its NIR.
+    #[prost(string, repeated, tag = "3")]
+    pub likenesses: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]

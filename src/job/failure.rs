@@ -66,6 +66,8 @@ pub enum FailureCode {
     WorkerLost = 7,
     /// The stored job cannot be decrypted, or cannot be turned into a call.
     PayloadUnreadable = 8,
+    /// The OPCO holds this contract or invoice already, with other content.
+    AlreadySent = 9,
 }
 
 impl FailureCode {

@@ -1,4 +1,4 @@
-//! Values as version 0.1.0 stored them. If a test here fails, mend the code and keep the value.
+//! Values as they are stored. If a test here fails, mend the code and keep the value.
 //!
 //! Within a message no two fields hold the same value, so that swapped tags show too.
 
@@ -26,8 +26,14 @@ fn a_history_has_its_released_bytes() {
                 kind: Kind::Facture.into(),
                 call: Some(Call::Facture.into()),
                 fingerprint: vec![0xaa, 0xbb],
+                ..StepSpec::default()
             },
-            StepSpec { kind: Kind::Convention.into(), call: None, fingerprint: vec![0xcc] },
+            StepSpec {
+                kind: Kind::Convention.into(),
+                call: None,
+                fingerprint: vec![0xcc],
+                ..StepSpec::default()
+            },
         ],
         changes: vec![Change {
             revision: 11,
@@ -38,17 +44,20 @@ fn a_history_has_its_released_bytes() {
             recovered: true,
             batches: 14,
             batches_completed: 15,
+            ..Change::default()
         }],
         retry: RetryState {
             since_ms: Some(1_790_000_000_002),
             attempts_spent: 21,
             doubted_call_ms: Some(1_790_000_000_003),
             may_have_arrived: true,
-            empty_listings: 22,
+            listings: 22,
             failed_reads: 23,
             list_after_ms: 1_790_000_000_004,
+            ..RetryState::default()
         },
         sync: vec![0xdd, 0xee],
+        ..History::default()
     };
     let released = [
         "0a08080210031a02aabb",
@@ -68,6 +77,7 @@ fn an_outcome_has_its_released_bytes() {
         last_failure: Some(failure(FailureCode::OpcoUnavailable, "down")),
         numbers_read: Some("numbers".into()),
         sync_progress: Some("progress".into()),
+        ..Outcome::default()
     };
     let released = [
         "0a09080212057265706c79",
@@ -89,7 +99,8 @@ fn a_failure_has_its_released_bytes() {
 
 #[test]
 fn a_call_body_has_its_released_bytes() {
-    let body = CallBody { json: "{}".into(), file: "file".into(), media_type: MediaType::Png.into() };
+    let body =
+        CallBody { json: "{}".into(), file: "file".into(), media_type: MediaType::Png.into(), keys: None };
     assert_stored_as(&body, &["0a027b7d120466696c651802"]);
 }
 
@@ -106,7 +117,8 @@ macro_rules! assert_numbers {
 fn enums_have_their_released_numbers() {
     assert_numbers!(State: Pending = 1, Processing = 2, Completed = 3, Failed = 4, Cancelled = 5);
     assert_numbers!(Stage: Queued = 0, Calling = 1, Retrying = 2, InDoubt = 3, AwaitingDeca = 4,
-        HeldByOutage = 5, HeldByCredentials = 6, Completed = 7, Failed = 8, Cancelled = 9, Syncing = 10);
+        HeldByOutage = 5, HeldByCredentials = 6, Completed = 7, Failed = 8, Cancelled = 9, Syncing = 10,
+        AwaitingEarlierJob = 11);
     assert_numbers!(Kind: Dossier = 0, Convention = 1, Facture = 2, Certificat = 3, Document = 4);
     assert_numbers!(Call: DossierV1 = 0, DossierV2 = 1, Convention = 2, Facture = 3, Certificat = 4,
         Document = 5);
@@ -115,7 +127,8 @@ fn enums_have_their_released_numbers() {
     assert_numbers!(Priority: High = 1, Normal = 5, Low = 10);
     assert_numbers!(MediaType: Pdf = 0, Jpeg = 1, Png = 2);
     assert_numbers!(FailureCode: OpcoRejected = 0, OpcoForbidden = 1, OpcoNotFound = 2, OpcoUnavailable = 3,
-        OpcoReplyInvalid = 4, OutcomeUnknown = 5, NotReady = 6, WorkerLost = 7, PayloadUnreadable = 8);
+        OpcoReplyInvalid = 4, OutcomeUnknown = 5, NotReady = 6, WorkerLost = 7, PayloadUnreadable = 8,
+        AlreadySent = 9);
     assert_numbers!(Event: Test = 0, DossierEtatChanged = 1, DossierUpdated = 2, FactureEtatChanged = 3,
         JobCompleted = 4, JobFailed = 5, JobProgress = 6, SyncStarted = 7, SyncBatch = 8, SyncCompleted = 9);
 }

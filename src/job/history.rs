@@ -60,6 +60,8 @@ pub enum Stage {
     Cancelled = 9,
     /// A sync is between two reads, or waits for its batches. A worker or its last batch moves it on.
     Syncing = 10,
+    /// Another job is sending the same paperwork, or may have. As `Queued`, once that job gives up its claim.
+    AwaitingEarlierJob = 11,
 }
 
 /// A step as it was accepted.
@@ -73,6 +75,9 @@ pub struct StepSpec {
     /// A keyed digest of the step's content, which outlives the payload.
     #[prost(bytes = "vec", tag = "3")]
     pub fingerprint: Vec<u8>,
+    /// The database was restored from a backup, and the step may have been sent after that was made.
+    #[prost(bool, tag = "4")]
+    pub may_have_left: bool,
 }
 
 impl StepSpec {
@@ -103,6 +108,9 @@ pub struct Change {
     pub batches: u32,
     #[prost(uint32, tag = "8")]
     pub batches_completed: u32,
+    /// Those of `calls` whose outcome was unknown when they ended.
+    #[prost(uint32, tag = "9")]
+    pub uncertain_calls: u32,
 }
 
 impl Change {
@@ -112,7 +120,7 @@ impl Change {
 }
 
 /// The present step's attempts and look-ups. It is reset when the next step begins.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, prost::Message)]
 pub struct RetryState {
     /// When the step could first be tried; `None` stands for the job's creation.
     #[prost(int64, optional, tag = "1")]
@@ -127,13 +135,22 @@ pub struct RetryState {
     pub may_have_arrived: bool,
     /// Complete listings that did not show the call in doubt.
     #[prost(uint32, tag = "5")]
-    pub empty_listings: u32,
+    pub listings: u32,
     #[prost(uint32, tag = "6")]
     pub failed_reads: u32,
     /// A look-up counts only a listing that began after this time. The time is kept when a listing
     /// fails, so that the next try can resume that listing.
     #[prost(int64, tag = "7")]
     pub list_after_ms: i64,
+    /// The keyed digest of the identity that the step has claimed, or waits to claim.
+    #[prost(bytes = "vec", tag = "8")]
+    pub identity: Vec<u8>,
+    /// The OPCO rejected a call that followed one in doubt, perhaps as a duplicate of it.
+    #[prost(bool, tag = "9")]
+    pub was_rejected: bool,
+    /// A person, or the operator's settings, decided to send the step again whatever the register shows.
+    #[prost(bool, tag = "10")]
+    pub is_cleared: bool,
 }
 
 /// Stored in the clear: it holds nothing that a caller or an OPCO wrote.
@@ -149,6 +166,9 @@ pub struct History {
     /// For a batch, the id of its sync.
     #[prost(bytes = "vec", tag = "4")]
     pub sync: Vec<u8>,
+    /// The caller asked for no check against the register.
+    #[prost(bool, tag = "5")]
+    pub allows_duplicates: bool,
 }
 
 impl History {
@@ -193,6 +213,7 @@ impl History {
             | Stage::Retrying
             | Stage::InDoubt
             | Stage::AwaitingDeca
+            | Stage::AwaitingEarlierJob
             | Stage::HeldByOutage
             | Stage::HeldByCredentials => State::Pending,
             Stage::Completed => State::Completed,

@@ -160,6 +160,15 @@ pub enum List {
     Factures,
 }
 
+impl List {
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Dossiers => Kind::Dossier,
+            Self::Factures => Kind::Facture,
+        }
+    }
+}
+
 impl Call {
     pub const fn spec(self) -> CallSpec {
         match self {

@@ -1,9 +1,11 @@
 //! What a job is and how it may change. Nothing here touches the outside world.
 //!
-//! A [`Job`]'s fields are private. It changes only through the moves in `moves.rs` and `sync.rs`,
+//! A [`Job`]'s fields are private. It changes only through the moves in `moves.rs`, `doubt.rs`,
+//! `repeat.rs` and `sync.rs`,
 //! each of which checks the stage that the job is in.
 
 mod call_body;
+mod doubt;
 mod event;
 mod failure;
 #[cfg(test)]
@@ -14,14 +16,16 @@ mod kind;
 mod moves;
 mod outcome;
 mod policy;
+mod repeat;
 mod sync;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-pub use call_body::{CallBody, MediaType};
+pub use call_body::{CallBody, MediaType, RegisterKeys};
 use chrono::{DateTime, Utc};
+pub use doubt::{Finding, Resolution};
 pub use event::{Event, TryOutcome};
 pub use failure::{Detail, Failure, FailureCode};
 pub use history::{Change, History, Stage, State, StepSpec};
@@ -30,6 +34,7 @@ pub use kind::{Call, FileRule, InComposite, JobType, Kind, List, Priority};
 pub use moves::{Arrival, IllegalMove, PauseReason, RecoveryOptions, RetryableFailure};
 pub use outcome::Outcome;
 pub use policy::Policy;
+pub use repeat::Original;
 pub use sync::RetryClass;
 use uuid::Uuid;
 
@@ -63,6 +68,8 @@ pub struct Job {
     header: Header,
     fence: i64,
     stored_revision: u32,
+    /// The identity that the job had claimed when it was last stored.
+    stored_identity: Option<Uuid>,
     holder: Option<Uuid>,
     due_at: Option<Time>,
     history: History,
@@ -82,12 +89,24 @@ impl Job {
     /// A job as the store read it.
     pub fn restore(header: Header, stored: StoredState) -> Self {
         let StoredState { fence, holder, due_at, history, outcome } = stored;
-        Self { header, fence, stored_revision: history.revision(), holder, due_at, history, outcome }
+        let mut job = Self {
+            header,
+            fence,
+            stored_revision: 0,
+            stored_identity: None,
+            holder,
+            due_at,
+            history,
+            outcome,
+        };
+        job.note_stored(fence);
+        job
     }
 
     /// The store has written every move so far, and given the row this fence.
     pub fn note_stored(&mut self, fence: i64) {
         (self.fence, self.stored_revision) = (fence, self.revision());
+        self.stored_identity = self.claimed_identity();
     }
 
     pub fn id(&self) -> Uuid {
@@ -167,7 +186,24 @@ impl Job {
 
     /// The call that the present step makes.
     pub fn call(&self) -> Call {
-        self.history.steps[self.step()].call()
+        self.call_of(self.step())
+    }
+
+    /// A convention that was to travel with its dossier makes its own call if the dossier made none.
+    pub fn call_of(&self, step: usize) -> Call {
+        let spec = &self.history.steps[step];
+        if spec.call.is_some() { spec.call() } else { spec.kind().spec().call }
+    }
+
+    /// The step whose payload holds the present step's paperwork.
+    pub fn payload_step(&self) -> usize {
+        let step = self.step();
+        if self.history.steps[step].call.is_some() { step } else { step.saturating_sub(1) }
+    }
+
+    /// When the present step could first be tried.
+    pub fn step_since(&self) -> Time {
+        self.history.retry.since_ms.and_then(DateTime::from_timestamp_millis).unwrap_or(self.created_at())
     }
 
     pub fn failure(&self) -> Option<&Failure> {
@@ -177,6 +213,11 @@ impl Job {
     /// When the present step first made a call whose outcome was unknown.
     pub fn doubted_call_at(&self) -> Option<Time> {
         self.history.retry.doubted_call_ms.and_then(DateTime::from_timestamp_millis)
+    }
+
+    /// No call of the present step that may have arrived left before this.
+    pub fn first_doubt(&self) -> Time {
+        self.doubted_call_at().unwrap_or(self.created_at())
     }
 
     /// Whether a step, or a batch of a sync, was completed since the job was stored.

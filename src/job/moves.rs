@@ -1,16 +1,14 @@
-//! Every legal move of a job that delivers paperwork.
+//! The moves around a call. `doubt.rs` has those of a call that may have arrived, and `repeat.rs` those
+//! of a job that repeats another.
 //!
 //! A move changes the job in memory, and counts once the store has written it under the job's
 //! fence. A move that its stage does not allow is refused, and changes nothing.
 
 use std::time::Duration;
 
-use chrono::DateTime;
 use uuid::Uuid;
 
-use super::{
-    Change, Detail, Failure, FailureCode, Job, Kind, Policy, Stage, State, Time, history::RetryState,
-};
+use super::{Change, Detail, Failure, FailureCode, Job, Kind, Policy, Stage, Time, history::RetryState};
 
 /// The longest gap between two tries of a read, so that work resumes soon after an outage.
 const LONGEST_READ_GAP: Duration = Duration::from_secs(10);
@@ -29,8 +27,6 @@ pub(super) type Moved<T = ()> = Result<T, IllegalMove>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
     No,
-    /// The OPCO reported an error of its own.
-    Unlikely,
     Unknown,
 }
 
@@ -61,8 +57,13 @@ pub struct RecoveryOptions {
 impl Job {
     /// Claims the job for the replica with lease `holder`. The claim is also the record that the
     /// call may have left.
-    pub fn begin_call(&mut self, now: Time, holder: Uuid) -> Moved {
-        self.require("begin a call", self.is_ready_to_call())?;
+    pub fn begin_call(&mut self, now: Time, holder: Uuid, identity: Uuid) -> Moved {
+        self.require("begin a call", self.is_ready_to_call() && !self.may_have_left())?;
+        if self.stage() == Stage::AwaitingEarlierJob {
+            // The time spent waiting for another job is no part of this one's patience with an outage.
+            (self.history.retry.since_ms, self.outcome.last_failure) = (Some(now.timestamp_millis()), None);
+        }
+        self.note_identity(identity);
         self.enter(now, Stage::Calling, |change| change.calls += 1);
         self.holder = Some(holder);
         Ok(())
@@ -78,14 +79,31 @@ impl Job {
     /// The OPCO accepted the call, and replied with `result`.
     pub fn complete_call(&mut self, now: Time, result: String) -> Moved {
         self.require("complete a call", self.stage() == Stage::Calling)?;
-        self.complete_step(now, result, false);
+        if self.call().spec().kind == Kind::Dossier {
+            // The dossier has only now reached the OPCO, so no call that a restore erased can have followed it.
+            self.history.steps.iter_mut().for_each(|spec| spec.may_have_left = false);
+        }
+        self.complete_sent_step(now, result, false);
         Ok(())
     }
 
     /// The OPCO refused the call, so this call stored nothing and no retry would help.
-    pub fn reject_call(&mut self, now: Time, cause: Failure) -> Moved {
+    pub fn reject_call(
+        &mut self,
+        now: Time,
+        cause: Failure,
+        recovery: RecoveryOptions,
+        policy: &Policy,
+    ) -> Moved {
         self.require("reject a call", self.stage() == Stage::Calling)?;
-        self.fail_step(now, cause);
+        if self.doubted_call_at().is_some() && recovery.look_up && cause.code() == FailureCode::OpcoRejected {
+            // The OPCO may be refusing a duplicate of the earlier call.
+            (self.history.retry.may_have_arrived, self.history.retry.was_rejected) = (true, true);
+            self.outcome.last_failure = Some(cause);
+            self.await_look_up(now, Duration::ZERO, policy);
+        } else {
+            self.fail_step(now, cause);
+        }
         Ok(())
     }
 
@@ -97,26 +115,28 @@ impl Job {
         recovery: RecoveryOptions,
         policy: &Policy,
     ) -> Moved {
-        // Not by stage: after a restore, the operator gives a lost holder to every open job.
         self.require("fail a call", self.holder.is_some())?;
         let RetryableFailure { failure, arrival, retry_after, pause } = failed;
         let pause = pause.filter(|&reason| {
             reason == PauseReason::Credentials || self.waited(now) < policy.outage_patience
         });
-        let must_not_repeat = self.call().spec().must_not_repeat;
-        let look_up = arrival != Arrival::No && must_not_repeat && recovery.look_up;
+        let (is_uncertain, must_not_repeat) =
+            (arrival == Arrival::Unknown, self.call().spec().must_not_repeat);
         let retry_after = retry_after.unwrap_or_default();
-
+        let uncertain_calls =
+            self.history.latest(self.step(), self.revision()).uncertain_calls + u32::from(is_uncertain);
         self.history.retry.attempts_spent += u32::from(pause.is_none());
-        if look_up || arrival == Arrival::Unknown {
-            self.doubt_call();
+        if is_uncertain {
+            self.doubt_call(self.stage_since());
         }
 
-        if look_up {
+        if is_uncertain && must_not_repeat && recovery.look_up {
             self.outcome.last_failure = Some(failure);
-            self.history.retry.list_after_ms = (now + policy.settle).timestamp_millis();
-            self.wait(now, Stage::InDoubt, policy.settle.max(retry_after));
-        } else if arrival == Arrival::Unknown && must_not_repeat && !recovery.resend {
+            self.await_look_up(now, retry_after, policy);
+        } else if is_uncertain
+            && (uncertain_calls >= policy.attempts || (must_not_repeat && !recovery.resend))
+        {
+            // An outage spends no attempt, but it must not multiply copies at the OPCO.
             self.fail_step(now, failure);
         } else if let Some(reason) = pause {
             self.outcome.last_failure = Some(failure);
@@ -129,6 +149,9 @@ impl Job {
             let backoff = Policy::backoff(self.history.retry.attempts_spent).max(retry_after);
             self.retry_or_fail(now, failure, backoff, policy);
         }
+        if let Some(change) = self.history.changes.last_mut() {
+            change.uncertain_calls = uncertain_calls;
+        }
         Ok(())
     }
 
@@ -136,60 +159,16 @@ impl Job {
     pub fn fail(&mut self, now: Time, cause: Failure) -> Moved {
         self.require("fail", !self.state().is_final())?;
         if self.stage() == Stage::Calling {
-            self.doubt_call();
+            self.doubt_call(self.stage_since());
         }
         self.fail_step(now, cause);
         Ok(())
     }
 
-    /// A look-up, or a reply that came late, shows that a call in doubt did arrive.
-    pub fn recover(&mut self, now: Time, result: String) -> Moved {
-        let is_waiting = self.stage() == Stage::InDoubt || self.is_ready_to_call();
-        self.require("recover a call", is_waiting && self.doubted_call_at().is_some())?;
-        self.complete_step(now, result, true);
-        Ok(())
-    }
-
-    /// A complete listing, begun at `listed_at`, does not show the call. It takes two such listings
-    /// to retry, since nobody knows how soon a write shows in the OPCO's reads.
-    pub fn note_absent(&mut self, now: Time, listed_at: Time, policy: &Policy) -> Moved {
-        self.require("note an absence", self.stage() == Stage::InDoubt)?;
-        let retry = &mut self.history.retry;
-        retry.empty_listings += 1;
-        if retry.empty_listings < 2 {
-            retry.list_after_ms = (listed_at + policy.settle).timestamp_millis();
-            self.due_at = Some(listed_at + policy.settle);
-            return Ok(());
-        }
-        retry.may_have_arrived = false;
-        let failure = self.outcome.last_failure.take().unwrap_or_default();
-        self.retry_or_fail(now, failure, Duration::ZERO, policy);
-        Ok(())
-    }
-
-    /// The look-up cannot tell whether the call arrived.
-    pub fn note_undecided(
-        &mut self,
-        now: Time,
-        why: String,
-        recovery: RecoveryOptions,
-        policy: &Policy,
-    ) -> Moved {
-        self.require("give up a look-up", self.stage() == Stage::InDoubt)?;
-        let mut failure = self.outcome.last_failure.take().unwrap_or_default();
-        failure.details.push(Detail::new("", why));
-        if recovery.resend {
-            self.retry_or_fail(now, failure, Duration::ZERO, policy);
-        } else {
-            self.fail_step(now, failure);
-        }
-        Ok(())
-    }
-
-    /// Schedules a look-up that failed once more, and says whether it did. `passing` is the least
-    /// wait for a fault that should pass by itself, such as an outage; any other gets few tries.
-    pub fn retry_look_up(&mut self, now: Time, passing: Option<Duration>, policy: &Policy) -> Moved<bool> {
-        self.require("retry a look-up", self.stage() == Stage::InDoubt)?;
+    /// Schedules once more a read that a look-up or a check needed, and says whether it did. `passing` is
+    /// the least wait for a fault that should pass by itself, such as an outage; any other gets few tries.
+    pub fn repeat_read(&mut self, now: Time, passing: Option<Duration>, policy: &Policy) -> Moved<bool> {
+        self.require("repeat a read", self.stage() == Stage::InDoubt || self.is_ready_to_call())?;
         Ok(self.retry_read(now, passing, policy))
     }
 
@@ -240,6 +219,7 @@ impl Job {
             | Stage::Retrying
             | Stage::InDoubt
             | Stage::AwaitingDeca
+            | Stage::AwaitingEarlierJob
             | Stage::HeldByOutage
             | Stage::HeldByCredentials
             | Stage::Syncing => {
@@ -247,51 +227,6 @@ impl Job {
                 Ok(())
             }
         }
-    }
-
-    /// A person found that the call of an unresolved job did arrive, and gave its numbers.
-    pub fn resolve_arrived(&mut self, now: Time, result: String) -> Moved {
-        self.require("be resolved", self.is_unresolved())?;
-        self.complete_step(now, result, true);
-        Ok(())
-    }
-
-    /// A person found that the call of an unresolved job did not arrive.
-    pub fn resolve_resend(&mut self, now: Time) -> Moved {
-        self.require("be resolved", self.is_unresolved())?;
-        let doubted_call_ms = self.history.retry.doubted_call_ms;
-        self.enter(now, Stage::Queued, |_| ());
-        self.reset_retries(now);
-        // Kept, so that a success that reached its worker late still stops the second call.
-        self.history.retry.doubted_call_ms = doubted_call_ms;
-        Ok(())
-    }
-
-    /// In a new job, marks as completed the steps that `earlier` delivered. Gives a fault for each
-    /// such step that the new request leaves out or changes, since the change would never reach the
-    /// OPCO. A job with faults must not be stored.
-    pub fn take_over(&mut self, earlier: &Self) -> Moved<Vec<Detail>> {
-        self.require("take over another job", self.history.changes.is_empty())?;
-        let mut faults = Vec::new();
-        for (from, delivered) in earlier.history.steps.iter().enumerate() {
-            let Some(result) = earlier.outcome.result(from) else { continue };
-            let open = |&step: &usize| self.outcome.result(step).is_none();
-            let mut steps = (0..self.history.steps.len()).filter(open);
-            if let Some(step) = steps.find(|&step| self.history.steps[step].has_same_content(delivered)) {
-                let done = earlier.history.latest(from, earlier.revision());
-                let at_ms = self.created_at().timestamp_millis();
-                self.history.record(Change { revision: 1, at_ms, step: step as u32, calls: 0, ..done });
-                self.outcome.results.insert(step as u32, result.to_owned());
-            } else if delivered.kind() != Kind::Document {
-                // If the step were left out it would be forgotten, and a third request could send it again.
-                let message = "already reached the OPCO, so it must be repeated, unchanged";
-                faults.push(Detail::new(delivered.kind().name(), message));
-            }
-        }
-        if faults.is_empty() && self.state() == State::Completed {
-            faults.push(Detail::new("resumes", "that job already delivered everything in this request"));
-        }
-        Ok(faults)
     }
 }
 
@@ -301,11 +236,13 @@ impl Job {
         if is_allowed { Ok(()) } else { Err(IllegalMove { action, stage: self.stage() }) }
     }
 
-    fn is_ready_to_call(&self) -> bool {
+    pub(super) fn is_ready_to_call(&self) -> bool {
         match self.stage() {
-            Stage::Queued | Stage::Retrying | Stage::HeldByOutage | Stage::HeldByCredentials => {
-                !self.job_type().is_sync()
-            }
+            Stage::Queued
+            | Stage::Retrying
+            | Stage::AwaitingEarlierJob
+            | Stage::HeldByOutage
+            | Stage::HeldByCredentials => !self.job_type().is_sync(),
             Stage::Calling
             | Stage::InDoubt
             | Stage::AwaitingDeca
@@ -316,25 +253,22 @@ impl Job {
         }
     }
 
-    /// Records that the call under way may have arrived.
-    fn doubt_call(&mut self) {
-        let left_at = self.history.latest(self.step(), self.revision()).at_ms;
-        let retry = &mut self.history.retry;
-        retry.may_have_arrived = true;
-        retry.doubted_call_ms.get_or_insert(left_at);
-        (retry.empty_listings, retry.failed_reads) = (0, 0);
-    }
-
-    pub(super) fn complete_step(&mut self, now: Time, result: String, recovered: bool) {
-        let step = self.step();
+    pub(super) fn complete_step(&mut self, now: Time, result: String, recovered: bool) -> Change {
         let change = self.enter(now, Stage::Completed, |change| change.recovered = recovered);
-        // A convention with no call of its own travelled in this one.
-        if self.history.steps.get(step + 1).is_some_and(|next| next.call.is_none()) {
-            self.history.record(Change { step: change.step + 1, calls: 0, ..change });
-            self.outcome.results.insert(change.step + 1, result.clone());
-        }
         self.outcome.results.insert(change.step, result);
         self.reset_retries(now);
+        change
+    }
+
+    /// Completes a step whose own call has arrived, and with it a convention that travelled in that call.
+    pub(super) fn complete_sent_step(&mut self, now: Time, result: String, recovered: bool) {
+        let carried = self.history.steps.get(self.step() + 1).is_some_and(|next| next.call.is_none());
+        let carried_result = carried.then(|| result.clone());
+        let change = self.complete_step(now, result, recovered);
+        if let Some(result) = carried_result {
+            self.history.record(Change { step: change.step + 1, calls: 0, uncertain_calls: 0, ..change });
+            self.outcome.results.insert(change.step + 1, result);
+        }
     }
 
     /// A step that may have arrived fails as `OUTCOME_UNKNOWN` whatever `cause` is: any other code
@@ -348,6 +282,12 @@ impl Job {
             let mut failure = Failure::new(FailureCode::OutcomeUnknown, message);
             failure.details = [Detail::new("", cause.message)].into_iter().chain(cause.details).collect();
             failure
+        } else if self.history.retry.may_have_arrived {
+            let mut failure = cause;
+            failure
+                .details
+                .push(Detail::new("", "A call that got no usable answer may have arrived all the same."));
+            failure
         } else {
             cause
         };
@@ -357,8 +297,7 @@ impl Job {
     }
 
     pub(super) fn retry_read(&mut self, now: Time, passing: Option<Duration>, policy: &Policy) -> bool {
-        let since = self.history.time_of(self.revision()).unwrap_or(self.created_at());
-        let waited = (now - since).to_std().unwrap_or_default();
+        let waited = (now - self.stage_since()).to_std().unwrap_or_default();
         let retry = &mut self.history.retry;
         retry.failed_reads += u32::from(passing.is_none());
         let again = retry.failed_reads < policy.attempts && waited < policy.outage_patience;
@@ -369,7 +308,7 @@ impl Job {
         again
     }
 
-    fn retry_or_fail(&mut self, now: Time, failure: Failure, delay: Duration, policy: &Policy) {
+    pub(super) fn retry_or_fail(&mut self, now: Time, failure: Failure, delay: Duration, policy: &Policy) {
         if self.history.retry.attempts_spent >= policy.attempts {
             self.fail_step(now, failure);
         } else {
@@ -378,15 +317,21 @@ impl Job {
         }
     }
 
-    fn wait(&mut self, now: Time, stage: Stage, delay: Duration) {
+    pub(super) fn wait(&mut self, now: Time, stage: Stage, delay: Duration) {
         self.enter(now, stage, |_| ());
         self.due_at = (!delay.is_zero()).then(|| now + delay);
     }
 
     /// How long ago the present step could first be tried.
     fn waited(&self, now: Time) -> Duration {
-        let since = self.history.retry.since_ms.and_then(DateTime::from_timestamp_millis);
-        (now - since.unwrap_or(self.created_at())).to_std().unwrap_or_default()
+        (now - self.step_since()).to_std().unwrap_or_default()
+    }
+
+    /// As [`Self::reset_retries`], for a step that goes on, and so keeps its claim.
+    pub(super) fn renew_attempts(&mut self, now: Time) {
+        let identity = std::mem::take(&mut self.history.retry.identity);
+        self.reset_retries(now);
+        self.history.retry.identity = identity;
     }
 
     pub(super) fn reset_retries(&mut self, now: Time) {

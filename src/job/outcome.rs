@@ -16,12 +16,22 @@ pub struct Outcome {
     /// What went wrong with the present step's last call.
     #[prost(message, optional, tag = "3")]
     pub last_failure: Option<Failure>,
-    /// The dossier's numbers as JSON text, where a later step had to ask the OPCO for them.
+    /// The dossier's `numeroExterne` and `numeroDeca` as a JSON object, if any later step had to ask the
+    /// OPCO for them.
     #[prost(string, optional, tag = "4")]
     pub numbers_read: Option<String>,
     /// How far a sync has got, as JSON text.
     #[prost(string, optional, tag = "5")]
     pub sync_progress: Option<String>,
+    /// By step, the id of the job that had delivered the same paperwork.
+    #[prost(btree_map = "uint32, string", tag = "6")]
+    pub duplicate_of: BTreeMap<u32, String>,
+    /// By revision, the note of each person who resolved the job. It may be empty.
+    #[prost(btree_map = "uint32, string", tag = "7")]
+    pub notes: BTreeMap<u32, String>,
+    /// Another tenant that an earlier step has shown to be the same CFA.
+    #[prost(bytes = "vec", tag = "8")]
+    pub same_cfa: Vec<u8>,
 }
 
 impl Outcome {

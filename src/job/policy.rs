@@ -16,6 +16,9 @@ pub struct Policy {
     /// The wait before, and between, look-ups of a call whose outcome is unknown.
     #[serde(with = "humantime_serde")]
     pub settle: Duration,
+    /// How long a call must be missing from the OPCO's lists to count as absent with no witness.
+    #[serde(with = "humantime_serde")]
+    pub absent_after: Duration,
     /// How many attempts each step gets.
     pub attempts: u32,
     /// How long an ended job, and so its idempotency key, is kept.
@@ -42,6 +45,7 @@ impl Default for Policy {
         Self {
             lease: Duration::from_secs(15),
             settle: Duration::from_secs(30),
+            absent_after: DAY,
             attempts: 3,
             retention: 30 * DAY,
             max_waiting: 100_000,

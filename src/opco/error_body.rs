@@ -32,12 +32,13 @@ pub fn refusal(reply: &HttpReply, mask: &Mask) -> Failure {
     let code = match reply.status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => FailureCode::OpcoForbidden,
         StatusCode::NOT_FOUND => FailureCode::OpcoNotFound,
-        StatusCode::TOO_MANY_REQUESTS => FailureCode::OpcoUnavailable,
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => FailureCode::OpcoUnavailable,
+        status if status.is_redirection() => FailureCode::OpcoReplyInvalid,
         status if status.is_server_error() => FailureCode::OpcoUnavailable,
         _ => FailureCode::OpcoRejected,
     };
     let remark = match reply.status.as_u16() {
-        200..300 => " with status \"error\"",
+        200..300 => " with an error",
         300..400 => ", a redirect, which is never followed (check base_url)",
         _ => "",
     };

@@ -12,10 +12,9 @@ use super::{
     error_body::shorten,
     fields::{self, Fields},
     mask::Mask,
-    normalize::Day,
     transport::HttpReply,
 };
-use crate::secret::Secret;
+use crate::{paperwork::normalize::Day, secret::Secret};
 
 const STATUS_LIFETIME: Duration = Duration::from_secs(5);
 const KEY_INFO_LIFETIME: Duration = Duration::from_secs(30);

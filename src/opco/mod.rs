@@ -4,15 +4,10 @@
 //! [`ReadError`]. Every text that comes from an OPCO has its secrets masked before it goes into either.
 
 mod body;
-mod candidate;
 mod dpop;
 mod error_body;
 mod health;
-mod identity;
-mod listing;
-mod lookup;
 mod mask;
-mod normalize;
 mod page;
 mod profile;
 mod read;
@@ -34,14 +29,12 @@ use url::Url;
 
 pub use self::{
     body::LeaseCheck,
-    candidate::{Candidate, is_void},
     health::{KeyInfo, Status},
-    lookup::{Doubt, Findings},
     page::{Cursor, Page},
     profile::Read,
     read::{Caller, DOSSIERS_PER_READ, ReadError, SlotSource},
     reply::Reply,
-    rows::{Dossier, DossierNumbers, DossierState, InvoiceState},
+    rows::{Dossier, DossierNumbers, DossierState, InvoiceState, Row},
     settings::Settings,
     token::{Bearer, TokenError},
 };
@@ -63,8 +56,6 @@ pub struct Opco {
     write_urls: BTreeMap<Call, Url>,
     tokens: token::Tokens,
     health: health::Cache,
-    dossier_listings: listing::Shelves<DossierState>,
-    invoice_listings: listing::Shelves<InvoiceState>,
 }
 
 impl Opco {
@@ -85,8 +76,6 @@ impl Opco {
             write_urls: Call::iter().map(|call| (call, settings.url(call.spec().path))).collect(),
             tokens: token::Tokens::new(client_for(&settings.token_url)?, &settings, &profile),
             health: health::Cache::default(),
-            dossier_listings: listing::Shelves::default(),
-            invoice_listings: listing::Shelves::default(),
             profile,
             settings,
         })
@@ -123,6 +112,11 @@ impl Opco {
             }
             List::Factures => self.offers_read(Read::InvoiceStates),
         }
+    }
+
+    /// The list in which a call's paperwork can be looked for, if this OPCO has it.
+    pub fn list_of(&self, call: Call) -> Option<List> {
+        call.spec().listed_in.filter(|&list| self.can_list(list))
     }
 
     /// A token for the next call. Concurrent callers share one token request.

@@ -29,7 +29,7 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub(super) fn numero_page(&self) -> String {
+    pub fn numero_page(&self) -> String {
         (self.pages_read + 1).to_string()
     }
 }
@@ -45,7 +45,7 @@ impl<R> Page<R> {
     }
 
     /// The page that `cursor` asked for. With no total, only an empty page ends the list.
-    pub(super) fn at(cursor: &Cursor, json: &str) -> Result<Self, ReadError>
+    pub fn at(cursor: &Cursor, json: &str) -> Result<Self, ReadError>
     where
         R: Row,
     {

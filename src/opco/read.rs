@@ -5,7 +5,6 @@ use std::{fmt, time::Duration};
 use chrono::{DateTime, Utc};
 use http::{Method, StatusCode};
 use reqwest::Request;
-use uuid::Uuid;
 
 use super::{
     Bearer, Cursor, Dossier, DossierNumbers, DossierState, InvoiceState, Opco, Page, Read, TokenError,
@@ -33,7 +32,6 @@ pub trait SlotSource: Sync {
 
 /// On whose behalf a read is made.
 pub struct Caller<'a, T> {
-    pub tenant: Uuid,
     pub api_key: &'a Secret,
     pub slots: &'a T,
 }
@@ -60,14 +58,27 @@ pub enum ReadError {
 }
 
 impl ReadError {
-    pub(super) fn invalid(fault: impl fmt::Display) -> Self {
+    /// The code of a job that fails for this.
+    pub fn failure_code(&self) -> FailureCode {
+        match self {
+            Self::Unauthorized(failure) | Self::Refused(failure)
+                if failure.code() == FailureCode::OpcoForbidden =>
+            {
+                FailureCode::OpcoForbidden
+            }
+            Self::Invalid(_) => FailureCode::OpcoReplyInvalid,
+            _ => FailureCode::OpcoUnavailable,
+        }
+    }
+
+    pub fn invalid(fault: impl fmt::Display) -> Self {
         Self::Invalid(Failure::new(
             FailureCode::OpcoReplyInvalid,
             format!("The OPCO's reply is unusable: {fault}."),
         ))
     }
 
-    pub(super) fn unavailable(message: &str) -> Self {
+    pub fn unavailable(message: &str) -> Self {
         Self::Unavailable(Failure::new(FailureCode::OpcoUnavailable, message))
     }
 

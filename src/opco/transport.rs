@@ -9,7 +9,8 @@ use std::{
 };
 
 use anyhow::ensure;
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http_body_util::{BodyExt, Limited};
 use parking_lot::Mutex;
 use reqwest::{Certificate, Client, Request};
 use tokio::time::{Instant, timeout_at};
@@ -125,17 +126,14 @@ pub fn exchange(
     let deadline = Instant::now() + limit;
     let pending = client.execute(request);
     async move {
-        let (head, body) = {
+        let (status, headers, text) = {
             let response =
                 timeout_at(deadline, pending).await.map_err(|_| TransportError::Timeout(limit))??;
             let (head, body) = http::Response::from(response).into_parts();
-            ((head.status, head.headers), body)
+            let text = read_text(head.headers.get(header::CONTENT_TYPE).cloned(), body);
+            (head.status, head.headers, text)
         };
-        let (status, headers) = head;
-        let text = match timeout_at(deadline, read_text(body))
-            .await
-            .unwrap_or(Err(TransportError::Timeout(limit)))
-        {
+        let text = match timeout_at(deadline, text).await.unwrap_or(Err(TransportError::Timeout(limit))) {
             Ok(text) => text,
             Err(error) if status.is_success() => return Err(error),
             // For an error reply, the status is enough without the body.
@@ -145,14 +143,17 @@ pub fn exchange(
     }
 }
 
-async fn read_text(mut body: reqwest::Body) -> Result<String, TransportError> {
-    let mut bytes = Vec::new();
-    while let Some(frame) = http_body_util::BodyExt::frame(&mut body).await {
-        let data = frame?.into_data().unwrap_or_default();
-        if bytes.len() + data.len() > MAX_REPLY_BYTES {
-            return Err(TransportError::TooLarge);
+/// Decodes by the declared charset. The limit applies to the body as it is once uncompressed.
+async fn read_text(content_type: Option<HeaderValue>, body: reqwest::Body) -> Result<String, TransportError> {
+    let bytes = match Limited::new(body, MAX_REPLY_BYTES).collect().await {
+        Ok(collected) => collected.to_bytes(),
+        Err(error) => {
+            return Err(error
+                .downcast::<reqwest::Error>()
+                .map_or(TransportError::TooLarge, |error| (*error).into()));
         }
-        bytes.extend_from_slice(&data);
-    }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned())
+    };
+    let mut response = http::Response::new(bytes);
+    response.headers_mut().extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
+    Ok(Box::pin(reqwest::Response::from(response).text()).await?.trim().to_owned())
 }

@@ -39,11 +39,11 @@ impl Opco {
             (_, SendState::Withheld) => Reply::Withheld,
             (Reply::Unknown { failure, .. }, SendState::Unfinished) => {
                 let failure = Failure { code: FailureCode::OpcoUnavailable.into(), ..failure };
-                Reply::Unavailable { failure, retry_after: None }
+                Reply::NotReceived { failure, retry_after: None }
             }
-            (Reply::Accepted { number: None, .. }, SendState::Unfinished) => {
+            (Reply::Accepted(_), SendState::Unfinished) if call.spec().number_field.is_none() => {
                 let message = "The OPCO answered before it had the whole request.";
-                Reply::Unavailable {
+                Reply::NotReceived {
                     failure: Failure::new(FailureCode::OpcoUnavailable, message),
                     retry_after: None,
                 }

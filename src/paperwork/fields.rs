@@ -60,3 +60,8 @@ pub fn text(json: &str) -> Option<String> {
 pub fn items(json: &str) -> Option<Vec<&str>> {
     Some(serde_json::from_str::<Vec<&RawValue>>(json).ok()?.into_iter().map(RawValue::get).collect())
 }
+
+/// Whether a field of a reply holds a number that the OPCO gave, such as `numeroInterneDocument`.
+pub fn is_number_field(name: &str) -> bool {
+    name.get(.."numero".len()).is_some_and(|start| start.eq_ignore_ascii_case("numero"))
+}

@@ -2,12 +2,13 @@
 
 use super::coherence::{self, Context};
 use super::fields::Fields;
+use super::identity;
 use super::json::Value;
 use super::numbers::{self, MissingNumber, Numbers};
 use super::parts::Part;
 use super::report::Report;
 use super::schema::{self, Field};
-use crate::job::Kind;
+use crate::job::{Kind, RegisterKeys};
 
 pub struct Rules {
     /// The fields that are checked and tidied. Any other is sent unchanged.
@@ -21,11 +22,22 @@ pub struct Rules {
     pub(super) learn: fn(&mut Numbers, &Fields<'_>),
     /// Fills in the numbers that the body left out, from earlier steps of a composite.
     pub(super) fill: fn(&mut Value<'_>, &Numbers) -> Result<(), MissingNumber>,
+    /// What the register finds the body by, given the digest of its content.
+    pub(super) keys: fn(&Value<'_>, [u8; 32]) -> RegisterKeys,
+    /// False where the file only pictures the JSON, so that a PDF made again is no new content.
+    pub(super) file_is_content: bool,
 }
 
 /// JSON about which nothing is known.
-const OPAQUE: Rules =
-    Rules { fields: &[], recognised_by: &[], warn: |_, _, _| {}, learn: |_, _| {}, fill: |_, _| Ok(()) };
+const OPAQUE: Rules = Rules {
+    fields: &[],
+    recognised_by: &[],
+    warn: |_, _, _| {},
+    learn: |_, _| {},
+    fill: |_, _| Ok(()),
+    keys: identity::of_content,
+    file_is_content: true,
+};
 
 pub fn rules(kind: Kind) -> Rules {
     match kind {
@@ -34,6 +46,8 @@ pub fn rules(kind: Kind) -> Rules {
             recognised_by: &[&["cerfa"]],
             warn: coherence::dossier,
             learn: numbers::learn_from_dossier,
+            keys: identity::of_dossier,
+            file_is_content: false,
             ..OPAQUE
         },
         Kind::Convention => Rules {
@@ -49,6 +63,8 @@ pub fn rules(kind: Kind) -> Rules {
             warn: coherence::facture,
             learn: numbers::learn_from_facture,
             fill: numbers::fill_facture,
+            keys: identity::of_facture,
+            file_is_content: false,
         },
         Kind::Certificat => Rules {
             fields: schema::CERTIFICAT,

@@ -1,8 +1,8 @@
 //! Checks a request from gRPC or REST, and turns it into the OPCO calls that deliver it.
 //!
-//! `parts` parses the request into borrowed trees and takes out the files, `check` tidies each tree
-//! against the tables of `schema`, and `route` picks the calls. `kinds` says what differs from one
-//! kind of paperwork to another.
+//! `parts` parses the request into borrowed trees and takes out the files, `route` picks the calls, and
+//! `check` then tidies each tree against the tables of `schema`. `kinds` says what differs from one kind of
+//! paperwork to another. `identity` and `matching` tell whether two pieces of paperwork are the same.
 //!
 //! A fault refuses the request: it is something surely wrong, or missing and needed for delivery. What
 //! an OPCO is only likely to refuse is a warning, and warnings are given only on a dry run.
@@ -10,14 +10,19 @@
 mod amount;
 mod check;
 mod coherence;
+mod content;
 mod date;
+mod delivery;
 mod encoding;
 pub mod fields;
 mod file;
 mod identifier;
+mod identity;
 mod json;
 mod kinds;
 mod limits;
+mod matching;
+pub mod normalize;
 mod numbers;
 mod parts;
 mod report;
@@ -29,10 +34,13 @@ mod tests;
 use bytes::Bytes;
 use chrono::NaiveDate;
 
+pub use delivery::{Delivered, delivered, prepare};
 pub use encoding::utf8;
+pub use identity::{BARE, Contract};
 pub use kinds::rules;
 pub use limits::Limits;
-pub use numbers::{MissingNumber, Numbers, fill};
+pub use matching::{InvoiceSummary, Match, SentDossier, Standing};
+pub use numbers::{MissingNumber, Numbers};
 
 use crate::job::{Call, CallBody, Detail, Kind};
 use report::Report;

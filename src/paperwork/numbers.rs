@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 
+use super::delivery::parse;
 use super::fields::Fields;
-use super::json::{self, Value};
+use super::json::Value;
 use super::kinds::rules;
 use super::schema::{DOSSIER_OBJECT, FACTURE_OBJECT};
 use crate::job::{Call, Detail, Kind};
@@ -65,8 +66,7 @@ pub enum MissingNumber {
 
 /// Adds the numbers that a step left out. Those that the caller gave stay.
 pub fn fill(call: Call, json: &Bytes, numbers: &Numbers) -> Result<Bytes, MissingNumber> {
-    let unreadable = || MissingNumber::Other(Detail::new("", "the stored step is not JSON"));
-    let mut body = str::from_utf8(json).ok().and_then(json::parse_plain).ok_or_else(unreadable)?;
+    let mut body = parse(json)?;
     (rules(call.spec().kind).fill)(&mut body, numbers)?;
     Ok(body.to_json())
 }

@@ -4,11 +4,12 @@ use sha2::{Digest, Sha256};
 
 use super::file::File;
 use super::json::Value;
+use super::kinds::rules;
 use super::parts::Part;
 use super::report::{Path, Report};
-use super::schema::{CERTIFICAT_FILE, CONVENTION, DOSSIER_OBJECT, FACTURE_OBJECT, Supply};
+use super::schema::{CERTIFICAT_FILE, CONVENTION, DOSSIER_OBJECT, FACTURE_OBJECT, Shape, Supply};
 use super::{Refusal, Step};
-use crate::job::{Call, CallBody, FileRule, Kind};
+use crate::job::{Call, CallBody, FileRule, Kind, RegisterKeys};
 
 pub struct Route {
     supply: Supply,
@@ -85,8 +86,18 @@ impl Route {
 
     /// Builds each part's call and body. The parts must have no fault.
     pub fn steps(&self, mut parts: Vec<Part<'_>>) -> Vec<Step> {
-        let mut steps: Vec<_> =
-            parts.iter().map(|part| Step { kind: part.kind, digest: digest(part), send: None }).collect();
+        let digest_of = |part: &Part<'_>| digest(part.kind, &part.body, file_of(part));
+        let mut steps = Vec::from_iter(parts.iter().map(|part| Step {
+            kind: part.kind,
+            digest: digest_of(part),
+            send: None,
+        }));
+        // Made here to spare the worker a second parse. Later steps get theirs once their numbers are known.
+        let first = parts
+            .first()
+            .filter(|part| self.call(part.kind).is_some_and(|call| call.spec().kind == part.kind));
+        let mut keys =
+            first.map(|part| register_keys(part.kind, &part.body, file_of(part), Some(steps[0].digest)));
         if self.merges()
             && let [dossier, convention, ..] = &mut parts[..]
         {
@@ -98,7 +109,8 @@ impl Route {
             } else if part.kind == Kind::Document && part.body.get("objets").is_blank() {
                 part.body.set("objets", Value::List(vec![object(DOSSIER_OBJECT, None)]));
             }
-            step.send = self.call(part.kind).map(|call| (call, call_body(part)));
+            step.send =
+                self.call(part.kind).map(|call| (call, CallBody { keys: keys.take(), ..call_body(part) }));
         }
         steps
     }
@@ -136,19 +148,52 @@ fn object(kind: &'static str, id: Option<&str>) -> Value<'static> {
     Value::Object(members)
 }
 
-fn digest(part: &Part<'_>) -> [u8; 32] {
-    // No separator is needed between the JSON and the file: the JSON ends at its closing brace.
-    let mut hash = Sha256::new_with_prefix(part.kind.name()).chain_update(part.body.to_canonical());
-    if let Some(file) = &part.file {
-        hash.update(&file.bytes);
+/// The inverse of [`merge`]: the convention of a V2 dossier, with what it repeats of the cerfa put back.
+pub(super) fn detach_convention(mut dossier: Value<'_>) -> Value<'_> {
+    let (mut convention, mut cerfa) = (dossier.take("convention"), dossier.take("cerfa"));
+    for field in CONVENTION.iter().filter(|field| field.supplied_by == Some(Supply::Cerfa)) {
+        if let Shape::Section(repeated) = field.shape {
+            let mut section = cerfa.take(field.name);
+            let members = repeated.iter().map(|inner| (inner.name.into(), section.take(inner.name)));
+            convention
+                .set(field.name, Value::Object(members.filter(|(_, value)| !value.is_blank()).collect()));
+        }
     }
-    hash.finalize().into()
+    convention
+}
+
+/// `with_file` is the digest of the body and its file, if the caller has it already.
+pub(super) fn register_keys(
+    kind: Kind,
+    body: &Value<'_>,
+    file: &[u8],
+    with_file: Option<[u8; 32]>,
+) -> RegisterKeys {
+    let rules = rules(kind);
+    let counted = if rules.file_is_content { file } else { &[] };
+    let known = with_file.filter(|_| counted.len() == file.len());
+    (rules.keys)(body, known.unwrap_or_else(|| digest(kind, body, counted)))
+}
+
+fn digest(kind: Kind, body: &Value<'_>, file: &[u8]) -> [u8; 32] {
+    // No separator is needed between the JSON and the file: the JSON ends at its closing brace.
+    Sha256::new_with_prefix(kind.name())
+        .chain_update(body.to_canonical())
+        .chain_update(file)
+        .finalize()
+        .into()
+}
+
+fn file_of<'a>(part: &'a Part<'_>) -> &'a [u8] {
+    part.file.as_ref().map_or(&[], |file| &file.bytes)
 }
 
 fn call_body(part: Part<'_>) -> CallBody {
     let json = part.body.to_json();
     match part.file {
-        Some(File { bytes, media_type }) => CallBody { json, file: bytes, media_type: media_type.into() },
+        Some(File { bytes, media_type }) => {
+            CallBody { json, file: bytes, media_type: media_type.into(), keys: None }
+        }
         None => CallBody { json, ..CallBody::default() },
     }
 }

@@ -64,11 +64,15 @@ pub async fn cancel(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resolve {
-    /// `arrived` or `resend`.
+    /// `arrived`, `resend` or `abandon`.
     resolution: String,
     /// For `arrived`, the numbers that the OPCO shows, such as `numeroInterne`.
     #[schema(value_type = Option<Object>)]
     result: Option<Box<RawValue>>,
+    /// Why, in up to 1,000 bytes. It is kept with the job.
+    note: Option<String>,
+    /// The revision of the job that was checked. Required to resend a job that has been resolved before.
+    revision: Option<u32>,
 }
 
 impl Resolve {
@@ -78,14 +82,16 @@ impl Resolve {
             opco_id,
             resolution: enum_number("resolution", Some(&self.resolution), Resolution::as_str_name)?,
             result_json: self.result.map(|result| result.get().to_owned()).unwrap_or_default(),
+            note: self.note.unwrap_or_default(),
+            revision: self.revision,
         })
     }
 }
 
-/// Settle a job that failed with OUTCOME_UNKNOWN
+/// Settle a job that failed with OUTCOME_UNKNOWN, or that waits for a look-up
 #[utoipa::path(
     post, path = "/{opcoId}/jobs/{jobId}/resolve", operation_id = "resolveJob", request_body = Resolve,
-    responses((status = 200, body = JobView, description = "The job, completed or under way again."))
+    responses((status = 200, body = JobView, description = "The job: completed, under way again or cancelled."))
 )]
 pub async fn resolve(
     api: Service,

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     job::Kind,
-    proto::{self, Priority, job_service_server::JobService, submit_job_request::Work},
+    proto::{self, JobState, Priority, job_service_server::JobService, submit_job_request::Work},
     refusal::Refusal,
     view::{DetailView, work},
 };
@@ -48,6 +48,9 @@ pub struct Options {
     /// Checks the request, lists warnings and queues nothing.
     #[param(value_type = Option<bool>)]
     validate_only: Option<String>,
+    /// Sends the paperwork even if the OPCO holds it already.
+    #[param(value_type = Option<bool>)]
+    allow_duplicate: Option<String>,
 }
 
 #[derive(IntoParams)]
@@ -66,13 +69,19 @@ pub struct Accepted {
     /// `pending`, or `duplicate` when the idempotency key was seen before.
     status: &'static str,
     status_url: String,
+    /// With `duplicate`: the status of that job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    job_status: Option<String>,
 }
 
 impl Accepted {
-    pub fn response(opco_id: &str, job_id: String, duplicate: bool) -> Response {
-        let status = if duplicate { "duplicate" } else { "pending" };
-        let job = Self { status_url: format!("/{opco_id}/jobs/{job_id}"), job_id, status };
-        if duplicate {
+    /// `duplicate` is the state of the job, if it is not a new one.
+    pub fn response(opco_id: &str, job_id: String, duplicate: Option<JobState>) -> Response {
+        let status = if duplicate.is_some() { "duplicate" } else { "pending" };
+        let job_status = duplicate.map(|state| state.to_string());
+        let job = Self { status_url: format!("/{opco_id}/jobs/{job_id}"), job_id, status, job_status };
+        if duplicate.is_some() {
             Json(NotQueued::Duplicate(job)).into_response()
         } else {
             (StatusCode::ACCEPTED, Json(job)).into_response()
@@ -145,11 +154,8 @@ async fn submit(
         }
         (a, b) => a.or(b).unwrap_or_default(),
     };
-    let validate_only = match options.validate_only.map(|flag| flag.to_ascii_lowercase()).as_deref() {
-        None | Some("false" | "0") => false,
-        Some("true" | "1" | "") => true,
-        Some(_) => return Err(Refusal::invalid("validateOnly", "must be true or false").into()),
-    };
+    let validate_only = flag("validateOnly", options.validate_only)?;
+    let allow_duplicate = flag("allowDuplicate", options.allow_duplicate)?;
     let priority = enum_number("priority", options.priority.as_deref(), Priority::as_str_name)?;
     let content_type = caller.0.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let (json, files) = match content_type.filter(|content_type| multipart::is_form(content_type)) {
@@ -162,6 +168,7 @@ async fn submit(
         priority,
         resumes: options.resumes.unwrap_or_default(),
         validate_only,
+        allow_duplicate,
         work: Some(to_work(kind, json, files)?),
     };
 
@@ -170,7 +177,16 @@ async fn submit(
         let warnings = reply.warnings.into_iter().map(Into::into).collect();
         return Ok(Json(NotQueued::Validated(Validated { status: "valid", warnings })).into_response());
     }
-    Ok(Accepted::response(&reply.opco_id, reply.job_id, reply.duplicate))
+    let duplicate = reply.duplicate.then(|| reply.job_state());
+    Ok(Accepted::response(&reply.opco_id, reply.job_id, duplicate))
+}
+
+fn flag(name: &str, given: Option<String>) -> Result<bool, Refusal> {
+    match given.map(|flag| flag.to_ascii_lowercase()).as_deref() {
+        None | Some("false" | "0") => Ok(false),
+        Some("true" | "1" | "") => Ok(true),
+        Some(_) => Err(Refusal::invalid(name, "must be true or false")),
+    }
 }
 
 pub fn idempotency(headers: &HeaderMap) -> Result<Idempotency, Refusal> {

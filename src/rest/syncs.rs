@@ -65,7 +65,8 @@ fn poll_json(poll: Option<proto::Poll>) -> Json<Poll> {
 pub async fn start(api: Service, Path(opco_id): Path<String>, caller: Caller) -> Result<Response, Refused> {
     let request = proto::StartSyncRequest { opco_id, idempotency_key: idempotency(&caller.0)?.key };
     let started = api.start_sync(caller.request(request)).await?.into_inner();
-    Ok(Accepted::response(&started.opco_id, started.job_id, started.duplicate))
+    let duplicate = started.duplicate.then(|| started.job_state());
+    Ok(Accepted::response(&started.opco_id, started.job_id, duplicate))
 }
 
 /// Subscribe to regular syncs, change their interval or resume them

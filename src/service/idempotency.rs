@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::Tenant;
 use crate::{
-    job::{Detail, random_id},
+    job::{Detail, Job, State, random_id},
     refusal::{Code, Refusal},
 };
 
@@ -13,8 +13,8 @@ const MAX_KEY_BYTES: usize = 255;
 /// What became of a request for a job.
 pub enum Submitted {
     Created(Uuid),
-    /// The request repeats the one that made this job.
-    Duplicate(Uuid),
+    /// The request repeats the one that made this job, which is in this state.
+    Duplicate(Uuid, State),
     /// A dry run found no fault, only these warnings.
     Valid(Vec<Detail>),
 }
@@ -28,10 +28,11 @@ pub fn job_id(tenant: &Tenant, key: &str) -> Result<Uuid, Refusal> {
     Ok(if key.is_empty() { random_id() } else { tenant.hash.job_id(key) })
 }
 
-/// The answer to a request whose key already names job `id`: a duplicate, or else a misuse of the key.
-pub fn duplicate(id: Uuid, is_same_request: bool) -> Result<Submitted, Refusal> {
-    if is_same_request {
-        return Ok(Submitted::Duplicate(id));
+/// The answer to the request that made `repeat`, whose key already names `stored`.
+pub fn duplicate(stored: &Job, repeat: &Job) -> Result<Submitted, Refusal> {
+    let id = stored.id();
+    if stored.is_same_request(repeat) {
+        return Ok(Submitted::Duplicate(id, stored.state()));
     }
     let message = format!("This idempotency key belongs to job {id}, which was made from another request.");
     Err(Refusal::new(Code::IdempotencyKeyReused, message))

@@ -14,6 +14,7 @@ mod lease;
 mod maintenance;
 mod opcos;
 mod paging;
+mod register;
 mod relay;
 mod syncs;
 mod tenants;
@@ -30,10 +31,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use self::{
     dispatch::Sentinel,
     idempotency::Submitted,
-    jobs::{JobFilter, Jobs, Resolution, Scope, Submission},
+    jobs::{Decision, JobFilter, Jobs, Scope, Submission},
     lanes::Lanes,
-    maintenance::{Rekeyed, StoreCheck, rekey},
+    maintenance::{Rekeyed, StoreCheck, after_restore, rekey},
     opcos::Opcos,
+    register::RegisterSettings,
     store::{Hook, LoggedDelivery, Poll},
     syncs::Syncs,
     tenants::{Tenant, Tenants, parse_api_key},
@@ -67,6 +69,7 @@ pub struct StoreUrls<'a> {
 pub struct Settings {
     pub opcos: BTreeMap<String, Arc<Opco>>,
     pub policy: Policy,
+    pub register: RegisterSettings,
     pub limits: paperwork::Limits,
     /// False on a replica that takes requests, and sends neither paperwork nor webhooks.
     pub delivers: bool,
@@ -95,13 +98,14 @@ pub struct Service {
     pub lanes: Lanes,
     pub opcos: Opcos,
     relay: Arc<Relay>,
+    register: RegisterSettings,
     delivers: bool,
 }
 
 impl Service {
     /// Connects to the stores and migrates the database. Nothing runs until [`Self::join`].
     pub async fn open(urls: StoreUrls<'_>, ring: KeyRing, settings: Settings) -> anyhow::Result<Self> {
-        let Settings { opcos, policy, limits, delivers, allow_private_webhook_targets } = settings;
+        let Settings { opcos, policy, register, limits, delivers, allow_private_webhook_targets } = settings;
         let redis = Redis::new(urls.redis, urls.sentinel)?;
         let store = Arc::new(Store::open(urls.database, ring).await?);
         redis.ping().await.context("cannot reach the server of redis_url")?;
@@ -130,6 +134,7 @@ impl Service {
             opcos: Opcos::new(relay.clone()),
             syncs,
             relay,
+            register,
             delivers,
         })
     }
@@ -155,6 +160,7 @@ impl Service {
         loops.spawn(relay.webhook_sender.clone().run());
         loops.spawn(maintenance::run_sweeps(relay.clone()));
         loops.spawn(maintenance::run_retention(relay.clone()));
+        loops.spawn(maintenance::run_register_retention(relay.clone(), self.register.retention));
         loops.spawn(self.jobs.clone().poll_watched_jobs());
     }
 

@@ -32,7 +32,7 @@ impl Opcos {
 
     pub async fn status(&self, tenant: &Tenant, opco_id: &str) -> Result<Status, Refusal> {
         let (opco, lane) = self.relay.opco(opco_id)?;
-        let caller = Caller { tenant: tenant.id(), api_key: &tenant.api_key, slots: &**lane };
+        let caller = Caller { api_key: &tenant.api_key, slots: &**lane };
         read_directly(opco, opco.status(&caller)).await
     }
 
@@ -55,7 +55,7 @@ impl Opcos {
         let (Ok(key), true) = (key, faults.is_empty()) else {
             return Err(Refusal::faults(Code::Invalid, faults));
         };
-        let caller = Caller { tenant: tenant.id(), api_key: &tenant.api_key, slots: &**lane };
+        let caller = Caller { api_key: &tenant.api_key, slots: &**lane };
         read_directly(opco, opco.cfa_key_info(&caller, &siren, &key)).await
     }
 }

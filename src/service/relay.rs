@@ -8,12 +8,14 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     dispatch::{Dispatch, Lane, Ticket, Topic, When},
     lease::{self, Lease},
-    store::{Store, StoreError, Written},
-    webhooks::WebhookSender,
+    register,
+    store::{RegisterWrite, Store, StoreError, Transaction, Written},
+    webhooks::{PendingEvents, WebhookSender},
 };
 use crate::{
     job::{IllegalMove, Job, PauseReason, Policy, Stage, State},
     opco::Opco,
+    paperwork::{self, Numbers},
     proto::{self, WaitReason},
     refusal::{Code, Refusal},
     view,
@@ -26,6 +28,24 @@ pub enum ChangeError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Illegal(#[from] IllegalMove),
+}
+
+impl From<ChangeError> for Refusal {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Store(error) => error.into(),
+            ChangeError::Illegal(error) => error.into(),
+        }
+    }
+}
+
+/// What came of recording that a call in doubt did arrive.
+pub enum ArrivalRecord {
+    Written,
+    /// Another writer changed the job first.
+    JobChanged,
+    /// The number is another entry's.
+    NumberTaken,
 }
 
 pub struct Relay {
@@ -63,15 +83,67 @@ impl Relay {
     }
 
     /// Writes the moves made on `job`, and notifies its status streams and hooks. See [`Store::write`].
-    pub async fn write(&self, job: &mut Job, fence: i64, mark: Option<i64>) -> Result<Written, StoreError> {
+    pub async fn write(
+        &self,
+        job: &mut Job,
+        fence: i64,
+        register: RegisterWrite<'_>,
+    ) -> Result<Written, StoreError> {
         let mut events = self.webhook_sender.events(job.tenant());
         events.add_moves(job);
-        let written = self.store.write(job, fence, mark, &mut events.deliveries).await?;
+        let written = self.store.write(job, fence, register, &mut events.deliveries).await?;
         if written == Written::Applied {
             events.send();
             self.announce(job);
         }
         Ok(written)
+    }
+
+    /// Writes `job`, which `transaction` has locked or inserted, commits, and tells the job's watchers and hooks.
+    pub async fn commit(
+        &self,
+        mut transaction: Transaction<'_>,
+        mut events: PendingEvents<'_>,
+        job: &Job,
+    ) -> Result<(), StoreError> {
+        events.add_moves(job);
+        // No other writer can have fenced the write.
+        let _ = transaction.write(job).await?;
+        // The commit may have happened despite an error, and then only a sweep would queue its jobs.
+        transaction.commit(&events.deliveries).await.inspect_err(|_| self.dispatch.want_sweep())?;
+        events.send();
+        self.announce(job);
+        Ok(())
+    }
+
+    /// Completes a step in doubt by the move `complete`, and enters what it delivered, with the numbers in
+    /// `result`. Both happen or neither, so no two jobs get one number. The job goes back to its lane.
+    pub async fn record_arrival(
+        &self,
+        job: &mut Job,
+        result: &str,
+        complete: impl FnOnce(&mut Job) -> Result<(), IllegalMove>,
+    ) -> Result<ArrivalRecord, ChangeError> {
+        let (store, sent_at) = (&self.store, job.first_doubt());
+        let Some(stored) = store.call_body(job).await? else { return Ok(ArrivalRecord::JobChanged) };
+        let body = paperwork::prepare(job, &stored, || Numbers::of(job)).unwrap_or(stored);
+        let entries = register::entries_of(store, job, &body, result, sent_at);
+        drop(body);
+
+        let mut transaction = store.begin().await?;
+        if transaction.lock_job(job.id()).await?.is_none_or(|locked| locked.fence() != job.fence()) {
+            return Ok(ArrivalRecord::JobChanged);
+        }
+        for (index, entry) in entries.iter().enumerate() {
+            let is_entered = transaction.enter_if_free(entry, sent_at).await?;
+            if index == 0 && !is_entered && !transaction.is_entry_of(entry, job).await? {
+                return Ok(ArrivalRecord::NumberTaken);
+            }
+        }
+        complete(job)?;
+        self.commit(transaction, self.webhook_sender.events(job.tenant()), job).await?;
+        self.requeue(job);
+        Ok(ArrivalRecord::Written)
     }
 
     /// Wakes the job's status streams, and logs its end. Call it once the job's write is committed.

@@ -10,9 +10,8 @@ use std::{
 };
 
 use sqlx::{PgConnection, PgTransaction};
-use uuid::Uuid;
 
-use super::{Result, Store, hooks::Hooks, sealed::API_KEY};
+use super::{Result, Store, hooks::Hooks};
 use crate::{job::TenantHash, secret::Secret};
 
 #[derive(Default)]
@@ -39,20 +38,6 @@ impl CachedSettings {
     }
 }
 
-/// The result of replacing a tenant's API key.
-pub enum KeyChange {
-    Made {
-        tenant: Uuid,
-        version: i64,
-    },
-    /// The old key was already replaced by another.
-    OldKeyRetired,
-    /// The old key has no job, hook or poll.
-    OldKeyUnknown,
-    /// The new key belongs to a tenant, or once did.
-    NewKeyInUse,
-}
-
 impl Store {
     pub fn cached_settings(&self) -> Arc<CachedSettings> {
         self.cached_settings.read().clone()
@@ -64,19 +49,12 @@ impl Store {
         connection: &mut PgConnection,
         version: i64,
     ) -> sqlx::Result<()> {
-        let api_keys: Vec<([u8; 32], [u8; 32], bool)> =
-            sqlx::query_as("SELECT hash, tenant_hash, retired FROM api_keys")
-                .fetch_all(&mut *connection)
-                .await?;
+        let api_keys = self.load_api_keys(connection).await?;
         let paused: Vec<String> =
             sqlx::query_scalar("SELECT opco FROM paused_lanes").fetch_all(&mut *connection).await?;
         let hooks = self.load_hooks(connection).await?;
-        *self.cached_settings.write() = Arc::new(CachedSettings {
-            version,
-            api_keys: api_keys.into_iter().map(|(hash, tenant, retired)| (hash, (tenant, retired))).collect(),
-            paused_lanes: paused.into_iter().collect(),
-            hooks,
-        });
+        *self.cached_settings.write() =
+            Arc::new(CachedSettings { version, api_keys, paused_lanes: paused.into_iter().collect(), hooks });
         // A cached job may hold an API key that has just been replaced.
         self.recent_jobs.clear();
         Ok(())
@@ -110,73 +88,5 @@ impl Store {
         sqlx::query(statement).bind(opco).execute(&mut *change).await?;
         change.commit().await?;
         Ok(version)
-    }
-
-    pub async fn replace_api_key(&self, old: &Secret, new: &Secret) -> Result<KeyChange> {
-        let (old, new) = (TenantHash::of(old.expose()), TenantHash::of(new.expose()));
-        let (mut change, version) = self.change_settings().await?;
-        let entry = |hash: TenantHash| {
-            sqlx::query_as::<_, ([u8; 32], bool)>("SELECT tenant_hash, retired FROM api_keys WHERE hash = $1")
-                .bind(hash.0)
-        };
-        let (tenant_hash, old_is_retired) =
-            entry(old).fetch_optional(&mut *change).await?.unwrap_or((old.0, false));
-        let new_entry = entry(new).fetch_optional(&mut *change).await?;
-        let is_repeat = new_entry == Some((tenant_hash, false));
-        if !is_repeat {
-            if old_is_retired {
-                return Ok(KeyChange::OldKeyRetired);
-            }
-            let owns = |hash: TenantHash| {
-                sqlx::query_scalar::<_, bool>(
-                    "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
-                     OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)
-                     OR EXISTS (SELECT FROM polls WHERE tenant = $1)",
-                )
-                .bind(hash.tenant())
-            };
-            // A mistyped old key would otherwise use up the new one for good.
-            if tenant_hash == old.0 && !owns(old).fetch_one(&mut *change).await? {
-                return Ok(KeyChange::OldKeyUnknown);
-            }
-            if new_entry.is_some() || owns(new).fetch_one(&mut *change).await? {
-                return Ok(KeyChange::NewKeyInUse);
-            }
-            sqlx::query(
-                "INSERT INTO api_keys VALUES ($1, $3, true), ($2, $3, false)
-                 ON CONFLICT (hash) DO UPDATE SET retired = excluded.retired",
-            )
-            .bind(old.0)
-            .bind(new.0)
-            .bind(tenant_hash)
-            .execute(&mut *change)
-            .await?;
-        }
-        change.commit().await?;
-        Ok(KeyChange::Made { tenant: TenantHash(tenant_hash).tenant(), version })
-    }
-
-    /// Puts `api_key` in every poll and stored payload of the tenant.
-    pub async fn reseal_api_key(&self, tenant: Uuid, api_key: &Secret) -> Result<()> {
-        self.reseal_polls(tenant, api_key).await?;
-        let payloads =
-            sqlx::query_as("SELECT job_id, step FROM payloads WHERE tenant = $1 ORDER BY job_id, step");
-        let payloads: Vec<(Uuid, i16)> = payloads.bind(tenant).fetch_all(&self.pool).await?;
-        for batch in payloads.chunks(500) {
-            let seal = |&(id, step): &(Uuid, i16)| {
-                self.ring.seal(API_KEY.at(id, step as usize), api_key.expose().as_bytes())
-            };
-            sqlx::query(
-                "UPDATE payloads p SET api_key = new.api_key
-                 FROM unnest($1::uuid[], $2::smallint[], $3::bytea[]) new (job_id, step, api_key)
-                 WHERE (p.job_id, p.step) = (new.job_id, new.step)",
-            )
-            .bind(Vec::from_iter(batch.iter().map(|row| row.0)))
-            .bind(Vec::from_iter(batch.iter().map(|row| row.1)))
-            .bind(Vec::from_iter(batch.iter().map(seal)))
-            .execute(&self.pool)
-            .await?;
-        }
-        Ok(())
     }
 }

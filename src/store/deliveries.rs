@@ -39,8 +39,9 @@ pub(super) struct DeliveryRow {
 
 type Fences<'q> = QueryScalar<'q, Postgres, Vec<i64>, PgArguments>;
 
-/// Binds all but the first argument of the SQL function `queue_deliveries`. Each row comes with the new
-/// fence of the job write that raised its event, and is queued only if that write is applied.
+/// Binds the arguments of the SQL function `queue_deliveries` that follow its first, which is the list of
+/// fences of the job writes that were applied. Each row comes with the fence of the write that raised its
+/// event, and is queued only if that fence is in the list.
 pub(super) fn bind<'q>(query: Fences<'q>, rows: impl Iterator<Item = (i64, &'q DeliveryRow)>) -> Fences<'q> {
     let (causes, rows): (Vec<_>, Vec<_>) = rows.unzip();
     query

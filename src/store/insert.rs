@@ -5,7 +5,7 @@ use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::{
-    Payload, Result, Store,
+    Payload, Result, Store, Transaction,
     batcher::Statement,
     sealed::{API_KEY, CALL_BODY},
 };
@@ -32,7 +32,8 @@ pub enum Inserted {
     Created,
     /// A job has this id already. That job is now pinned: see [`Store::pin`].
     Exists {
-        same_request: bool,
+        stored: Box<Job>,
+        new: Box<NewJob>,
     },
     /// The job that this one resumes was already resumed by the job with this id.
     ResumedBy(Uuid),
@@ -64,7 +65,7 @@ impl Statement for InsertJobs {
         .bind(Vec::from_iter(jobs().map(|job| job.created_at())))
         .bind(Vec::from_iter(jobs().map(|job| job.job_type() as i16)))
         .bind(Vec::from_iter(jobs().map(|job| job.priority() as i16)))
-        .bind(Vec::from_iter(jobs().map(|job| job.step() as i16)))
+        .bind(Vec::from_iter(jobs().map(|job| job.payload_step() as i16)))
         .bind(Vec::from_iter(jobs().map(|job| job.resumes())))
         .bind(Vec::from_iter(jobs().map(|job| &**job.opco())))
         .bind(Vec::from_iter(sorted.iter().map(|new| &new.history[..])))
@@ -106,9 +107,12 @@ impl Store {
             }
             if let Some(stored) = Box::pin(self.pin(new.job.id())).await? {
                 // The row is our own if the statement was repeated after its reply was lost.
-                let (is_ours, same_request) =
-                    (stored.fence() == new.job.fence(), stored.is_same_request(&new.job));
-                return Ok(if is_ours { Inserted::Created } else { Inserted::Exists { same_request } });
+                let is_ours = stored.fence() == new.job.fence();
+                return Ok(if is_ours {
+                    Inserted::Created
+                } else {
+                    Inserted::Exists { stored: stored.into(), new }
+                });
             }
             let rival = sqlx::query_scalar("SELECT id FROM jobs WHERE resumes = $1 AND id <> $2")
                 .bind(new.job.resumes())
@@ -144,5 +148,17 @@ impl Store {
              SELECT EXISTS (SELECT FROM job)",
         );
         Ok(deleted.bind(id).bind(fence).fetch_one(&self.pool).await?)
+    }
+}
+
+impl Transaction<'_> {
+    /// Gives the payloads of `new` to the stored job with its id, which has purged its own.
+    pub async fn insert_payloads(&mut self, new: &NewJob) -> Result<()> {
+        for payload in &new.payloads {
+            let insert = sqlx::query("INSERT INTO payloads VALUES ($1, $2, $3, $4, $5)").bind(new.job.id());
+            let insert = insert.bind(new.job.tenant()).bind(payload.step as i16).bind(&payload.api_key);
+            insert.bind(&payload.call_body).execute(&mut *self.transaction).await?;
+        }
+        Ok(())
     }
 }

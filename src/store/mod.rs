@@ -1,51 +1,60 @@
 //! PostgreSQL, the source of truth. All SQL is here or in `migrations/`. All sealing is here too: callers
 //! pass in and get back plain values.
 
+mod api_keys;
 mod batcher;
 mod cached_settings;
 mod clock;
 mod connection;
 mod deliveries;
 mod delivery_log;
-mod evidence;
 mod hooks;
 mod insert;
 mod keys;
 mod list;
+mod listings;
 mod polls;
 mod read;
 mod recent_jobs;
+mod records;
+mod register;
 mod replica;
 mod sealed;
 mod snapshots;
 mod syncs;
+mod transaction;
+mod upgrade;
 mod upkeep;
 mod write;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-pub use cached_settings::{CachedSettings, KeyChange};
+pub use api_keys::KeyChange;
+pub use cached_settings::CachedSettings;
 pub use deliveries::Delivery;
 pub use delivery_log::{DeliveryState, LoggedDelivery};
-pub use evidence::Evidence;
 pub use hooks::{Hook, Target};
 pub use insert::{Inserted, NewJob};
 pub use keys::Rekeyed;
 pub use list::{Cursor, JobFilter};
+pub use listings::ListingLock;
 use parking_lot::RwLock;
 pub use polls::{NextPoll, Poll};
 pub use read::{Payload, Work};
+pub use records::{Reading, Record, Stamp, TenantList};
+pub use register::{Claim, Entry, NewEntry, request_key};
 pub use replica::Heartbeat;
 pub use snapshots::{PriorState, Snapshot};
 use sqlx::{
     Connection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
-pub use syncs::{SyncCheckpoint, SyncTransaction};
+pub use syncs::SyncCheckpoint;
 use tokio::sync::Semaphore;
+pub use transaction::Transaction;
 use uuid::Uuid;
-pub use write::Written;
+pub use write::{RegisterWrite, Written};
 
 use self::{batcher::Batcher, clock::Clock, connection::DedicatedConnection, recent_jobs::RecentJobs};
 use crate::{
@@ -111,7 +120,7 @@ pub struct Store {
     loads: Batcher<read::ReadJobs>,
     reads: Batcher<read::ReadJobs>,
     finishes: Batcher<deliveries::FinishDeliveries>,
-    sync_transactions: Semaphore,
+    transactions: Semaphore,
 }
 
 impl Store {
@@ -123,15 +132,15 @@ impl Store {
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MIGRATION_LOCK).execute(&mut *start).await?;
         let mut migrator = sqlx::migrate!();
         migrator.set_locking(false);
-        migrator.run_direct(None, &mut *start, false).await.context("cannot migrate the database")?;
+        let needs_upgrade = upgrade::is_needed(&mut start).await?;
+        let target = needs_upgrade.then_some(upgrade::REGISTER_MIGRATION);
+        migrator.run_direct(target, &mut *start, false).await.context("cannot migrate the database")?;
         let (deployment, fingerprinter) = keys::deployment(&mut start, &ring).await?;
         let now = sqlx::query_scalar("SELECT clock_timestamp()").fetch_one(&mut *start).await?;
         let clock = Clock::new(now);
-        start.commit().await?;
-        connection.close().await?;
 
         let new_connection = || DedicatedConnection::new(options.clone());
-        Ok(Self {
+        let store = Self {
             pool: PgPoolOptions::new()
                 .max_connections(POOLED_CONNECTIONS)
                 .acquire_timeout(CONNECT_TIMEOUT)
@@ -147,9 +156,16 @@ impl Store {
             loads: Batcher::start(read::ReadJobs::WITH_PAYLOADS, new_connection()),
             reads: Batcher::start(read::ReadJobs::BARE, new_connection()),
             finishes: Batcher::start(deliveries::FinishDeliveries, new_connection()),
-            sync_transactions: Semaphore::new(syncs::TRANSACTIONS_AT_ONCE),
+            transactions: Semaphore::new(transaction::TRANSACTIONS_AT_ONCE),
             options,
-        })
+        };
+        if needs_upgrade {
+            store.fill_register(&mut start).await.context("cannot fill the register")?;
+            migrator.run_direct(None, &mut *start, false).await.context("cannot migrate the database")?;
+        }
+        start.commit().await?;
+        connection.close().await?;
+        Ok(store)
     }
 
     /// Checks the connection and the sealing keys, and changes nothing. Returns the server's version.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Result, Store, SyncTransaction, sealed::POLL_KEY};
+use super::{Result, Store, Transaction, sealed::POLL_KEY};
 use crate::{
     job::{Job, Time},
     secret::{OpenError, Secret},
@@ -111,7 +111,7 @@ impl Store {
     }
 }
 
-impl SyncTransaction<'_> {
+impl Transaction<'_> {
     pub async fn suspend_poll(&mut self, sync: &Job) -> Result<()> {
         sqlx::query(
             "UPDATE polls SET next_at = NULL, suspended_at = now() WHERE id = $1 AND next_at IS NOT NULL",

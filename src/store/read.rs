@@ -47,7 +47,7 @@ pub struct Work {
 impl Work {
     /// Removes and returns the present step's payload.
     pub fn take_payload(&mut self) -> Option<Payload> {
-        let step = self.job.step();
+        let step = self.job.payload_step();
         let at = self.payloads.iter().position(|payload| payload.step == step)?;
         Some(self.payloads.swap_remove(at))
     }
@@ -55,7 +55,7 @@ impl Work {
 
 #[derive(Clone, sqlx::FromRow)]
 pub struct JobRow {
-    id: Uuid,
+    pub(super) id: Uuid,
     tenant: Uuid,
     fence: i64,
     created_at: Time,
@@ -119,7 +119,7 @@ impl Store {
         }
     }
 
-    pub(super) async fn fence(&self, id: Uuid) -> Result<Option<i64>> {
+    pub async fn fence(&self, id: Uuid) -> Result<Option<i64>> {
         Ok(self.reads.run(id).await.1?.map(|row| row.job.fence))
     }
 
@@ -138,7 +138,7 @@ impl Store {
         let Some(row) = self.loads.run(id).await.1? else { return Ok(None) };
         let (job, unreadable) = self.decode(row.job)?;
         let payload = row.api_key.zip(row.call_body_bytes).map(|(api_key, bytes)| Payload {
-            step: job.step(),
+            step: job.payload_step(),
             api_key,
             bytes: bytes as usize,
             call_body: row.call_body,
@@ -154,7 +154,7 @@ impl Store {
 
     /// Keeps a composite in memory for its next step, unless its API key may have been replaced.
     pub fn keep_recent(&self, work: &mut Work) {
-        let has_next = work.payloads.iter().any(|payload| payload.step == work.job.step());
+        let has_next = work.payloads.iter().any(|payload| payload.step == work.job.payload_step());
         if has_next && work.settings_version == self.cached_settings().version {
             self.recent_jobs.put(work.job.clone(), std::mem::take(&mut work.payloads));
         }
@@ -168,8 +168,25 @@ impl Store {
         };
         let Some(call_body) = call_body else { return Ok(None) };
         let call_body = self.ring.open_message(CALL_BODY.at(id, payload.step), call_body)?;
-        let api_key = self.ring.open(API_KEY.at(id, payload.step), payload.api_key)?;
-        Ok(Some((str::from_utf8(&api_key).map_err(|_| OpenError::Damaged)?.into(), call_body)))
+        Ok(Some((self.open_api_key(id, payload.step, payload.api_key)?, call_body)))
+    }
+
+    /// The stored body of the job's present step. None if it has been purged.
+    pub async fn call_body(&self, job: &Job) -> Result<Option<CallBody>> {
+        let (id, step) = (job.id(), job.payload_step());
+        let sealed = self.fetch_call_body(id, step).await?;
+        Ok(sealed.map(|sealed| self.ring.open_message(CALL_BODY.at(id, step), sealed)).transpose()?)
+    }
+
+    /// The job's API key, without the cost of opening its file.
+    pub fn api_key(&self, work: &Work) -> Result<Secret> {
+        let payload = work.payloads.first().ok_or(OpenError::Damaged)?;
+        self.open_api_key(work.job.id(), payload.step, payload.api_key.clone())
+    }
+
+    fn open_api_key(&self, id: Uuid, step: usize, sealed: Vec<u8>) -> Result<Secret> {
+        let api_key = self.ring.open(API_KEY.at(id, step), sealed)?;
+        Ok(str::from_utf8(&api_key).map_err(|_| OpenError::Damaged)?.into())
     }
 
     async fn fetch_call_body(&self, id: Uuid, step: usize) -> Result<Option<Vec<u8>>> {

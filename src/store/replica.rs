@@ -93,6 +93,11 @@ impl Heartbeat {
 }
 
 impl Store {
+    pub async fn running_replicas(&self) -> Result<i64> {
+        let count = sqlx::query_scalar("SELECT count(*) FROM replicas WHERE lease_until > now()");
+        Ok(count.fetch_one(&self.pool).await?)
+    }
+
     /// Makes a lease expire now, so that the next replica to renew its own takes over the claimed jobs.
     pub async fn leave(&self, id: Uuid) -> Result<()> {
         let leave = sqlx::query("UPDATE replicas SET lease_until = '-infinity' WHERE id = $1");

@@ -28,14 +28,31 @@ pub const FINGERPRINT_KEY: Column = Column { field: "deployment.fingerprint_key"
 pub const OUTCOME: Column = Column { field: "jobs.outcome", row: "id", part: "0" };
 pub const API_KEY: Column = Column { field: "payloads.api_key", row: "job_id", part: "step" };
 pub const CALL_BODY: Column = Column { field: "payloads.parcel", row: "job_id", part: "step" };
-pub const EVIDENCE: Column = Column { field: "evidence.result", row: "job_id", part: "step" };
+pub const RECEIPT: Column = Column { field: "register.receipt", row: "id", part: "0" };
+pub const RECORD: Column = Column { field: "register.record", row: "id", part: "0" };
+pub const SNAPSHOT: Column = Column { field: "register.snapshot", row: "id", part: "0" };
+pub const LISTING: Column = Column { field: "listings.state", row: "id", part: "0" };
+pub const KEY_HASHES: Column = Column { field: "api_keys.hashes", row: "id", part: "0" };
 pub const HOOK_TARGET: Column = Column { field: "webhooks.target", row: "id", part: "0" };
 pub const DELIVERY_BODY: Column = Column { field: "deliveries.body", row: "id", part: "0" };
-pub const SNAPSHOT: Column = Column { field: "snapshots.content", row: "id", part: "0" };
+pub const OLD_SNAPSHOT: Column = Column { field: "snapshots.content", row: "id", part: "0" };
 pub const POLL_KEY: Column = Column { field: "polls.api_key", row: "id", part: "0" };
 
-pub const ALL: &[Column] =
-    &[FINGERPRINT_KEY, OUTCOME, API_KEY, CALL_BODY, EVIDENCE, HOOK_TARGET, DELIVERY_BODY, SNAPSHOT, POLL_KEY];
+pub const ALL: &[Column] = &[
+    FINGERPRINT_KEY,
+    OUTCOME,
+    API_KEY,
+    CALL_BODY,
+    RECEIPT,
+    RECORD,
+    OLD_SNAPSHOT,
+    LISTING,
+    KEY_HASHES,
+    HOOK_TARGET,
+    DELIVERY_BODY,
+    SNAPSHOT,
+    POLL_KEY,
+];
 
 impl Store {
     pub(super) fn seal_outcome(&self, job: &Job) -> Option<Vec<u8>> {

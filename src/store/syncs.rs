@@ -1,20 +1,13 @@
-//! The transaction that records one read of a sync: jobs, snapshots and events commit together.
+//! What a sync's transactions need besides the register: its checkpoint, and the lock on its job.
 
 use serde::{Deserialize, Serialize};
-use sqlx::PgTransaction;
-use tokio::sync::SemaphorePermit;
 use uuid::Uuid;
 
-use super::{
-    Delivery, NewJob, Result, Store, Written, batcher::Statement, insert::InsertJobs, write::WriteJobs,
-};
+use super::{NewJob, Result, Transaction, batcher::Statement, insert::InsertJobs};
 use crate::{
     job::{Job, Time},
     secret::OpenError,
 };
-
-/// Sync transactions wait for each other's locks, so they must not take all the pooled connections.
-pub const TRANSACTIONS_AT_ONCE: usize = 2;
 
 /// What the earlier syncs of a tenant and an OPCO have established.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, sqlx::FromRow)]
@@ -26,41 +19,24 @@ pub struct SyncCheckpoint {
     pub dossiers_as_of: Option<Time>,
 }
 
-/// Rolls back if it is dropped before `commit`.
-pub struct SyncTransaction<'a> {
-    pub(super) store: &'a Store,
-    pub(super) transaction: PgTransaction<'static>,
-    _permit: SemaphorePermit<'a>,
-}
-
-impl Store {
-    pub async fn begin_sync_transaction(&self) -> Result<SyncTransaction<'_>> {
-        let permit = self.sync_transactions.acquire().await.expect("it is never closed");
-        // The timeout keeps a frozen replica from holding a sync's lock. Sequential scans are off because a
-        // first sync fills tables that the planner's statistics still show as empty.
-        let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s';
-                     SET LOCAL enable_seqscan = off; SET LOCAL jit = off";
-        Ok(SyncTransaction { store: self, transaction: self.pool.begin_with(begin).await?, _permit: permit })
-    }
-}
-
-impl SyncTransaction<'_> {
+impl Transaction<'_> {
     /// Locks the checkpoint of this tenant and OPCO, so that no other sync of theirs can start. Returns it,
-    /// with the id of their sync that is under way, if any.
+    /// with their sync that is under way, if any.
     pub async fn lock_checkpoint(
         &mut self,
         tenant: Uuid,
         opco: &str,
-    ) -> Result<(SyncCheckpoint, Option<Uuid>)> {
+    ) -> Result<(SyncCheckpoint, Option<Job>)> {
         let lock = "INSERT INTO syncs (tenant, opco) VALUES ($1, $2)
                     ON CONFLICT (tenant, opco) DO UPDATE SET job_id = syncs.job_id RETURNING *";
         let checkpoint =
             sqlx::query_as(lock).bind(tenant).bind(opco).fetch_one(&mut *self.transaction).await?;
-        let running = sqlx::query_scalar(
-            "SELECT j.id FROM syncs s JOIN jobs j ON j.id = s.job_id
+        let running = sqlx::query_as(
+            "SELECT j.* FROM syncs s JOIN jobs j ON j.id = s.job_id
              WHERE s.tenant = $1 AND s.opco = $2 AND j.finished_at IS NULL",
         );
-        Ok((checkpoint, running.bind(tenant).bind(opco).fetch_optional(&mut *self.transaction).await?))
+        let running = running.bind(tenant).bind(opco).fetch_optional(&mut *self.transaction).await?;
+        Ok((checkpoint, running.map(|row| self.store.decode(row)).transpose()?.map(|(job, _)| job)))
     }
 
     pub async fn save_checkpoint(&mut self, sync: &Job, checkpoint: SyncCheckpoint) -> Result<()> {
@@ -93,16 +69,5 @@ impl SyncTransaction<'_> {
     /// Returns false if a job with one of these ids already existed.
     pub async fn insert(&mut self, jobs: &[Box<NewJob>]) -> Result<bool> {
         Ok(jobs.is_empty() || !InsertJobs.run(&mut self.transaction, jobs).await?.contains(&false))
-    }
-
-    pub async fn write(&mut self, job: &Job) -> Result<Written> {
-        let write = self.store.write_of(job, rand::random(), None);
-        let written = WriteJobs.run(&mut self.transaction, &[write]).await?;
-        Ok(if written[0] { Written::Applied } else { Written::Fenced })
-    }
-
-    pub async fn commit(mut self, deliveries: &[Delivery]) -> Result<()> {
-        self.store.queue_deliveries_in(&mut *self.transaction, deliveries).await?;
-        Ok(self.transaction.commit().await?)
     }
 }

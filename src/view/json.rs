@@ -36,6 +36,12 @@ pub struct JobView {
     /// The job whose completed steps this one took over.
     #[schema(required, format = Uuid)]
     resumes: Option<String>,
+    /// Set when earlier jobs had delivered all of this one's paperwork: the job that delivered its first step.
+    #[schema(required, format = Uuid)]
+    duplicate_of: Option<String>,
+    /// The note of the last person who resolved the job.
+    #[schema(required)]
+    note: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     created_at: Option<String>,
     #[schema(value_type = String, format = DateTime)]
@@ -53,6 +59,7 @@ struct ProgressView {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 #[schema(as = Step)]
 struct StepView {
     name: String,
@@ -60,8 +67,13 @@ struct StepView {
     attempts: u32,
     #[schema(value_type = Value)]
     result: Option<Box<RawValue>>,
-    /// The OPCO's reply was lost, but a look-up or a person found that the paperwork had arrived.
+    /// The step got no reply of its own: a read of the OPCO, or a person, found that the paperwork had arrived.
     recovered: bool,
+    /// The job that had delivered the same paperwork. This step made no call, and has that job's numbers.
+    #[schema(required, format = Uuid)]
+    duplicate_of: Option<String>,
+    /// Those of `attempts` that got no usable answer, and so may have arrived.
+    uncertain_attempts: u32,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -94,6 +106,7 @@ pub struct ChangeView {
     time: Option<String>,
     step: Option<StepView>,
     wait: Option<WaitView>,
+    note: Option<String>,
 }
 
 impl From<proto::Job> for JobView {
@@ -112,7 +125,9 @@ impl From<proto::Job> for JobView {
             result: RawValue::from_string(job.result_json).ok(),
             error: job.error.map(Into::into),
             wait: job.wait.map(Into::into),
-            resumes: Some(job.resumes).filter(|id| !id.is_empty()),
+            resumes: filled(job.resumes),
+            duplicate_of: filled(job.duplicate_of),
+            note: filled(job.note),
             created_at: time_text(job.create_time),
             updated_at: time_text(job.update_time),
             finished_at: time_text(job.finish_time),
@@ -128,6 +143,8 @@ impl From<proto::Step> for StepView {
             attempts: step.attempts,
             result: RawValue::from_string(step.result_json).ok(),
             recovered: step.recovered,
+            duplicate_of: filled(step.duplicate_of),
+            uncertain_attempts: step.uncertain_attempts,
         }
     }
 }
@@ -139,8 +156,14 @@ impl From<proto::Wait> for WaitView {
 }
 
 impl From<proto::Change> for ChangeView {
-    fn from(proto::Change { revision, time, step, wait }: proto::Change) -> Self {
-        Self { revision, time: time_text(time), step: step.map(Into::into), wait: wait.map(Into::into) }
+    fn from(proto::Change { revision, time, step, wait, note }: proto::Change) -> Self {
+        Self {
+            revision,
+            time: time_text(time),
+            step: step.map(Into::into),
+            wait: wait.map(Into::into),
+            note: filled(note),
+        }
     }
 }
 
@@ -154,6 +177,11 @@ impl From<proto::Detail> for DetailView {
     fn from(proto::Detail { path, message }: proto::Detail) -> Self {
         Self { path, message }
     }
+}
+
+/// Protobuf has an empty string where JSON has null.
+fn filled(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
 }
 
 pub fn time_text(timestamp: Option<Timestamp>) -> Option<String> {

@@ -37,6 +37,18 @@ pub fn job_message(job: &Job, revision: u32) -> proto::Job {
         revision,
         attempts: steps.iter().map(|step| step.attempts).sum(),
         result_json: if state == State::Completed { steps[0].result_json.clone() } else { String::new() },
+        duplicate_of: if steps.iter().all(|step| !step.duplicate_of.is_empty()) {
+            steps[0].duplicate_of.clone()
+        } else {
+            String::new()
+        },
+        note: job
+            .outcome()
+            .notes
+            .range(..=revision)
+            .next_back()
+            .map(|(_, note)| note.clone())
+            .unwrap_or_default(),
         progress: Some(proto::Progress { completed, total, steps }),
         error: job.outcome().failure_at(revision).map(Into::into),
         wait,
@@ -54,6 +66,7 @@ pub fn change_message(job: &Job, change: Change) -> proto::Change {
         time: Some(timestamp(change.at())),
         step: Some(proto::Step { result_json: String::new(), ..step_message(job, change) }),
         wait: wait_in(change.stage()),
+        note: job.outcome().notes.get(&change.revision).cloned().unwrap_or_default(),
     }
 }
 
@@ -64,6 +77,7 @@ fn step_message(job: &Job, change: Change) -> proto::Step {
         Stage::Retrying
         | Stage::InDoubt
         | Stage::AwaitingDeca
+        | Stage::AwaitingEarlierJob
         | Stage::HeldByOutage
         | Stage::HeldByCredentials => StepState::Waiting,
         Stage::Completed => StepState::Completed,
@@ -77,6 +91,8 @@ fn step_message(job: &Job, change: Change) -> proto::Step {
         attempts: change.calls,
         result_json: result.unwrap_or_default().to_owned(),
         recovered: change.recovered,
+        duplicate_of: result.and(job.outcome().duplicate_of.get(&change.step)).cloned().unwrap_or_default(),
+        uncertain_attempts: change.uncertain_calls,
     }
 }
 
@@ -85,6 +101,7 @@ fn wait_in(stage: Stage) -> Option<proto::Wait> {
         Stage::Retrying => WaitReason::Retry,
         Stage::InDoubt => WaitReason::Lookup,
         Stage::AwaitingDeca => WaitReason::DecaNumber,
+        Stage::AwaitingEarlierJob => WaitReason::EarlierJob,
         Stage::HeldByOutage => WaitReason::Outage,
         Stage::HeldByCredentials => WaitReason::Credentials,
         Stage::Queued
@@ -106,6 +123,7 @@ pub fn wait(reason: WaitReason) -> proto::Wait {
         WaitReason::Credentials => {
             "The OPCO refuses the relay's client credentials. Its operator must check them."
         }
+        WaitReason::EarlierJob => "An earlier job is sending the same paperwork, or may have sent it.",
         WaitReason::Paused => "An operator has paused this OPCO's lane.",
     };
     proto::Wait { reason: reason.into(), message: message.to_owned() }

@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::*;
 
 const NOW: Time = Time::UNIX_EPOCH;
+const IDENTITY: Uuid = Uuid::max();
 const LOOK_UP: RecoveryOptions = RecoveryOptions { look_up: true, resend: false };
 const BLIND: RecoveryOptions = RecoveryOptions { look_up: false, resend: false };
 
@@ -15,6 +16,7 @@ fn job(steps: &[(Kind, Option<Call>, u8)]) -> Job {
         kind: kind.into(),
         call: call.map(Into::into),
         fingerprint: vec![content],
+        may_have_left: false,
     };
     let header = Header {
         id: Uuid::nil(),
@@ -39,7 +41,7 @@ fn call_fails(
     pause: Option<PauseReason>,
     recovery: RecoveryOptions,
 ) {
-    job.begin_call(now, Uuid::nil()).unwrap();
+    job.begin_call(now, Uuid::nil(), IDENTITY).unwrap();
     let failure = Failure::new(FailureCode::OpcoUnavailable, "down");
     job.fail_call(
         now,
@@ -58,24 +60,73 @@ fn backoff_doubles_with_jitter_only_upward() {
     }
 }
 
+fn list_nothing(job: &mut Job, at: Time, has_witness: bool) {
+    job.note_listing(at, at, Finding::Nothing { has_witness }, LOOK_UP, &Policy::default()).unwrap();
+}
+
 #[test]
-fn a_dossier_in_doubt_is_resent_only_after_two_empty_listings() {
+fn a_dossier_in_doubt_is_resent_after_two_empty_listings_and_a_witness() {
     let mut job = dossier();
     call_fails(&mut job, NOW, Arrival::Unknown, None, LOOK_UP);
-    job.note_absent(NOW, NOW, &Policy::default()).unwrap();
-    assert_eq!(job.stage(), Stage::InDoubt);
-    assert!(job.cancel(NOW).is_err());
-    job.note_absent(NOW, NOW, &Policy::default()).unwrap();
+    for has_witness in [true, false] {
+        list_nothing(&mut job, NOW, has_witness);
+        assert_eq!(job.stage(), Stage::InDoubt);
+        assert!(job.cancel(NOW).is_err());
+    }
+    list_nothing(&mut job, NOW, true);
     assert_eq!(job.stage(), Stage::Retrying);
     assert!(job.cancel(NOW).is_ok());
+}
+
+#[test]
+fn with_no_witness_it_is_looked_for_at_growing_gaps_for_a_day() {
+    let (mut job, mut listings) = (dossier(), Vec::new());
+    call_fails(&mut job, NOW, Arrival::Unknown, None, LOOK_UP);
+    while job.stage() == Stage::InDoubt {
+        let at = job.due_at().unwrap();
+        list_nothing(&mut job, at, false);
+        listings.push(at);
+    }
+    assert_eq!((job.stage(), listings.last()), (Stage::Retrying, Some(&(NOW + Duration::from_hours(24)))));
+    assert!(listings.len() < 50, "{} listings", listings.len());
+}
+
+#[test]
+fn a_rejection_after_a_doubted_call_is_reported_only_after_another_look_up() {
+    let mut job = dossier();
+    call_fails(&mut job, NOW, Arrival::Unknown, None, LOOK_UP);
+    (0..2).for_each(|_| list_nothing(&mut job, NOW, true));
+    job.begin_call(NOW, Uuid::nil(), IDENTITY).unwrap();
+    let rejection = Failure::new(FailureCode::OpcoRejected, "exists already");
+    job.reject_call(NOW, rejection.clone(), LOOK_UP, &Policy::default()).unwrap();
+    assert_eq!(job.stage(), Stage::InDoubt);
+    (0..2).for_each(|_| list_nothing(&mut job, NOW, false));
+    assert_eq!(job.failure(), Some(&rejection));
+}
+
+#[test]
+fn a_claim_is_kept_while_a_call_is_in_doubt_and_freed_when_it_is_abandoned() {
+    let mut job = dossier();
+    call_fails(&mut job, NOW, Arrival::Unknown, None, BLIND);
+    job.note_stored(1);
+    assert_eq!((job.claimed_identity(), job.released_identity()), (Some(IDENTITY), None));
+    job.resolve(NOW, Resolution::Abandon, String::new()).unwrap();
+    assert_eq!((job.claimed_identity(), job.released_identity()), (None, Some(IDENTITY)));
+    assert!(job.is_done_with_payload());
 }
 
 #[test]
 fn a_refusal_after_a_blind_resend_is_still_an_unknown_outcome() {
     let mut job = dossier();
     call_fails(&mut job, NOW, Arrival::Unknown, None, RecoveryOptions { resend: true, ..BLIND });
-    job.begin_call(NOW, Uuid::nil()).unwrap();
-    job.reject_call(NOW, Failure::new(FailureCode::OpcoRejected, "exists already")).unwrap();
+    job.begin_call(NOW, Uuid::nil(), IDENTITY).unwrap();
+    job.reject_call(
+        NOW,
+        Failure::new(FailureCode::OpcoRejected, "exists already"),
+        BLIND,
+        &Policy::default(),
+    )
+    .unwrap();
     assert!(job.is_unresolved() && !job.is_done_with_payload());
 }
 
@@ -101,7 +152,7 @@ fn a_merged_convention_completes_with_its_dossier() {
         (Kind::Convention, None, 1),
         (Kind::Facture, Some(Call::Facture), 2),
     ]);
-    job.begin_call(NOW, Uuid::nil()).unwrap();
+    job.begin_call(NOW, Uuid::nil(), IDENTITY).unwrap();
     job.complete_call(NOW, "{}".into()).unwrap();
     assert_eq!((job.step(), job.call(), job.state()), (2, Call::Facture, State::Processing));
     assert_eq!(job.history.state_at(1), State::Pending);
@@ -118,9 +169,9 @@ fn a_corrected_request_takes_over_documents_by_content_and_cannot_change_the_dos
         ])
     };
     let mut earlier = request(0, [1, 2]);
-    earlier.begin_call(NOW, Uuid::nil()).unwrap();
+    earlier.begin_call(NOW, Uuid::nil(), IDENTITY).unwrap();
     earlier.complete_call(NOW, "\"dossier\"".into()).unwrap();
-    earlier.begin_call(NOW, Uuid::nil()).unwrap();
+    earlier.begin_call(NOW, Uuid::nil(), IDENTITY).unwrap();
     earlier.complete_call(NOW, "\"first\"".into()).unwrap();
 
     let mut corrected = request(0, [3, 1]);

@@ -16,14 +16,19 @@ enum Move {
     FailCall(Arrival, Option<PauseReason>),
     Fail,
     Recover,
-    Absent,
-    Undecided,
-    RetryLookUp,
+    ListNothing { has_witness: bool },
+    ListUnclear,
+    GiveUpLookUp,
+    RepeatRead,
+    AwaitEarlierJob,
+    CompleteAsDuplicate,
+    Restart,
     AwaitDeca,
     LearnNumbers,
     Cancel,
     ResolveArrived,
     ResolveResend,
+    ResolveAbandon,
     NoteRead,
 }
 
@@ -37,8 +42,13 @@ fn any_move() -> impl Strategy<Value = Move> {
         Reject,
         Fail,
         Recover,
-        Undecided,
-        RetryLookUp,
+        ListUnclear,
+        GiveUpLookUp,
+        RepeatRead,
+        AwaitEarlierJob,
+        CompleteAsDuplicate,
+        Restart,
+        ResolveAbandon,
         AwaitDeca,
         LearnNumbers,
         Cancel,
@@ -49,7 +59,7 @@ fn any_move() -> impl Strategy<Value = Move> {
     prop_oneof![
         4 => Just(Begin),
         3 => (arrival, pause).prop_map(|(arrival, pause)| FailCall(arrival, pause)),
-        2 => Just(Absent),
+        3 => any::<bool>().prop_map(|has_witness| ListNothing { has_witness }),
         4 => prop::sample::select(rare),
     ]
 }
@@ -58,10 +68,10 @@ fn any_move() -> impl Strategy<Value = Move> {
 fn play(job: &mut Job, next: Move, now: Time, recovery: RecoveryOptions) -> bool {
     let (policy, failure) = (Policy::default(), Failure::new(FailureCode::OpcoRejected, "no"));
     match next {
-        Move::Begin => job.begin_call(now, Uuid::nil()),
+        Move::Begin => job.begin_call(now, Uuid::nil(), IDENTITY),
         Move::Withdraw => job.withdraw_call(now),
         Move::Complete => job.complete_call(now, "{}".into()),
-        Move::Reject => job.reject_call(now, failure),
+        Move::Reject => job.reject_call(now, failure, recovery, &policy),
         Move::FailCall(arrival, pause) => job.fail_call(
             now,
             RetryableFailure { failure, arrival, retry_after: None, pause },
@@ -70,14 +80,23 @@ fn play(job: &mut Job, next: Move, now: Time, recovery: RecoveryOptions) -> bool
         ),
         Move::Fail => job.fail(now, failure),
         Move::Recover => job.recover(now, "{}".into()),
-        Move::Absent => job.note_absent(now, now, &policy),
-        Move::Undecided => job.note_undecided(now, String::new(), recovery, &policy),
-        Move::RetryLookUp => job.retry_look_up(now, None, &policy).map(drop),
+        Move::ListNothing { has_witness } => {
+            job.note_listing(now, now, Finding::Nothing { has_witness }, recovery, &policy)
+        }
+        Move::ListUnclear => job.note_listing(now, now, Finding::Unclear(String::new()), recovery, &policy),
+        Move::GiveUpLookUp => job.give_up_look_up(now, String::new(), recovery, &policy),
+        Move::RepeatRead => job.repeat_read(now, None, &policy).map(drop),
+        Move::AwaitEarlierJob => job.await_earlier_job(now, IDENTITY, Uuid::nil()),
+        Move::CompleteAsDuplicate => {
+            job.complete_as_duplicate(now, Original { numbers: "{}".into(), job: None, other_tenant: None })
+        }
+        Move::Restart => job.restart(now, &job.clone()),
         Move::AwaitDeca => job.await_deca(now, Duration::ZERO, &policy),
         Move::LearnNumbers => job.learn_numbers(now, "{}".into()),
         Move::Cancel => return job.cancel(now).is_ok(),
-        Move::ResolveArrived => job.resolve_arrived(now, "{}".into()),
-        Move::ResolveResend => job.resolve_resend(now),
+        Move::ResolveArrived => job.resolve(now, Resolution::Arrived("{}".into()), String::new()),
+        Move::ResolveResend => job.resolve(now, Resolution::Resend, String::new()),
+        Move::ResolveAbandon => job.resolve(now, Resolution::Abandon, String::new()),
         Move::NoteRead => job.note_read(now),
     }
     .is_ok()
@@ -88,7 +107,7 @@ fn play(job: &mut Job, next: Move, now: Time, recovery: RecoveryOptions) -> bool
 enum Known {
     NotAtTheOpco,
     CallOut,
-    MayHaveArrived { empty_listings: u32 },
+    MayHaveArrived { since: Time, was_listed: bool },
     Arrived,
 }
 
@@ -115,15 +134,20 @@ proptest! {
                     prop_assert_eq!(was, Known::NotAtTheOpco);
                     Known::CallOut
                 }
-                (Move::Complete | Move::Recover | Move::ResolveArrived, _) => Known::Arrived,
+                (Move::Complete | Move::Recover | Move::ResolveArrived | Move::CompleteAsDuplicate, _) => Known::Arrived,
                 (Move::Withdraw | Move::Reject | Move::FailCall(Arrival::No, _), Known::CallOut) => Known::NotAtTheOpco,
-                (_, Known::CallOut) => Known::MayHaveArrived { empty_listings: 0 },
-                (Move::Absent, Known::MayHaveArrived { empty_listings: 0 }) => Known::MayHaveArrived { empty_listings: 1 },
-                (Move::Absent | Move::ResolveResend, Known::MayHaveArrived { .. }) => Known::NotAtTheOpco,
+                (_, Known::CallOut) => Known::MayHaveArrived { since: now, was_listed: false },
+                (Move::ListNothing { has_witness }, Known::MayHaveArrived { since, was_listed: true })
+                    if has_witness || now >= since + Policy::default().absent_after => Known::NotAtTheOpco,
+                (Move::ListNothing { .. } | Move::ListUnclear, Known::MayHaveArrived { since, .. }) => {
+                    Known::MayHaveArrived { since, was_listed: true }
+                }
+                (Move::ResolveResend | Move::ResolveAbandon, Known::MayHaveArrived { .. }) => Known::NotAtTheOpco,
                 (_, was) => was,
             };
             if matches!(known[step], Known::CallOut | Known::MayHaveArrived { .. }) {
                 prop_assert!(!job.is_done_with_payload(), "{next:?} ended a job whose call may have arrived");
+                prop_assert_eq!(job.claimed_identity(), Some(IDENTITY), "{:?} freed its claim", next);
             }
         }
     }

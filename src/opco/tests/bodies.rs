@@ -14,7 +14,12 @@ use crate::{
 };
 
 fn call_body(file: &Bytes) -> CallBody {
-    CallBody { json: r#"{"nom":"Zoé"}"#.into(), file: file.clone(), media_type: MediaType::Png.into() }
+    CallBody {
+        json: r#"{"nom":"Zoé"}"#.into(),
+        file: file.clone(),
+        media_type: MediaType::Png.into(),
+        keys: None,
+    }
 }
 
 /// A body of five frames when the file is small, and the flag that its lease check reads.

@@ -1,5 +1,3 @@
 mod bodies;
-mod matching;
-mod paging;
 mod replies;
 mod settings;

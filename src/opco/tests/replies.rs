@@ -29,36 +29,66 @@ fn rejection(status: u16, body: impl ToString) -> Failure {
     }
 }
 
-fn accepted(json: &str, number: Option<&str>) -> Reply {
-    Reply::Accepted { json: json.into(), number: number.map(Into::into) }
+fn accepted(json: &str) -> Reply {
+    Reply::Accepted(json.into())
+}
+
+/// The error that a status gives, whatever may be done next.
+fn failure_of(status: u16, body: impl ToString) -> Failure {
+    match reply(Call::DossierV1, status, body) {
+        Reply::Rejected(failure) | Reply::NotReceived { failure, .. } => failure,
+        other => panic!("{other:?}"),
+    }
 }
 
 #[test]
 fn the_status_decides_what_may_be_done_next() {
     for (status, code) in [
-        (301, FailureCode::OpcoRejected),
         (400, FailureCode::OpcoRejected),
         (403, FailureCode::OpcoForbidden),
         (404, FailureCode::OpcoNotFound),
         (422, FailureCode::OpcoRejected),
     ] {
-        assert_eq!(rejection(status, "").code(), code);
+        assert_eq!(rejection(status, "{}").code(), code);
+        assert!(matches!(reply(Call::Facture, status, "<html>"), Reply::NotReceived { .. }), "{status}");
     }
     let of = |status| reply(Call::Facture, status, "");
     assert!(matches!(of(401), Reply::Unauthorized(_)));
+    assert!(matches!(of(408), Reply::NotReceived { .. }));
     assert!(matches!(of(429), Reply::Throttled { .. }));
-    assert!(matches!(of(500), Reply::ServerError { .. }));
-    assert!(matches!(of(303), Reply::Unknown { opco_down: false, .. }));
-    assert!(matches!(of(502), Reply::Unknown { opco_down: true, .. }));
-    assert!(matches!(of(503), Reply::Unavailable { .. }));
-    assert!(matches!(of(504), Reply::Unknown { opco_down: true, .. }));
+    for status in [301, 302, 303, 307] {
+        assert!(matches!(of(status), Reply::Unknown { opco_down: false, .. }), "{status}");
+    }
+    for status in [500, 502, 503, 504, 520] {
+        assert!(matches!(of(status), Reply::Unknown { opco_down: true, .. }), "{status}");
+    }
+}
+
+#[test]
+fn a_503_shows_that_nothing_was_stored_only_if_the_api_or_its_operator_meant_it() {
+    let cases = [
+        (r#"{"description":"Maintenance"}"#, &[][..], true),
+        ("<html>", &[("retry-after", "120")], true),
+        (r#"{"message":"Service Unavailable"}"#, &[], false),
+        ("upstream connect error or disconnect/reset before headers", &[], false),
+        ("<html>", &[("retry-after", "5")], false),
+        ("<html>", &[("retry-after", "120"), ("x-varnish", "7")], false),
+    ];
+    for (body, headers, is_not_received) in cases {
+        let mut answer = http_reply(503, body);
+        answer.headers.extend(headers.iter().map(|(name, value)| {
+            (http::HeaderName::from_static(name), http::HeaderValue::from_static(value))
+        }));
+        let reply = Reply::from_http_reply(Call::Facture, &answer, &Mask::new([KEY, "", ""]));
+        assert_eq!(matches!(reply, Reply::NotReceived { .. }), is_not_received, "{body} {headers:?}");
+    }
 }
 
 #[test]
 fn a_success_is_kept_as_written() {
     let body = r#"{"numeroInterne": 12345678901234567890123, "montant": 1.10, "nom": "Zo\u00e9"}"#;
-    assert_eq!(reply(Call::DossierV2, 201, body), accepted(body, Some("12345678901234567890123")));
-    assert_eq!(reply(Call::Document, 204, ""), accepted("{}", None));
+    assert_eq!(reply(Call::DossierV2, 201, body), accepted(body));
+    assert_eq!(reply(Call::Document, 204, ""), accepted("{}"));
 }
 
 #[test]
@@ -76,19 +106,22 @@ fn a_200_that_is_no_success_does_not_complete() {
             "{body}"
         );
     }
-    assert!(matches!(reply(Call::Convention, 200, "<html>"), Reply::Unknown { .. }));
-    let failure = rejection(200, json!({ "Status": "Error", "numeroInterne": "1", "comment": "Doublon" }));
-    assert_eq!(failure.message, "The OPCO answered 200 with status \"error\": Doublon");
+    for body in
+        ["<html>", r#"{"message":"Site en maintenance"}"#, r#"{"errors":["NIR"],"numeroInterne":"1"}"#]
+    {
+        assert!(matches!(reply(Call::Convention, 200, body), Reply::Unknown { .. }), "{body}");
+    }
+    assert!(matches!(reply(Call::Convention, 200, r#"{"errors":["NIR"]}"#), Reply::Rejected(_)));
+    assert!(matches!(reply(Call::Convention, 200, r#"{"errors":[],"comment":"Reçu"}"#), Reply::Accepted(_)));
+    let failure = rejection(200, json!({ "Status": "Error", "comment": "Doublon" }));
+    assert_eq!(failure.message, "The OPCO answered 200 with an error: Doublon");
 }
 
 #[test]
 fn a_large_success_keeps_its_scalars() {
     let body =
         json!({ "numeroInterne": "D-1", "ok": true, "rows": vec![1; 50_000], "text": "é".repeat(50_000) });
-    assert_eq!(
-        reply(Call::DossierV1, 200, body),
-        accepted(r#"{"numeroInterne":"D-1","ok":true}"#, Some("D-1"))
-    );
+    assert_eq!(reply(Call::DossierV1, 200, body), accepted(r#"{"numeroInterne":"D-1","ok":true}"#));
 }
 
 #[test]
@@ -116,7 +149,7 @@ fn every_error_shape_keeps_its_messages() {
     assert_eq!(asp_net.details, expected.map(|(path, message)| Detail::new(path, message)));
 
     assert_eq!(rejection(400, r#"{"motif":"x"}"#).message, r#"The OPCO answered 400: {"motif":"x"}"#);
-    assert_eq!(rejection(400, "<b>\r\n  Bad</b>").message, "The OPCO answered 400: <b> Bad</b>");
+    assert_eq!(failure_of(400, "<b>\r\n  Bad</b>").message, "The OPCO answered 400: <b> Bad</b>");
 }
 
 #[test]
@@ -132,14 +165,14 @@ fn a_flood_of_messages_is_bounded_and_counted() {
 fn an_echoed_secret_is_masked_in_every_spelling() {
     let echo = format!("{KEY} cfa%2Fkey%2B%220123456789 Bearer the-bearer-token xthe-client-secretx");
     let masked = "[secret] [secret] Bearer [secret] x[secret]x";
-    assert_eq!(rejection(403, &echo).message, format!("The OPCO answered 403: {masked}"));
+    assert_eq!(failure_of(403, &echo).message, format!("The OPCO answered 403: {masked}"));
     assert_eq!(
         rejection(403, json!({ "errors": { KEY: [echo] } })).details,
         [Detail::new("[secret]", masked)]
     );
     let escaped = json!({ "echo": echo }).to_string().replace('/', "\\/").replace("the", "\\u0074he");
-    assert_eq!(reply(Call::Document, 200, escaped), accepted(&json!({ "echo": masked }).to_string(), None));
-    let cut_in_the_middle = rejection(403, format!("{}{KEY}", "x".repeat(990)));
+    assert_eq!(reply(Call::Document, 200, escaped), accepted(&json!({ "echo": masked }).to_string()));
+    let cut_in_the_middle = failure_of(403, format!("{}{KEY}", "x".repeat(990)));
     assert!(!cut_in_the_middle.message.contains("cfa/"));
 }
 
@@ -183,8 +216,8 @@ proptest! {
 
     #[test]
     fn only_valid_json_is_accepted(body in r#"([\[\]{}:,"\\é1]|"errors"|"numeroInterne"){0,8}"#) {
-        rejection(400, &body);
-        if let Reply::Accepted { json, .. } = reply(Call::Document, 200, &body) {
+        failure_of(400, &body);
+        if let Reply::Accepted(json) = reply(Call::Document, 200, &body) {
             prop_assert!(serde_json::from_str::<Value>(&json).is_ok());
         }
     }

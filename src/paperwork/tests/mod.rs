@@ -3,6 +3,7 @@
 mod composites;
 mod files;
 mod golden;
+mod matching;
 mod properties;
 mod refusals;
 mod tidying;
@@ -10,7 +11,7 @@ mod warnings;
 
 use serde_json::{Value, json};
 
-use super::*;
+use super::{numbers::fill, *};
 
 const PDF: &[u8] = b"%PDF-1.4 content";
 

@@ -5,109 +5,138 @@ use uuid::Uuid;
 
 use super::{Jobs, Scope};
 use crate::{
-    job::{Job, JobType},
+    job::{Job, JobType, Resolution},
+    paperwork::fields::Fields,
     proto,
     refusal::{Code, Refusal},
-    service::store::Written,
+    service::{
+        relay::ArrivalRecord,
+        store::{RegisterWrite, Written},
+    },
 };
 
 const MAX_RESULT_BYTES: usize = 4 << 10;
+const MAX_NOTE_BYTES: usize = 1_000;
 
-/// A person's decision on a job that failed with `OUTCOME_UNKNOWN`.
-pub enum Resolution {
-    /// The call did arrive. Holds the numbers that the OPCO shows, as a JSON object.
-    Arrived(String),
-    Resend,
+/// What a person says about a job in doubt.
+pub struct Decision {
+    pub resolution: Resolution,
+    pub note: String,
+    /// The revision of the job that the person looked at.
+    pub revision: Option<u32>,
 }
 
 impl Jobs {
     pub async fn cancel(&self, id: Uuid, scope: Scope<'_>) -> Result<proto::Job, Refusal> {
-        let job = self.find(id, scope).await?;
-        let cancelled = match job.job_type() {
-            JobType::SyncDiscovery => self.syncs.cancel(id).await,
+        let mut job = self.find(id, scope).await?;
+        match job.job_type() {
+            JobType::SyncDiscovery => return Ok(self.show(&self.syncs.cancel(id).await?, scope)),
             JobType::SyncBatch => {
-                Err(Refusal::cannot_cancel("it is part of a sync; cancel the sync instead"))
+                return Err(Refusal::cannot_cancel("it is part of a sync; cancel the sync instead"));
             }
-            _ => {
-                let cancel =
-                    |job: &mut Job| job.cancel(self.relay.store.now()).map_err(Refusal::cannot_cancel);
-                self.amend(job, scope, |job| cancel(job).map(|()| None)).await
+            _ => {}
+        }
+        loop {
+            job.cancel(self.relay.store.now()).map_err(Refusal::cannot_cancel)?;
+            if job.revision() == job.stored_revision() || self.write(&mut job).await? {
+                return Ok(self.show(&job, scope));
             }
-        };
-        Ok(self.show(&cancelled?, scope))
+            job = self.find(id, scope).await?;
+        }
     }
 
     pub async fn resolve(
         &self,
         id: Uuid,
         scope: Scope<'_>,
-        resolution: &Resolution,
+        decision: &Decision,
     ) -> Result<proto::Job, Refusal> {
-        let store = &self.relay.store;
-        let resolve = |job: &mut Job| {
-            if !job.is_unresolved() {
-                let message = "Only a job that failed with OUTCOME_UNKNOWN can be resolved.";
-                return Err(Refusal::new(Code::Conflict, message));
-            }
-            match resolution {
-                Resolution::Arrived(result) => {
-                    let result = if result.trim().is_empty() { "{}" } else { result.trim() };
-                    let mark = number_in(result, job)?.map(|number| store.mark(job, &number));
-                    // JSON has line breaks only between values, and a result is shown on one line.
-                    job.resolve_arrived(store.now(), result.replace(['\r', '\n'], ""))?;
-                    Ok(mark)
+        let (store, note) = (&self.relay.store, decision.note.trim());
+        if note.len() > MAX_NOTE_BYTES {
+            return Err(Refusal::invalid(
+                "note",
+                format!("is longer than the limit of {MAX_NOTE_BYTES} bytes"),
+            ));
+        }
+        loop {
+            let mut job = self.find(id, scope).await?;
+            check_is_current(&job, decision)?;
+            let is_written = if let Resolution::Arrived(result) = &decision.resolution {
+                let result = checked_result(result, &job)?;
+                let resolve = |job: &mut Job| {
+                    job.resolve(store.now(), Resolution::Arrived(result.clone()), note.into())
+                };
+                match self.relay.record_arrival(&mut job, &result, resolve).await? {
+                    ArrivalRecord::Written => true,
+                    ArrivalRecord::JobChanged => false,
+                    ArrivalRecord::NumberTaken => {
+                        let path = format!("result.{}", job.call().spec().number_field.unwrap_or_default());
+                        let fault = "belongs to other paperwork, which another job sent or the OPCO held before this call";
+                        return Err(Refusal { code: Code::Conflict, ..Refusal::invalid(path, fault) });
+                    }
                 }
-                Resolution::Resend => {
-                    job.resolve_resend(store.now())?;
-                    Ok(None)
-                }
+            } else {
+                job.resolve(store.now(), decision.resolution.clone(), note.into())?;
+                self.write(&mut job).await?
+            };
+            if is_written {
+                return Ok(self.show(&job, scope));
             }
-        };
-        Ok(self.show(&self.amend(self.find(id, scope).await?, scope, resolve).await?, scope))
+        }
     }
 
-    /// Applies `change` and writes the job, starting again if another writer came first. `change`
-    /// returns the `mark` that `Store::write` takes.
-    async fn amend(
-        &self,
-        mut job: Job,
-        scope: Scope<'_>,
-        change: impl Fn(&mut Job) -> Result<Option<i64>, Refusal>,
-    ) -> Result<Job, Refusal> {
-        loop {
-            let mark = change(&mut job)?;
-            if job.revision() == job.stored_revision() {
-                return Ok(job);
-            }
-            let written = self.relay.write(&mut job, rand::random(), mark).await;
-            if !matches!(written, Ok(Written::Fenced)) {
-                // The job is requeued after an error too, since the write may have happened.
-                self.relay.requeue(&job);
-                return Ok(written.map(|_| job)?);
-            }
-            job = self.find(job.id(), scope).await?;
+    /// Says whether the job was written, as opposed to changed by another writer meanwhile.
+    async fn write(&self, job: &mut Job) -> Result<bool, Refusal> {
+        let written = self.relay.write(job, rand::random(), RegisterWrite::default()).await;
+        if !matches!(written, Ok(Written::Fenced)) {
+            // After an error too, since the write may have happened.
+            self.relay.requeue(job);
         }
+        Ok(written? == Written::Applied)
     }
 }
 
-/// The OPCO's number in a resolution's `result`. It may be left out only if no later step makes a call.
-fn number_in(result: &str, job: &Job) -> Result<Option<String>, Refusal> {
+/// Refuses a decision that was made about another state of the job than its present one.
+fn check_is_current(job: &Job, decision: &Decision) -> Result<(), Refusal> {
+    let (revision, was_resolved) = (job.revision(), !job.outcome().notes.is_empty());
+    let message = match decision.revision {
+        _ if !job.is_in_doubt() => {
+            "Only a job that failed with OUTCOME_UNKNOWN, or that waits for a look-up, can be resolved."
+                .to_owned()
+        }
+        Some(seen) if seen != revision => {
+            format!("The job has changed since revision {seen}, and is now at {revision}. Look at it again.")
+        }
+        // Two people may each have decided to resend, and the first resend may have been lost too.
+        None if was_resolved && matches!(decision.resolution, Resolution::Resend) => {
+            format!(
+                "The job has been resolved before. To send it again, give the revision that you checked: it is now at {revision}."
+            )
+        }
+        _ => return Ok(()),
+    };
+    Err(Refusal::new(Code::Conflict, message))
+}
+
+/// `result` on one line, if it is a JSON object with the number of what the call created.
+fn checked_result(result: &str, job: &Job) -> Result<String, Refusal> {
+    let result = if result.trim().is_empty() { "{}" } else { result.trim() };
     if result.len() > MAX_RESULT_BYTES {
         return Err(Refusal::invalid(
             "result",
             format!("is longer than the limit of {MAX_RESULT_BYTES} bytes"),
         ));
     }
-    let fields: Map<String, Value> = serde_json::from_str(result)
+    serde_json::from_str::<Map<String, Value>>(result)
         .map_err(|error| Refusal::invalid("result", format!("must be a JSON object: {error}")))?;
-    let field = job.call().spec().number_field.unwrap_or_default();
-    let has_later_call = job.history().steps[job.step() + 1..].iter().any(|spec| spec.call.is_some());
-    match fields.get(field) {
-        Some(Value::String(number)) if !number.trim().is_empty() => Ok(Some(number.trim().to_owned())),
-        Some(Value::Number(number)) => Ok(Some(number.to_string())),
-        _ if has_later_call => {
-            Err(Refusal::invalid(format!("result.{field}"), "is required: later steps cite it"))
-        }
-        _ => Ok(None),
+    if let Some(field) = job.call().spec().number_field
+        && Fields::parse(result).and_then(|fields| fields.text(field)).is_none()
+    {
+        return Err(Refusal::invalid(
+            format!("result.{field}"),
+            "is required: give the number that the OPCO shows",
+        ));
     }
+    // JSON has line breaks only between values.
+    Ok(result.replace(['\r', '\n'], ""))
 }

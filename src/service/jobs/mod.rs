@@ -9,7 +9,7 @@ mod watch;
 
 use std::sync::Arc;
 
-pub use amend::Resolution;
+pub use amend::Decision;
 pub use list::JobFilter;
 pub use submit::Submission;
 use tokio::sync::Semaphore;

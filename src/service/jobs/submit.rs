@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::{Jobs, Scope};
 use crate::{
-    job::{Call, Detail, Header, Job, JobType, Priority, State, StepSpec},
+    job::{Detail, Header, Job, JobType, Priority, State, StepSpec},
     paperwork::{self, Options, Request},
     refusal::{Code, Refusal},
     service::{Submitted, Tenant, idempotency, store::NewJob},
@@ -22,6 +22,7 @@ pub struct Submission {
     pub priority: Priority,
     pub resumes: Option<Uuid>,
     pub validate_only: bool,
+    pub allow_duplicate: bool,
     pub request: Request,
     /// The size of `request`.
     pub bytes: usize,
@@ -82,7 +83,8 @@ impl Jobs {
         submission: Submission,
         earlier: Option<Job>,
     ) -> Result<Prepared, Refusal> {
-        let Submission { opco_id, priority, resumes, validate_only, request, .. } = submission;
+        let Submission { opco_id, priority, resumes, validate_only, allow_duplicate, request, .. } =
+            submission;
         let (store, (opco, _)) = (&self.relay.store, self.relay.opco(&opco_id)?);
         if earlier.as_ref().is_some_and(|earlier| &**earlier.opco() != opco.id()) {
             return Err(Refusal::invalid("resumes", "names a job of another OPCO"));
@@ -92,13 +94,7 @@ impl Jobs {
             Request::Composite { .. } => JobType::Composite,
         };
 
-        // A convention cannot travel with a dossier that has already left.
-        let dossier_has_left = earlier.as_ref().is_some_and(|earlier| earlier.outcome().result(0).is_some());
-        let offers = |call| match call {
-            Call::DossierV1 if dossier_has_left => true,
-            Call::DossierV2 if dossier_has_left => false,
-            call => opco.offers(call),
-        };
+        let offers = |call| opco.offers(call);
         let created_at = store.now();
         let warnings_as_of = validate_only.then(|| created_at.date_naive());
         let reading =
@@ -116,18 +112,23 @@ impl Jobs {
         for (index, step) in reading.steps.into_iter().enumerate() {
             let (call, body) = step.send.unzip();
             let fingerprint = store.fingerprint(tenant.id(), &step.digest);
-            steps.push(StepSpec { kind: step.kind.into(), call: call.map(Into::into), fingerprint });
+            steps.push(StepSpec {
+                kind: step.kind.into(),
+                call: call.map(Into::into),
+                fingerprint,
+                may_have_left: false,
+            });
             bodies.extend(body.map(|body| (index, body)));
         }
         let opco = opco.id().into();
         let header = Header { id, tenant: tenant.id(), opco, job_type, priority, created_at, resumes };
-        let mut job = Job::new(header, steps);
+        let mut job = Job::new(header, steps).allowing_duplicates(allow_duplicate);
         if let Some(earlier) = earlier {
             let faults = job.take_over(&earlier)?;
             if !faults.is_empty() {
                 return Err(Refusal::faults(Code::Invalid, faults));
             }
-            bodies.retain(|(step, _)| job.outcome().result(*step).is_none());
+            bodies.retain(|(step, _)| job.outcome().result(*step).is_none() || *step == job.payload_step());
         }
         Ok(if validate_only {
             Prepared::Checked(reading.warnings)

@@ -2,11 +2,16 @@
 
 mod check;
 mod rekey;
+mod restore;
 mod retention;
 mod sweep;
 
 pub use self::{
     check::StoreCheck,
     rekey::{Rekeyed, rekey},
+    restore::after_restore,
 };
-pub(super) use self::{retention::run_retention, sweep::run_sweeps};
+pub(super) use self::{
+    retention::{run_register_retention, run_retention},
+    sweep::run_sweeps,
+};

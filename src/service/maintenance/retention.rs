@@ -1,4 +1,4 @@
-//! Deletes jobs and webhook deliveries past their retention, in small batches that block nothing.
+//! Deletes what has been kept long enough, in batches small enough to hold nothing up.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,27 +9,37 @@ use crate::service::{relay::Relay, store::StoreError};
 const ROWS_PER_BATCH: i64 = 1_000;
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(20);
 
-/// Runs until it is aborted.
+/// Deletes expired jobs and deliveries until it is aborted.
 pub async fn run_retention(relay: Arc<Relay>) {
-    let period = (relay.policy.retention / 2).clamp(Duration::from_secs(1), Duration::from_mins(1));
-    loop {
-        sleep(period).await;
-        if let Ok(true) = relay.dispatch.take_duty("retention", period.mul_f64(0.9)).await
-            && let Err(error) = delete_all(&relay).await
-        {
-            tracing::warn!(%error, "cannot delete expired jobs");
-        }
-    }
+    let (store, retention) = (&relay.store, relay.policy.retention);
+    let delete = || async {
+        let jobs = store.delete_expired(retention, ROWS_PER_BATCH).await?;
+        Ok(jobs.max(store.delete_expired_deliveries(retention, ROWS_PER_BATCH).await?))
+    };
+    run(&relay, "retention", (retention / 2).min(Duration::from_mins(1)), delete).await;
 }
 
-async fn delete_all(relay: &Relay) -> Result<(), StoreError> {
-    let (store, retention) = (&relay.store, relay.policy.retention);
+/// Deletes the register's expired entries until it is aborted.
+pub async fn run_register_retention(relay: Arc<Relay>, retention: Duration) {
+    let delete = || relay.store.delete_expired_entries(retention, ROWS_PER_BATCH);
+    run(&relay, "register-retention", (retention / 2).min(Duration::from_hours(1)), delete).await;
+}
+
+/// Once in each `period`, one replica deletes batches until one is not full.
+async fn run<F>(relay: &Relay, duty: &str, period: Duration, delete_batch: impl Fn() -> F)
+where
+    F: Future<Output = Result<u64, StoreError>>,
+{
+    let period = period.max(Duration::from_secs(1));
     loop {
-        let jobs = store.delete_expired(retention, ROWS_PER_BATCH).await?;
-        let deliveries = store.delete_expired_deliveries(retention, ROWS_PER_BATCH).await?;
-        if jobs.max(deliveries) < ROWS_PER_BATCH as u64 {
-            return Ok(());
+        sleep(period).await;
+        let mut has_more = matches!(relay.dispatch.take_duty(duty, period.mul_f64(0.9)).await, Ok(true));
+        while has_more {
+            let deleted = delete_batch()
+                .await
+                .inspect_err(|error| tracing::warn!(%error, duty, "cannot delete expired rows"));
+            has_more = deleted.is_ok_and(|rows| rows >= ROWS_PER_BATCH as u64);
+            sleep(PAUSE_BETWEEN_BATCHES).await;
         }
-        sleep(PAUSE_BETWEEN_BATCHES).await;
     }
 }

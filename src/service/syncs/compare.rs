@@ -6,17 +6,17 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::{
-    job::{Event, Job, Kind},
+    job::{Event, Job, List},
     opco::{Dossier, DossierNumbers, DossierState, InvoiceState},
     service::{
-        store::{PriorState, Snapshot, Store, StoreError, SyncTransaction},
+        store::{PriorState, Snapshot, Store, StoreError, TenantList, Transaction},
         webhooks::PendingEvents,
     },
 };
 
 /// A dossier or an invoice, as a sync has just read it.
 pub trait Observed {
-    const KIND: Kind;
+    const LIST: List;
     const ETAT_CHANGED: Event;
 
     fn number(&self) -> &str;
@@ -52,7 +52,7 @@ impl<'a> ReadDossier<'a> {
 }
 
 impl Observed for ReadDossier<'_> {
-    const KIND: Kind = Kind::Dossier;
+    const LIST: List = List::Dossiers;
     const ETAT_CHANGED: Event = Event::DossierEtatChanged;
 
     fn number(&self) -> &str {
@@ -83,7 +83,7 @@ impl Observed for ReadDossier<'_> {
 }
 
 impl Observed for &InvoiceState {
-    const KIND: Kind = Kind::Facture;
+    const LIST: List = List::Factures;
     const ETAT_CHANGED: Event = Event::FactureEtatChanged;
 
     fn number(&self) -> &str {
@@ -135,10 +135,12 @@ pub async fn compare<T: Observed>(
     observed: &[T],
     sync: &Job,
     store: &Store,
-    transaction: &mut SyncTransaction<'_>,
+    transaction: &mut Transaction<'_>,
     events: &mut PendingEvents<'_>,
 ) -> Result<u64, StoreError> {
-    let ids = Vec::from_iter(observed.iter().map(|one| store.snapshot_id(sync, T::KIND, one.number())));
+    let ids = Vec::from_iter(
+        observed.iter().map(|one| store.entry_id(TenantList::of(sync, T::LIST), one.number())),
+    );
     let (mut prior_states, mut renewed, mut changes) = (transaction.prior_states(&ids).await?, Vec::new(), 0);
     for (id, one) in ids.into_iter().zip(observed) {
         let mut now = one.snapshot();

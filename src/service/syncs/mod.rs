@@ -10,7 +10,6 @@ mod golden;
 mod poll;
 mod progress;
 mod record;
-mod scan;
 mod start;
 
 use std::sync::Arc;

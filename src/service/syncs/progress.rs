@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
-use super::scan::PageScan;
+use crate::service::register::PageScan;
 use crate::{
     job::{IllegalMove, Job, Time},
     opco::DossierState,

@@ -5,21 +5,18 @@ use serde_json::json;
 use super::{
     Phase, SyncProgress, Syncs,
     compare::{ReadDossier, compare},
-    scan::{PageScan, Progress},
 };
 use crate::{
-    job::{CallBody, Event, Failure, FailureCode, Job, Kind, RetryClass, State, Time, random_id},
+    job::{CallBody, Event, Failure, FailureCode, Job, List, RetryClass, State, Time, random_id},
     opco::{DOSSIERS_PER_READ, Dossier, DossierState, InvoiceState, Page},
     service::{
         dispatch::{Ticket, When},
+        register::{Listed, PageScan, Progress, ROWS_PER_STATEMENT},
         relay::{ChangeError, Relay, ticket},
-        store::{StoreError, SyncTransaction, Written},
+        store::{RegisterWrite, Stamp, TenantList, Transaction, Written},
         webhooks::PendingEvents,
     },
 };
-
-/// Bounds one SQL statement, since a V1 OPCO returns its whole list as one page.
-const ROWS_PER_STATEMENT: usize = 900;
 
 type Result<T, E = ChangeError> = std::result::Result<T, E>;
 
@@ -34,9 +31,11 @@ pub enum Finding {
 /// The changes that one finding causes, until they are committed together.
 struct Recording<'a> {
     relay: &'a Relay,
-    transaction: SyncTransaction<'a>,
+    transaction: Transaction<'a>,
     events: PendingEvents<'a>,
     now: Time,
+    /// When the read began.
+    read_at: Time,
     sync: Job,
     progress: SyncProgress,
     new_batches: Vec<Ticket>,
@@ -45,8 +44,13 @@ struct Recording<'a> {
 impl Syncs {
     /// Records a finding in one transaction, and puts the jobs that have more to do back in the lane. `job`
     /// is the sync or the batch, as it was before the read.
-    pub(in crate::service) async fn record(&self, job: &mut Job, finding: Finding) -> Result<Written> {
-        let mut transaction = self.relay.store.begin_sync_transaction().await?;
+    pub(in crate::service) async fn record(
+        &self,
+        job: &mut Job,
+        finding: Finding,
+        read_at: Time,
+    ) -> Result<Written> {
+        let mut transaction = self.relay.store.begin().await?;
         let sync = transaction.lock_job(job.sync_id()).await?.filter(|sync| !sync.state().is_final());
         let (events, now) = (self.relay.webhook_sender.events(job.tenant()), self.relay.store.now());
         let Some(mut sync) = sync else {
@@ -58,7 +62,7 @@ impl Syncs {
                 now,
                 Failure::new(FailureCode::PayloadUnreadable, "The stored sync was altered or moved."),
             )?;
-            self.commit(transaction, events, &sync).await?;
+            self.relay.commit(transaction, events, &sync).await?;
             return Ok(Written::Fenced);
         };
         let (is_batch, phase) = (job.id() != sync.id(), progress.phase);
@@ -71,6 +75,7 @@ impl Syncs {
             transaction,
             events,
             now,
+            read_at,
             sync,
             progress,
             new_batches: Vec::new(),
@@ -90,7 +95,7 @@ impl Syncs {
 
         let Recording { transaction, events, mut sync, progress, new_batches, .. } = recording;
         progress.keep_in(&mut sync)?;
-        self.commit(transaction, events, &sync).await?;
+        self.relay.commit(transaction, events, &sync).await?;
         if let Some(lane) = self.relay.dispatch.lane(sync.opco()) {
             new_batches.into_iter().for_each(|batch| lane.put_back(batch, When::Now));
         }
@@ -107,23 +112,7 @@ impl Syncs {
     /// Cancels a batch whose sync has ended. If `job` is a stale copy of that sync, its write is fenced.
     pub(in crate::service) async fn cancel_orphan(&self, job: &mut Job) -> Result<Written> {
         job.cancel(self.relay.store.now()).ok();
-        Ok(self.relay.write(job, rand::random(), None).await?)
-    }
-
-    pub(super) async fn commit(
-        &self,
-        mut transaction: SyncTransaction<'_>,
-        mut events: PendingEvents<'_>,
-        sync: &Job,
-    ) -> Result<(), StoreError> {
-        events.add_moves(sync);
-        // This transaction has locked or inserted the row, so the write cannot be fenced.
-        let _ = transaction.write(sync).await?;
-        // The commit may have happened despite an error, and then only a sweep would queue its jobs.
-        transaction.commit(&events.deliveries).await.inspect_err(|_| self.relay.dispatch.want_sweep())?;
-        events.send();
-        self.relay.announce(sync);
-        Ok(())
+        Ok(self.relay.write(job, rand::random(), RegisterWrite::default()).await?)
     }
 }
 
@@ -133,7 +122,7 @@ impl Recording<'_> {
         for rows in page.rows.chunks(ROWS_PER_STATEMENT) {
             // Repeated rows are dropped: two batches with one dossier could record their reads out of
             // order.
-            let new = self.stamp_rows(Kind::Dossier, rows, |row| &row.numero_interne).await?;
+            let new = self.stamp_rows(List::Dossiers, rows).await?;
             self.progress.stats.dossiers += new.len() as u64;
             self.progress.unbatched.extend(new.into_iter().cloned());
             let waiting = self.progress.unbatched.len();
@@ -151,7 +140,7 @@ impl Recording<'_> {
     async fn record_factures(&mut self, page: Page<InvoiceState>) -> Result<()> {
         self.sync.note_read(self.now)?;
         for rows in page.rows.chunks(ROWS_PER_STATEMENT) {
-            let new = self.stamp_rows(Kind::Facture, rows, |row| &row.numero_interne_facture).await?;
+            let new = self.stamp_rows(List::Factures, rows).await?;
             self.progress.stats.factures += new.len() as u64;
             self.progress.stats.changes +=
                 compare(&new, &self.sync, &self.relay.store, &mut self.transaction, &mut self.events).await?;
@@ -164,22 +153,14 @@ impl Recording<'_> {
         Ok(())
     }
 
-    /// Stamps the snapshots of `rows`, and returns the rows that this scan sees for the first time.
-    async fn stamp_rows<'r, R>(
-        &mut self,
-        kind: Kind,
-        rows: &'r [R],
-        number: fn(&R) -> &str,
-    ) -> Result<Vec<&'r R>> {
+    /// Enters `rows` in the register, and returns those that this scan sees for the first time.
+    async fn stamp_rows<'r, R: Listed>(&mut self, list: List, rows: &'r [R]) -> Result<Vec<&'r R>> {
         let SyncProgress { scan, checkpoint, .. } = &mut self.progress;
-        let ids = Vec::from_iter(
-            rows.iter().map(|row| self.relay.store.snapshot_id(&self.sync, kind, number(row))),
-        );
         let is_news =
-            if kind == Kind::Dossier { checkpoint.knows_dossiers } else { checkpoint.knows_factures };
-        let mut stamps = self.transaction.stamp(&ids, scan.stamp(), is_news).await?;
-        let new = rows.iter().zip(ids).filter(|&(_, id)| scan.count_row(stamps.insert(id, scan.stamp())));
-        Ok(new.map(|(row, _)| row).collect())
+            if list == List::Dossiers { checkpoint.knows_dossiers } else { checkpoint.knows_factures };
+        let (of, stamp) = (TenantList::of(&self.sync, list), |stamp| Stamp::Sync { stamp, is_news });
+        self.transaction.adopt_snapshots(of, &Vec::from_iter(rows.iter().map(R::id))).await?;
+        Ok(scan.enter(&mut self.transaction, of, rows, self.read_at, stamp).await?.new)
     }
 
     /// Counts a page. At the end of the scan, returns whether the whole list was seen.
@@ -209,6 +190,12 @@ impl Recording<'_> {
         listed: &[DossierState],
         given: &[Dossier],
     ) -> Result<()> {
+        let of = TenantList::of(&self.sync, List::Dossiers);
+        self.transaction
+            .adopt_snapshots(of, &Vec::from_iter(listed.iter().map(|state| &*state.numero_interne)))
+            .await?;
+        let readings = Vec::from_iter(given.iter().map(|dossier| dossier.reading(0)));
+        self.transaction.enter_readings(of, &readings, self.read_at, Stamp::None).await?;
         let read = Vec::from_iter(listed.iter().map(|listed| ReadDossier::new(listed, given)));
         let changes =
             compare(&read, &self.sync, &self.relay.store, &mut self.transaction, &mut self.events).await?;

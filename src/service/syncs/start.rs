@@ -45,12 +45,12 @@ impl Syncs {
         let mut sync = Job::new_sync(id, tenant, opco.id(), store.now());
         loop {
             if let Some(stored) = store.job(id).await? {
-                return idempotency::duplicate(id, stored.is_same_request(&sync));
+                return idempotency::duplicate(&stored, &sync);
             }
-            let mut transaction = store.begin_sync_transaction().await?;
+            let mut transaction = store.begin().await?;
             let (checkpoint, running) = transaction.lock_checkpoint(tenant, opco.id()).await?;
             if let Some(running) = running {
-                return Ok(Submitted::Duplicate(running));
+                return Ok(Submitted::Duplicate(running.id(), running.state()));
             }
             let progress =
                 SyncProgress::new(checkpoint, opco.can_list(List::Dossiers), opco.can_list(List::Factures));
@@ -63,7 +63,7 @@ impl Syncs {
                 let mut events = self.relay.webhook_sender.events(tenant);
                 let data = || json!({"syncId": id, "baseline": progress.stats.baseline});
                 events.add(Event::SyncStarted, opco.id(), data);
-                self.commit(transaction, events, &sync).await?;
+                self.relay.commit(transaction, events, &sync).await?;
                 self.relay.requeue(&sync);
                 return Ok(Submitted::Created(id));
             }
@@ -72,11 +72,11 @@ impl Syncs {
 
     /// Cancels a sync. Its batches record nothing more, and each is cancelled when a worker next takes it.
     pub(in crate::service) async fn cancel(&self, id: Uuid) -> Result<Job, Refusal> {
-        let mut transaction = self.relay.store.begin_sync_transaction().await?;
+        let mut transaction = self.relay.store.begin().await?;
         let mut sync = transaction.lock_job(id).await?.ok_or_else(Refusal::job_not_found)?;
         sync.cancel(self.relay.store.now()).map_err(Refusal::cannot_cancel)?;
         if sync.revision() > sync.stored_revision() {
-            self.commit(transaction, self.relay.webhook_sender.events(sync.tenant()), &sync).await?;
+            self.relay.commit(transaction, self.relay.webhook_sender.events(sync.tenant()), &sync).await?;
         }
         Ok(sync)
     }

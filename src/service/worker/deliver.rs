@@ -1,20 +1,25 @@
-//! One call: get the token, unseal, transform, claim, call, check the reply, record.
+//! One call: get the token, unseal, fill in numbers, claim, call, read the reply, record.
 //!
-//! The claim comes last before the call, since it is also the record that the call may have left.
+//! The claim comes last before the call, since it is also the record that the call may have left. It
+//! asks the register too, in the same statement, and `check` takes over if that finds something.
 
 use std::{
+    ops::ControlFlow,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::{Execution, Halt, Next, Unsealed};
+use super::{Execution, Halt, Next, Unsealed, check::Verdict};
 use crate::{
     job::{Arrival, Call, Failure, Job, PauseReason, RetryableFailure, Stage},
     opco::{Bearer, Caller, LeaseCheck, Reply, SlotSource},
     secret::Secret,
     service::{
+        Relay,
         dispatch::{ReadSlots, Signal, Slot},
-        store::{Evidence, Work},
+        lease::LeaseEpoch,
+        register,
+        store::{NewEntry, RegisterWrite, Work},
     },
 };
 
@@ -23,10 +28,17 @@ const WAIT_FOR_OTHER_TENANTS: Duration = Duration::from_secs(1);
 
 impl Execution<'_> {
     pub(super) async fn deliver(&mut self, work: &mut Work) -> Result<Next, Halt> {
+        let store = &self.relay.store;
         if work.job.doubted_call_at().is_some()
-            && Box::pin(self.complete_from_evidence(&mut work.job)).await?
+            && let Some(next) = Box::pin(self.recover_late_success(&mut work.job)).await?
         {
-            return Ok(Next::Requeue);
+            return Ok(next);
+        }
+        // Asked first, so that a job which only waits opens no file.
+        if let (Stage::AwaitingEarlierJob, Some(identity)) = (work.job.stage(), work.job.claimed_identity())
+            && Box::pin(store.other_claimant(&work.job, identity)).await?.is_some()
+        {
+            return self.look_again_later(&mut work.job);
         }
         let bearer = match self.opco.bearer().await {
             Ok(bearer) => bearer,
@@ -37,7 +49,7 @@ impl Execution<'_> {
         };
         let mut payload = self.unseal(work).await?;
         let job = &mut work.job;
-        if job.step() > 0 && !Box::pin(self.fill_numbers(job, &mut payload)).await? {
+        if !self.prepare(job, &mut payload).await? {
             return Ok(Next::Requeue);
         }
 
@@ -45,15 +57,13 @@ impl Execution<'_> {
             return Ok(Next::Park);
         }
 
-        let stopping = &self.relay.stopping;
-        let Some(epoch) = stopping.run_until_cancelled(self.relay.lease.epoch()).await else {
-            return Ok(Next::Leave);
-        };
         // If the lane came back through somebody's success, the token cannot be what is wrong.
         let token_is_cleared =
             job.stage() == Stage::HeldByCredentials && Box::pin(self.lane.has_cleared_the_token()).await;
-        job.begin_call(self.relay.store.now(), epoch.id)?;
-        self.save(job, None).await?;
+        let epoch = match self.claim(job, &payload).await? {
+            ControlFlow::Continue(epoch) => epoch,
+            ControlFlow::Break(next) => return Ok(next),
+        };
 
         self.slot.iter_mut().for_each(Slot::spend);
         let lease_holds: LeaseCheck = Arc::new(move || epoch.holds());
@@ -64,10 +74,56 @@ impl Execution<'_> {
                 Err(pause) => return Box::pin(self.wait_for_lane(job, failure, pause)).await,
             }
         }
+        let Reply::Accepted(result) = reply else {
+            drop(payload);
+            return Box::pin(self.record_failure(job, reply, token_is_cleared)).await;
+        };
+        let entries = register::entries_of(store, job, &payload.call_body, &result, job.stage_since());
         drop(payload);
-        match reply {
-            Reply::Accepted { json, number } => self.record_success(job, json, number).await,
-            failed => Box::pin(self.record_failure(job, failed, token_is_cleared)).await,
+        self.record_success(job, result, &entries).await
+    }
+
+    /// Claims the job and its paperwork for one call, under the lease that it gives.
+    async fn claim(
+        &mut self,
+        job: &mut Job,
+        payload: &Unsealed<'_>,
+    ) -> Result<ControlFlow<Next, Arc<LeaseEpoch>>, Halt> {
+        let Relay { store, policy, lease, stopping, .. } = self.relay;
+        let mut claim =
+            store.claim(job, payload.call_body.keys.as_ref().expect("a prepared body has its keys"));
+        claim.known = claim.known.filter(|_| !job.skips_check());
+        loop {
+            let Some(epoch) = stopping.run_until_cancelled(lease.epoch()).await else {
+                return Ok(ControlFlow::Break(Next::Leave));
+            };
+            let is_calling = !job.may_have_left();
+            if is_calling {
+                job.begin_call(store.now(), epoch.id, claim.identity)?;
+            } else {
+                job.doubt_erased_call(store.now(), claim.identity, self.recovery(job), policy)?;
+            }
+            if self.save_with(job, RegisterWrite { claim: Some(&claim), entries: &[] }).await? {
+                return Ok(if is_calling {
+                    ControlFlow::Continue(epoch)
+                } else {
+                    ControlFlow::Break(Next::Requeue)
+                });
+            }
+            // Reading the job again undoes the move, and spares every other claim a copy of its job.
+            let stored = Box::pin(store.job(job.id())).await?;
+            *job = stored.filter(|stored| stored.fence() == job.fence()).ok_or(Halt::Stale)?;
+            match Box::pin(self.check(job, payload, &claim)).await? {
+                Verdict::Send { known } => claim.known = Some(known),
+                Verdict::Settled(next) => return Ok(ControlFlow::Break(next)),
+            }
+            // The check's reads may have used the slot.
+            if self.slot.is_none() {
+                self.slot = self.lane.next().await;
+            }
+            if self.slot.is_none() {
+                return Ok(ControlFlow::Break(Next::Requeue));
+            }
         }
     }
 
@@ -83,7 +139,7 @@ impl Execution<'_> {
     /// Asks the OPCO's status first, and says whether the call may follow.
     async fn probe_by_reading(&mut self, job: &Job, api_key: &Secret) -> bool {
         let slots = ReadSlots::new(self.lane, self.slot.take());
-        let status = self.opco.status(&Caller { tenant: job.tenant(), api_key, slots: &slots }).await;
+        let status = self.opco.status(&Caller { api_key, slots: &slots }).await;
         if status.is_ok_and(|status| status.status == "unhealthy") {
             self.lane.signal(Signal::Failed(job.id()));
             return false;
@@ -106,10 +162,10 @@ impl Execution<'_> {
             .send(bearer, &payload.api_key, call, payload.call_body.clone(), lease_holds.clone())
             .await;
         let outcome = match reply {
-            Reply::Accepted { .. } => "accepted",
+            Reply::Accepted(_) => "accepted",
             Reply::Rejected(_) | Reply::Unauthorized(_) => "refused",
             Reply::Throttled { .. } => "throttled",
-            Reply::Unavailable { .. } | Reply::ServerError { .. } => "unavailable",
+            Reply::NotReceived { .. } => "unavailable",
             Reply::Unknown { .. } => "unknown",
             Reply::Withheld => return reply,
         };
@@ -143,27 +199,28 @@ impl Execution<'_> {
     async fn record_success(
         &mut self,
         job: &mut Job,
-        json: String,
-        number: Option<String>,
+        result: String,
+        entries: &[NewEntry],
     ) -> Result<Next, Halt> {
         self.lane.signal(Signal::Answered);
         // A composite keeps its slot until its next step is in the lane, ahead of lower priorities.
         if job.step() + 1 == job.history().steps.len() {
             self.slot = None;
         }
-        let (store, step) = (&self.relay.store, job.step());
-        let mark = number.map(|number| store.mark(job, &number));
-        job.complete_call(store.now(), json)?;
-        let saved = self.save(job, mark).await;
+        job.complete_call(self.relay.store.now(), result)?;
+        let saved = self.save_with(job, RegisterWrite { claim: None, entries }).await;
         self.slot.take_if(|_| saved.is_err());
-        if let (Err(Halt::Stale), Some(mark), Some(result)) = (&saved, mark, job.outcome().result(step)) {
+        if let Err(Halt::Stale) = saved {
             tracing::warn!(job_id = %job.id(), "a success came after the lease was lost; kept for the look-up");
-            let evidence = Evidence { mark, result: result.to_owned() };
-            while Box::pin(store.keep_evidence(job.id(), step, &evidence)).await.is_err() {
-                tokio::time::sleep(super::STORE_RETRY_PAUSE).await;
+            // A job that waits for a person is in no lane, so no other worker would find the entry.
+            if let Some(mut stored) = Box::pin(self.relay.store.job(job.id())).await?.filter(Job::is_in_doubt)
+                && let Some(next) = Box::pin(self.recover_late_success(&mut stored)).await?
+            {
+                *job = stored;
+                return Ok(next);
             }
         }
-        saved
+        saved.map(|_| Next::Requeue)
     }
 
     async fn record_failure(
@@ -178,24 +235,23 @@ impl Execution<'_> {
             Reply::Throttled { failure, retry_after } => {
                 (failure, Arrival::No, retry_after, Signal::Throttled)
             }
-            Reply::Unavailable { failure, retry_after } => (failure, Arrival::No, retry_after, failed),
-            Reply::ServerError { failure, retry_after } => (failure, Arrival::Unlikely, retry_after, failed),
-            Reply::Unknown { failure, opco_down } => {
-                (failure, Arrival::Unknown, None, if opco_down { failed } else { Signal::Answered })
+            Reply::NotReceived { failure, retry_after } => (failure, Arrival::No, retry_after, failed),
+            Reply::Unknown { failure, retry_after, opco_down } => {
+                (failure, Arrival::Unknown, retry_after, if opco_down { failed } else { Signal::Answered })
             }
             Reply::Rejected(failure) => {
                 lane.signal(Signal::Answered);
-                job.reject_call(store.now(), failure)?;
+                job.reject_call(store.now(), failure, self.recovery(job), &self.relay.policy)?;
                 return self.record(job).await;
             }
             Reply::Unauthorized(failure) => {
                 if !token_is_cleared && self.is_token_at_fault(job).await {
                     return self.wait_for_lane(job, failure, PauseReason::Credentials).await;
                 }
-                job.reject_call(store.now(), failure)?;
+                job.reject_call(store.now(), failure, self.recovery(job), &self.relay.policy)?;
                 return self.record(job).await;
             }
-            Reply::Accepted { .. } | Reply::Withheld => {
+            Reply::Accepted(_) | Reply::Withheld => {
                 job.withdraw_call(store.now())?;
                 return self.record(job).await;
             }
@@ -228,9 +284,9 @@ impl Execution<'_> {
         self.record(job).await
     }
 
-    /// The slot is spent, so whatever comes of the write, this turn makes no further call.
+    /// The slot is spent, so whatever comes of the write, this execution makes no further call.
     async fn record(&mut self, job: &mut Job) -> Result<Next, Halt> {
         self.slot = None;
-        self.save(job, None).await
+        self.save(job).await
     }
 }

@@ -1,96 +1,207 @@
-//! Finds out whether a dossier or a facture arrived. It only reads, so it needs no claim: the
-//! fence alone decides whose finding counts.
+//! Finds out whether a dossier or a facture arrived. It only reads, so any worker may do it: the fence
+//! decides whose finding counts.
 
-use std::time::{Duration, Instant};
+use std::collections::HashSet;
+
+use chrono::TimeDelta;
+use uuid::Uuid;
 
 use super::{Execution, Halt, Next};
 use crate::{
-    job::{Job, Time},
-    opco::{Caller, Candidate, Doubt, Findings},
-    service::store::{Evidence, Work},
+    job::{CallBody, Finding, Job, List, Time},
+    opco::{Caller, DOSSIERS_PER_READ, Read, Row},
+    paperwork::{self, InvoiceSummary, Match, Numbers, SentDossier, Standing},
+    service::{
+        dispatch::ReadSlots,
+        register::{Listed, ReadStop, Reader},
+        relay::ArrivalRecord,
+        store::{Entry, ListingLock, Record, Work},
+    },
 };
+
+/// Covers any difference between our clock and the OPCO's.
+const OPCO_CLOCK_MARGIN: TimeDelta = TimeDelta::days(1);
+const UNREAD_PER_QUERY: i64 = 30 * DOSSIERS_PER_READ as i64;
+const MAX_NUMBERS_NAMED: usize = 20;
+
+/// The records that may be what the call created.
+#[derive(Default)]
+struct Candidates {
+    /// Each is live, and shows all that was sent.
+    same: Vec<Record>,
+    /// These neither complete the job nor let it be sent again.
+    unclear: Vec<Record>,
+    compared: HashSet<Uuid>,
+}
+
+impl Candidates {
+    fn add(&mut self, id: Uuid, record: Record, found: Match) {
+        self.compared.insert(id);
+        match (found, Standing::of(record.etat.as_deref())) {
+            (Match::Same, Standing::Live) => self.same.push(record),
+            // A refused or paid record that differs is what this job corrects, or last year's.
+            (Match::No, _) | (Match::Differs, Standing::Void | Standing::Paid) => {}
+            _ => self.unclear.push(record),
+        }
+    }
+}
 
 impl Execution<'_> {
     pub(super) async fn look_up(&mut self, work: &mut Work) -> Result<Next, Halt> {
-        if self.complete_from_evidence(&mut work.job).await? {
-            return Ok(Next::Requeue);
+        if let Some(next) = self.recover_late_success(&mut work.job).await? {
+            return Ok(next);
         }
-        // Many jobs may wait for one listing. They hold no slot and no file meanwhile.
-        self.slot = None;
-        let (api_key, sent_json) = {
-            let mut payload = self.unseal(work).await?;
-            self.fill_known_numbers(&work.job, &mut payload.call_body).ok();
-            (payload.api_key, payload.call_body.json.to_vec())
+        let (store, policy, recovery) = (&self.relay.store, &self.relay.policy, self.recovery(&work.job));
+        let Some(list) = self.opco.list_of(work.job.call()) else {
+            let why = "This OPCO no longer has a look-up.".to_owned();
+            work.job.give_up_look_up(store.now(), why, recovery, policy)?;
+            return self.save(&mut work.job).await;
         };
-        let (job, store, policy) = (&mut work.job, &self.relay.store, &self.relay.policy);
-        let (asked, asked_at) = (Instant::now(), store.now());
-        let overdue_ms = asked_at.timestamp_millis() - job.history().retry.list_after_ms;
-        let overdue = Duration::from_millis(overdue_ms.max(0) as u64);
-        let doubt = Doubt {
-            call: job.call(),
-            sent_json: &sent_json,
-            sent_at: job.doubted_call_at().unwrap_or(job.created_at()),
-            listed_after: asked.checked_sub(overdue).unwrap_or(asked),
+        let (api_key, job) = (store.api_key(work)?, work.job.clone());
+        let slots = ReadSlots::new(self.lane, self.slot.take());
+        let caller = Caller { api_key: &api_key, slots: &slots };
+        let reader = Reader { relay: self.relay, opco: self.opco, job: &job, list, caller };
+
+        let search = async {
+            let is_filtered = list == List::Dossiers && self.opco.offers_read(Read::DossierStatesV2);
+            let modified_since = is_filtered.then(|| job.first_doubt() - OPCO_CLOCK_MARGIN);
+            let listing = reader.listing(job.list_after(), modified_since).await?;
+            // The payload is opened only now, since many jobs may wait for one listing.
+            let json = match self.unseal(work).await {
+                Ok(payload) => sent_json(&job, &payload.call_body),
+                Err(halt) => return Ok(Err(halt)),
+            };
+            let candidates = match list {
+                List::Dossiers => find_dossiers(&reader, &SentDossier::read(&json)).await?,
+                List::Factures => find_invoices(&reader, &InvoiceSummary::of_request(&json)).await?,
+            };
+            Ok(Ok((listing, candidates)))
         };
-        let caller = Caller { tenant: job.tenant(), api_key: &api_key, slots: self.lane };
-        let findings = self.relay.stopping.run_until_cancelled(self.opco.look_up(&caller, &doubt));
+        let Some(found) = self.relay.stopping.run_until_cancelled(search).await else {
+            return Ok(Next::Leave);
+        };
+        drop(slots);
 
-        let Some(findings) = findings.await else { return Ok(Next::Leave) };
-        match findings {
-            Ok(Findings { listed_at, candidates }) => {
-                return self.decide(job, store.now() - listed_at.elapsed(), candidates).await;
+        let job = &mut work.job;
+        let (listing, Candidates { same, unclear, .. }) = match found {
+            Ok(found) => found?,
+            Err(stop) => {
+                let error = match self.wait_out(job, stop).await? {
+                    Ok(next) => return Ok(next),
+                    Err(error) => error,
+                };
+                job.give_up_look_up(store.now(), format!("The look-up failed: {error}"), recovery, policy)?;
+                return self.save(job).await;
             }
-            Err(error) => {
-                let wait = self.report_read(job, &error).await;
-                if !job.retry_look_up(store.now(), wait, policy)? {
-                    job.note_undecided(
-                        store.now(),
-                        format!("The look-up failed: {error}"),
-                        self.recovery(job),
-                        policy,
-                    )?;
-                }
-            }
+        };
+        if let [record] = &same[..] {
+            let recover = |job: &mut Job| job.recover(store.now(), record.numbers.clone());
+            return match self.relay.record_arrival(job, &record.numbers, recover).await? {
+                ArrivalRecord::Written => Ok(Next::Leave),
+                ArrivalRecord::JobChanged => Err(Halt::Stale),
+                // An equal job has taken the record meanwhile, so the next try no longer sees it.
+                ArrivalRecord::NumberTaken => self.look_again_later(job),
+            };
         }
-        self.save(job, None).await
-    }
-
-    async fn decide(&self, job: &mut Job, listed_at: Time, candidates: Vec<Candidate>) -> Result<Next, Halt> {
-        let (store, policy) = (&self.relay.store, &self.relay.policy);
-        let mut open =
-            Vec::from_iter(candidates.into_iter().map(|found| (store.mark(job, &found.number), found)));
-        if !open.is_empty() {
-            let taken =
-                store.marks_of_others(job, &Vec::from_iter(open.iter().map(|(mark, _)| *mark))).await?;
-            open.retain(|(mark, _)| !taken.contains(mark));
-        }
-        if let [(mark, found @ Candidate { agrees: true, .. })] = &open[..] {
-            // Of two equal jobs in doubt, only one gets the number. For the other it is absent.
-            store
-                .keep_evidence(job.id(), job.step(), &Evidence { mark: *mark, result: found.json.clone() })
-                .await?;
-            open.clear();
-        }
-        if self.complete_from_evidence(job).await? {
-            return Ok(Next::Requeue);
-        }
-        if open.is_empty() {
-            job.note_absent(store.now(), listed_at, policy)?;
+        let numbers =
+            Vec::from_iter(same.iter().chain(&unclear).take(MAX_NUMBERS_NAMED).map(|record| &*record.number));
+        let finding = if numbers.is_empty() {
+            Finding::Nothing { has_witness: listing.last_sent_at > Some(job.stage_since()) }
         } else {
-            let numbers =
-                Vec::from_iter(open.iter().take(20).map(|(_, found)| found.number.as_str())).join(", ");
-            let why =
-                format!("The OPCO holds similar paperwork that cannot be told to be this one: {numbers}.");
-            job.note_undecided(store.now(), why, self.recovery(job), policy)?;
-        }
-        self.save(job, None).await
+            let numbers = numbers.join(", ");
+            Finding::Unclear(format!(
+                "The OPCO holds similar paperwork that cannot be told to be this one: {numbers}."
+            ))
+        };
+        job.note_listing(store.now(), listing.began_at, finding, recovery, policy)?;
+        self.save(job).await
     }
 
-    /// Completes the step if it is known what its call created, and says whether it did.
-    pub(super) async fn complete_from_evidence(&self, job: &mut Job) -> Result<bool, Halt> {
-        let Some(Evidence { mark, result }) = self.relay.store.evidence(job).await? else { return Ok(false) };
-        job.recover(self.relay.store.now(), result)?;
-        self.save(job, Some(mark)).await?;
-        Ok(true)
+    /// Completes a step whose call in doubt was answered after all, to a worker that had lost the job.
+    pub(super) async fn recover_late_success(&self, job: &mut Job) -> Result<Option<Next>, Halt> {
+        let Some(receipt) = self.relay.store.own_receipt(job).await? else { return Ok(None) };
+        job.recover(self.relay.store.now(), receipt.numbers)?;
+        self.save(job).await.map(Some)
     }
+}
+
+fn sent_json(job: &Job, stored: &CallBody) -> String {
+    let prepared = paperwork::prepare(job, stored, || Numbers::of(job));
+    String::from_utf8_lossy(&prepared.as_ref().unwrap_or(stored).json).into_owned()
+}
+
+/// A record that a read showed before the call left is not the call's.
+fn since(reader: &Reader<'_>) -> Time {
+    reader.job.first_doubt()
+}
+
+async fn find_invoices(reader: &Reader<'_>, sent: &InvoiceSummary) -> Result<Candidates, ReadStop> {
+    let mut candidates = Candidates::default();
+    for entry in reader.relay.store.new_records(reader.tenant_list(), since(reader), None).await? {
+        let record = entry.record.unwrap_or_default();
+        let standing = Standing::of(record.etat.as_deref());
+        let found = record.invoice.as_ref().map_or(Match::Unclear, |held| sent.compare(held, standing));
+        candidates.add(entry.id, record, found);
+    }
+    Ok(candidates)
+}
+
+/// Reads the dossiers that resemble ours, then those that nobody has read, until one is ours.
+async fn find_dossiers(reader: &Reader<'_>, sent: &SentDossier) -> Result<Candidates, ReadStop> {
+    let (store, list, likenesses) = (&reader.relay.store, reader.tenant_list(), sent.possible_likenesses());
+    let mut candidates = Candidates::default();
+    loop {
+        // In this order, or a dossier that another job read between the two queries would be in neither.
+        let has_unread = !store.unread_records(list, since(reader), 1).await?.is_empty();
+        let alike = store.new_records(list, since(reader), likenesses.as_deref()).await?;
+        let alike = Vec::from_iter(alike.iter().filter(|entry| !candidates.compared.contains(&entry.id)));
+        for entries in alike.chunks(DOSSIERS_PER_READ) {
+            compare(reader, sent, entries, None, &mut candidates).await?;
+        }
+        if !has_unread || !candidates.same.is_empty() {
+            return Ok(candidates);
+        }
+        let lock = reader.lock().await?;
+        let read = read_unread(reader, sent, &lock, &mut candidates).await;
+        reader.unlock(lock).await;
+        read?;
+    }
+}
+
+async fn read_unread(
+    reader: &Reader<'_>,
+    sent: &SentDossier,
+    lock: &ListingLock,
+    candidates: &mut Candidates,
+) -> Result<(), ReadStop> {
+    let unread =
+        reader.relay.store.unread_records(reader.tenant_list(), since(reader), UNREAD_PER_QUERY).await?;
+    for entries in Vec::from_iter(&unread).chunks(DOSSIERS_PER_READ) {
+        compare(reader, sent, entries, Some(lock), candidates).await?;
+        if !candidates.same.is_empty() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn compare(
+    reader: &Reader<'_>,
+    sent: &SentDossier,
+    entries: &[&Entry],
+    lock: Option<&ListingLock>,
+    candidates: &mut Candidates,
+) -> Result<(), ReadStop> {
+    let dossiers = reader.dossiers(entries, lock).await?;
+    for entry in entries {
+        let listed = entry.record.clone().unwrap_or_default();
+        match dossiers.iter().find(|dossier| dossier.id().eq_ignore_ascii_case(&listed.number)) {
+            Some(dossier) => {
+                let read = dossier.reading(0).record;
+                candidates.add(entry.id, listed.updated_by(read), sent.compare(&dossier.json));
+            }
+            None => candidates.add(entry.id, listed, Match::Unclear),
+        }
+    }
+    Ok(())
 }

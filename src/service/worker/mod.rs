@@ -3,6 +3,7 @@
 //!
 //! Before anything here runs, the lane has granted the execution a slot.
 
+mod check;
 mod deliver;
 mod look_up;
 mod numbers;
@@ -27,8 +28,9 @@ use crate::{
     service::{
         Syncs,
         dispatch::{JobRunner, Lane, Signal, Slot, When},
+        register::ReadStop,
         relay::{ChangeError, Relay, ticket},
-        store::{StoreError, Work, Written},
+        store::{RegisterWrite, StoreError, Work, Written},
         syncs::Finding,
     },
 };
@@ -38,6 +40,8 @@ use crate::{
 const MEMORY_BUDGET: usize = 48 << 20;
 const STORE_RETRY_PAUSE: Duration = Duration::from_millis(200);
 const REFUSED_WRITE_PAUSE: Duration = Duration::from_secs(5);
+/// For a job whose tenant's list another job is reading.
+const BUSY_LISTING_PAUSE: Duration = Duration::from_millis(500);
 /// For a job sealed with a key that only other replicas have so far.
 const MISSING_KEY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -213,13 +217,18 @@ impl<'a> Execution<'a> {
         Ok(Unsealed { api_key, call_body, _memory: memory })
     }
 
+    async fn save(&self, job: &mut Job) -> Result<Next, Halt> {
+        self.save_with(job, RegisterWrite::default()).await.map(|_| Next::Requeue)
+    }
+
     /// Writes the job, retrying for as long as PostgreSQL is down: the write may record a call that has
-    /// left.
-    async fn save(&self, job: &mut Job, mark: Option<i64>) -> Result<Next, Halt> {
+    /// left. Says whether it did, which it does not if its claim is blocked.
+    async fn save_with(&self, job: &mut Job, register: RegisterWrite<'_>) -> Result<bool, Halt> {
         let fence = rand::random();
         loop {
-            match self.relay.write(job, fence, mark).await {
-                Ok(Written::Applied) => return Ok(Next::Requeue),
+            match self.relay.write(job, fence, register).await {
+                Ok(Written::Applied) => return Ok(true),
+                Ok(Written::Blocked) => return Ok(false),
                 Ok(Written::Fenced) => return Err(Halt::Stale),
                 Err(error) if error.is_about_the_data() => {
                     tracing::error!(job_id = %job.id(), %error, "PostgreSQL refuses the job's write");
@@ -233,7 +242,7 @@ impl<'a> Execution<'a> {
 
     fn recovery(&self, job: &Job) -> RecoveryOptions {
         RecoveryOptions {
-            look_up: self.opco.can_look_up(job.call()),
+            look_up: self.opco.list_of(job.call()).is_some(),
             resend: self.opco.settings().resend_when_unknown,
         }
     }
@@ -252,7 +261,7 @@ impl<'a> Execution<'a> {
             job,
             RetryableFailure { failure, arrival: Arrival::Unknown, retry_after: None, pause: None },
         )?;
-        self.save(job, None).await
+        self.save(job).await
     }
 
     /// Records a panicked execution's call as lost. This replica keeps its lease, so no other would.
@@ -278,10 +287,10 @@ impl<'a> Execution<'a> {
                 let failure =
                     Failure::new(FailureCode::PayloadUnreadable, "The stored job was altered or moved.");
                 if job.job_type() == JobType::SyncBatch {
-                    return self.record_finding(job, Finding::Fault(failure, RetryClass::Never)).await;
+                    return self.record_finding(job, Finding::Fault(failure, RetryClass::Never), now).await;
                 }
                 job.fail(now, failure)?;
-                self.save(job, None).await
+                self.save(job).await
             }
         }
     }
@@ -293,6 +302,25 @@ impl<'a> Execution<'a> {
         let reason = if error.refused { PauseReason::Credentials } else { PauseReason::Outage };
         self.lane.report(Signal::Down(reason)).await;
         reason
+    }
+
+    /// Schedules the job for another try at the reads that `stop` ended. The inner error is a fault of the
+    /// OPCO's that is not worth another.
+    async fn wait_out(&self, job: &mut Job, stop: ReadStop) -> Result<Result<Next, ReadError>, Halt> {
+        let now = self.relay.store.now();
+        match stop {
+            ReadStop::Busy => job.postpone(now + BUSY_LISTING_PAUSE)?,
+            ReadStop::JobChanged => return Err(Halt::Stale),
+            ReadStop::Store(error) => return Err(error.into()),
+            ReadStop::Opco(error) => {
+                let passing = self.report_read(job, &error).await;
+                if !job.repeat_read(now, passing, &self.relay.policy)? {
+                    return Ok(Err(error));
+                }
+                self.save(job).await?;
+            }
+        }
+        Ok(Ok(Next::Requeue))
     }
 
     /// Tells the lane what a failed read says about the OPCO. If the fault should pass by itself, returns

@@ -6,72 +6,49 @@ use serde_json::json;
 
 use super::{Execution, Halt, Unsealed};
 use crate::{
-    job::{CallBody, Failure, FailureCode, IllegalMove, Job, Kind},
-    opco::{Caller, DossierNumbers, ReadError, is_void},
-    paperwork::{self, MissingNumber, Numbers},
+    job::{Failure, FailureCode, IllegalMove, Job, Kind},
+    opco::{Caller, DossierNumbers, ReadError},
+    paperwork::{self, MissingNumber, Numbers, Standing},
     service::dispatch::ReadSlots,
 };
-
-fn known_numbers(job: &Job) -> Numbers {
-    let mut numbers = Numbers::default();
-    for (&step, result) in &job.outcome().results {
-        numbers.learn(job.history().steps[step as usize].kind(), result);
-    }
-    if let Some(read) = &job.outcome().numbers_read {
-        numbers.learn(Kind::Dossier, read);
-    }
-    numbers
-}
 
 fn not_ready(message: impl Into<String>) -> Failure {
     Failure::new(FailureCode::NotReady, message)
 }
 
 impl Execution<'_> {
-    pub(super) fn fill_known_numbers(
-        &self,
-        job: &Job,
-        call_body: &mut CallBody,
-    ) -> Result<(), MissingNumber> {
-        if job.step() > 0 {
-            call_body.json = paperwork::fill(job.call(), &call_body.json, &known_numbers(job))?;
-        }
-        Ok(())
-    }
-
-    /// Fills in the step's numbers, and returns whether it can be sent now. If one was missing, this
-    /// execution has asked the OPCO for it or failed the job, and has saved the job.
-    pub(super) async fn fill_numbers(
-        &mut self,
-        job: &mut Job,
-        payload: &mut Unsealed<'_>,
-    ) -> Result<bool, Halt> {
-        match self.fill_known_numbers(job, &mut payload.call_body) {
-            Ok(()) => return Ok(true),
+    /// Makes the payload ready to send, and says whether it is. If not, this execution went on asking the
+    /// OPCO for the numbers that it lacks.
+    pub(super) async fn prepare(&mut self, job: &mut Job, payload: &mut Unsealed<'_>) -> Result<bool, Halt> {
+        match paperwork::prepare(job, &payload.call_body, || Numbers::of(job)) {
+            Ok(prepared) => {
+                payload.call_body = prepared;
+                return Ok(true);
+            }
             Err(MissingNumber::DossierNumbers) => Box::pin(self.read_numbers(job, payload)).await?,
             Err(MissingNumber::Other(detail)) => {
                 let failure = not_ready("An earlier step did not give a number that this one needs.");
                 job.fail(self.relay.store.now(), Failure { details: vec![detail], ..failure })?;
             }
         }
-        self.save(job, None).await.map(|_| false)
+        Box::pin(self.save(job)).await.map(|_| false)
     }
 
     async fn read_numbers(&mut self, job: &mut Job, payload: &mut Unsealed<'_>) -> Result<(), IllegalMove> {
         let read = {
             let slots = ReadSlots::new(self.lane, self.slot.take());
-            let caller = Caller { tenant: job.tenant(), api_key: &payload.api_key, slots: &slots };
-            self.opco.dossier(&caller, &known_numbers(job).numero_interne.unwrap_or_default()).await
+            let caller = Caller { api_key: &payload.api_key, slots: &slots };
+            self.opco.dossier(&caller, &Numbers::of(job).numero_interne.unwrap_or_default()).await
         };
         let (now, policy) = (self.relay.store.now(), &self.relay.policy);
         match read {
             Ok(DossierNumbers { numero_externe, numero_deca, etat }) => {
                 let read = json!({"numeroExterne": numero_externe, "numeroDeca": numero_deca}).to_string();
-                let mut numbers = known_numbers(job);
+                let mut numbers = Numbers::of(job);
                 numbers.learn(Kind::Dossier, &read);
-                if paperwork::fill(job.call(), &payload.call_body.json, &numbers).is_ok() {
+                if paperwork::prepare(job, &payload.call_body, || numbers).is_ok() {
                     job.learn_numbers(now, read)
-                } else if let Some(etat) = etat.filter(|etat| is_void(Some(etat))) {
+                } else if let Some(etat) = etat.filter(|etat| Standing::of(Some(etat)) == Standing::Void) {
                     job.fail(now, not_ready(format!("The dossier is {etat}, so it will get no DECA number.")))
                 } else {
                     job.await_deca(now, Duration::ZERO, policy)

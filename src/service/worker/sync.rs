@@ -2,7 +2,7 @@
 
 use super::{Execution, Halt, Next};
 use crate::{
-    job::{Failure, FailureCode, Job, JobType, RetryClass, Stage},
+    job::{Failure, FailureCode, Job, JobType, RetryClass, Stage, Time},
     opco::{Caller, DossierState, ReadError},
     secret::{OpenError, Secret},
     service::{
@@ -23,7 +23,7 @@ enum Read {
 fn next_after(written: Written) -> Result<Next, Halt> {
     match written {
         Written::Applied => Ok(Next::Leave),
-        Written::Fenced => Err(Halt::Stale),
+        Written::Fenced | Written::Blocked => Err(Halt::Stale),
     }
 }
 
@@ -31,24 +31,25 @@ impl Execution<'_> {
     pub(super) async fn sync(&mut self, work: &mut Work) -> Result<Next, Halt> {
         let (api_key, request) = if work.job.job_type() == JobType::SyncBatch {
             let sync = self.relay.store.load(work.job.sync_id()).await?;
-            let Some(mut sync) = sync.filter(|sync| !sync.job.state().is_final()) else {
+            let Some(sync) = sync.filter(|sync| !sync.job.state().is_final()) else {
                 return next_after(self.syncs.cancel_orphan(&mut work.job).await?);
             };
             let listed = serde_json::from_slice(&self.unseal(work).await?.call_body.json).or(Err(DAMAGED))?;
-            (self.unseal(&mut sync).await?.api_key, Read::Dossiers(listed))
+            (self.relay.store.api_key(&sync)?, Read::Dossiers(listed))
         } else {
             let progress = SyncProgress::of(&work.job).ok_or(DAMAGED)?;
             if progress.phase == Phase::Batches {
                 return Ok(Next::Leave);
             }
-            (self.unseal(work).await?.api_key, Read::Page(progress.into()))
+            (self.relay.store.api_key(work)?, Read::Page(progress.into()))
         };
 
         let job = &mut work.job;
         // The slot is kept until the reply is recorded, so that the lane's concurrency also bounds the
         // replies in memory.
         let slots = ReadSlots::new(self.lane, self.slot.take());
-        let caller = Caller { tenant: job.tenant(), api_key: &api_key, slots: &slots };
+        let caller = Caller { api_key: &api_key, slots: &slots };
+        let read_at = self.relay.store.now();
         let read = self.relay.stopping.run_until_cancelled(self.read(&caller, request)).await;
         let Some(read) = read else { return Ok(Next::Requeue) };
         let finding = match read {
@@ -61,11 +62,16 @@ impl Execution<'_> {
                 self.classify_failure(job, &api_key, error).await
             }
         };
-        self.record_finding(job, finding).await
+        self.record_finding(job, finding, read_at).await
     }
 
-    pub(super) async fn record_finding(&self, job: &mut Job, finding: Finding) -> Result<Next, Halt> {
-        next_after(self.syncs.record(job, finding).await?)
+    pub(super) async fn record_finding(
+        &self,
+        job: &mut Job,
+        finding: Finding,
+        read_at: Time,
+    ) -> Result<Next, Halt> {
+        next_after(self.syncs.record(job, finding, read_at).await?)
     }
 
     async fn read(&self, caller: &Caller<'_, ReadSlots<'_>>, request: Read) -> Result<Finding, ReadError> {

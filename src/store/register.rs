@@ -1,0 +1,280 @@
+//! The register's entries: what jobs delivered, and how a step finds the entries like its own.
+//!
+//! Identities, numbers and likenesses are stored as keyed digests, so a copy of the table confirms no guess.
+
+use sqlx::PgExecutor;
+use uuid::Uuid;
+
+use super::{
+    Result, Store, Transaction,
+    records::{Record, TenantList},
+    sealed::{RECEIPT, RECORD},
+};
+use crate::{
+    job::{Job, RegisterKeys, Time},
+    paperwork::{Delivered, Numbers},
+    secret::{Location, OpenError},
+};
+
+/// Which job delivered an entry, and what the OPCO said. It is stored sealed, so its tags must never change.
+#[derive(Clone, PartialEq, prost::Message)]
+#[prost(skip_debug)]
+pub struct Receipt {
+    #[prost(bytes = "vec", tag = "1")]
+    pub(super) job_id: Vec<u8>,
+    /// Tells this job from one that gets its id again after retention.
+    #[prost(int64, tag = "2")]
+    pub(super) job_created_micros: i64,
+    #[prost(uint32, tag = "3")]
+    pub(super) step: u32,
+    /// The digest of what was sent.
+    #[prost(bytes = "vec", tag = "4")]
+    pub content: Vec<u8>,
+    #[prost(string, optional, tag = "5")]
+    pub number: Option<String>,
+    /// The OPCO's reply as JSON text, reduced to its status and numbers.
+    #[prost(string, tag = "6")]
+    pub numbers: String,
+    #[prost(int64, tag = "7")]
+    pub(super) completed_micros: i64,
+}
+
+impl Receipt {
+    pub fn job_id(&self) -> Option<Uuid> {
+        Uuid::from_slice(&self.job_id).ok()
+    }
+
+    /// Whether the job's present step made this delivery.
+    pub fn is_of(&self, job: &Job) -> bool {
+        (self.job_id(), self.job_created_micros, self.step as usize)
+            == (Some(job.id()), job.created_at().timestamp_micros(), job.step())
+    }
+}
+
+pub struct Entry {
+    pub id: Uuid,
+    pub tenant: Uuid,
+    /// It was delivered with the very identity that was searched for, and is not merely alike.
+    pub has_identity: bool,
+    /// More than its row in a list has been read.
+    pub has_likeness: bool,
+    /// None for an entry that is known only from reads.
+    pub receipt: Option<Receipt>,
+    /// None until a read shows it.
+    pub record: Option<Record>,
+    read_at: Option<Time>,
+}
+
+impl Entry {
+    pub fn number(&self) -> Option<&str> {
+        let read = self.record.as_ref().map(|record| record.number.as_str());
+        read.or_else(|| self.receipt.as_ref()?.number.as_deref())
+    }
+
+    /// Whether a reply or a read has told its state since `time`.
+    pub fn is_known_since(&self, time: Time) -> bool {
+        self.read_at.is_some_and(|read_at| read_at >= time)
+            || self
+                .receipt
+                .as_ref()
+                .is_some_and(|receipt| receipt.completed_micros >= time.timestamp_micros())
+    }
+}
+
+#[derive(sqlx::FromRow)]
+pub(super) struct EntryRow {
+    id: Uuid,
+    tenant: Uuid,
+    has_identity: bool,
+    has_likeness: bool,
+    read_at: Option<Time>,
+    receipt: Option<Vec<u8>>,
+    record: Option<Vec<u8>>,
+}
+
+/// A step's request to be the one that sends its paperwork.
+#[derive(Clone)]
+pub struct Claim {
+    pub identity: Uuid,
+    pub(super) likenesses: Vec<Uuid>,
+    /// How many entries with this identity or likeness were looked at, and found no obstacle. The claim
+    /// fails if there are more. None asks for no check.
+    pub known: Option<usize>,
+}
+
+/// A delivery, sealed and ready to be entered.
+#[derive(Clone)]
+pub struct NewEntry {
+    pub(super) id: Uuid,
+    pub(super) tenant: Uuid,
+    pub(super) identity: Uuid,
+    pub(super) sent_at: Time,
+    pub(super) receipt: Vec<u8>,
+}
+
+/// Names a step by the request that it came from. Version 0.1.0 kept nothing else of what it delivered,
+/// so this is the likeness and the content of the entries made from its jobs.
+pub fn request_key(job: &Job, step: usize) -> String {
+    let dossier = if step > 0 { Numbers::of(job).numero_interne } else { None };
+    ["request ", &hex::encode(&job.history().steps[step].fingerprint), &dossier.unwrap_or_default()].concat()
+}
+
+impl Store {
+    pub(super) fn digest(&self, tenant: Uuid, purpose: &str, opco: &str, value: &[u8]) -> Uuid {
+        Uuid::from_bytes(self.fingerprinter.of(tenant, &[purpose.as_bytes(), opco.as_bytes(), value]))
+    }
+
+    fn identity(&self, opco: &str, keys: &RegisterKeys) -> Uuid {
+        self.digest(Uuid::nil(), "identity", opco, &keys.identity)
+    }
+
+    pub(super) fn likeness(&self, tenant: Uuid, opco: &str, likeness: &str) -> Uuid {
+        self.digest(tenant, "likeness", opco, likeness.as_bytes())
+    }
+
+    /// The claim of the job's present step, with no entry known yet.
+    pub fn claim(&self, job: &Job, keys: &RegisterKeys) -> Claim {
+        let request = request_key(job, job.step());
+        let likenesses = keys.likenesses.iter().chain([&request]);
+        Claim {
+            identity: self.identity(job.opco(), keys),
+            likenesses: likenesses
+                .map(|likeness| self.likeness(job.tenant(), job.opco(), likeness))
+                .collect(),
+            known: Some(0),
+        }
+    }
+
+    /// `sent_at` is when the call that delivered it left, or an earlier time if that is not known.
+    pub fn new_entry(&self, job: &Job, delivered: Delivered, sent_at: Time, completed_at: Time) -> NewEntry {
+        let Delivered { step, call, keys, number, numbers } = delivered;
+        let (tenant, identity) = (job.tenant(), self.identity(job.opco(), &keys));
+        let id = match call.spec().listed_in.zip(number.as_ref()) {
+            Some((list, number)) => self.entry_id(TenantList::of(job, list), number),
+            None => self.digest(tenant, "unnumbered", job.opco(), identity.as_bytes()),
+        };
+        let receipt = Receipt {
+            job_id: job.id().into(),
+            job_created_micros: job.created_at().timestamp_micros(),
+            step: step as u32,
+            content: keys.content,
+            number,
+            numbers,
+            completed_micros: completed_at.timestamp_micros(),
+        };
+        NewEntry {
+            id,
+            tenant,
+            identity,
+            sent_at,
+            receipt: self.ring.seal_message(RECEIPT.at(id, 0), &receipt),
+        }
+    }
+
+    /// The other job of the tenant that holds the claim on this identity, if any.
+    pub async fn other_claimant(&self, job: &Job, identity: Uuid) -> Result<Option<Uuid>> {
+        // A job that has ended has released its claim. One that was deleted by hand has not.
+        let claimant = sqlx::query_scalar(
+            "WITH orphan AS (
+                 DELETE FROM claims c WHERE identity = $1 AND tenant = $2
+                 AND NOT EXISTS (SELECT FROM payloads WHERE job_id = c.job_id) RETURNING job_id
+             )
+             SELECT job_id FROM claims WHERE identity = $1 AND tenant = $2 AND job_id <> $3 EXCEPT TABLE orphan",
+        );
+        Ok(claimant.bind(identity).bind(job.tenant()).bind(job.id()).fetch_optional(&self.pool).await?)
+    }
+
+    /// The entries that a claim is checked against, of any tenant, newest first.
+    pub async fn entries_like(&self, claim: &Claim) -> Result<Vec<Entry>> {
+        self.entries_by(claim.identity, &claim.likenesses).await
+    }
+
+    /// The receipt of the job's present step, if its call in doubt turned out to have arrived.
+    pub async fn own_receipt(&self, job: &Job) -> Result<Option<Receipt>> {
+        let Some(identity) = job.claimed_identity() else { return Ok(None) };
+        let mut receipts =
+            self.entries_by(identity, &[]).await?.into_iter().filter_map(|entry| entry.receipt);
+        Ok(receipts.find(|receipt| receipt.is_of(job)))
+    }
+
+    async fn entries_by(&self, identity: Uuid, likenesses: &[Uuid]) -> Result<Vec<Entry>> {
+        let rows = sqlx::query_as(
+            "SELECT id, tenant, identity IS NOT NULL AS has_identity, likeness IS NOT NULL AS has_likeness,
+                    read_at, receipt, record
+             FROM (SELECT * FROM register WHERE identity = $1
+                   UNION ALL SELECT * FROM register WHERE identity IS NULL AND likeness = ANY ($2)) entry
+             ORDER BY entered_at DESC",
+        );
+        self.open_entries(rows.bind(identity).bind(likenesses).fetch_all(&self.pool).await?)
+    }
+
+    pub(super) fn open_entries(&self, rows: Vec<EntryRow>) -> Result<Vec<Entry>> {
+        let open = |EntryRow { id, tenant, has_identity, has_likeness, read_at, receipt, record }| {
+            // A damaged receipt still shows that something was delivered.
+            let is_delivered = receipt.is_some();
+            let receipt =
+                self.open_if_sound(RECEIPT.at(id, 0), receipt)?.or(is_delivered.then(Receipt::default));
+            let record = self.open_if_sound(RECORD.at(id, 0), record)?;
+            Ok(Entry { id, tenant, has_identity, has_likeness, receipt, record, read_at })
+        };
+        rows.into_iter().map(open).collect()
+    }
+
+    /// None for a value that is absent or damaged. One whose key only other replicas have is an error.
+    pub(super) fn open_if_sound<M>(&self, location: Location, sealed: Option<Vec<u8>>) -> Result<Option<M>>
+    where
+        M: prost::Message + Default,
+    {
+        match sealed.map(|sealed| self.ring.open_message(location, sealed)).transpose() {
+            Err(OpenError::Damaged) => Ok(None),
+            opened => Ok(opened?),
+        }
+    }
+
+    /// Deletes up to `limit` entries that were neither sent nor read within `retention`, and says how many.
+    pub async fn delete_expired_entries(&self, retention: std::time::Duration, limit: i64) -> Result<u64> {
+        // This reads the whole table. That is rare, while an index would tax every delivery.
+        let delete = sqlx::query(
+            "WITH idle AS (DELETE FROM listings WHERE locked_until < $1)
+             DELETE FROM register WHERE id = ANY (ARRAY(
+                 SELECT id FROM register WHERE greatest(entered_at, sent_at, read_at) < $1
+                 LIMIT $2 FOR UPDATE SKIP LOCKED))",
+        );
+        Ok(delete.bind(self.now() - retention).bind(limit).execute(&self.pool).await?.rows_affected())
+    }
+}
+
+impl NewEntry {
+    /// Enters it, unless another delivery has its number or a read showed that number before
+    /// `not_before`. Says whether it did.
+    pub(super) async fn enter_if_free(
+        &self,
+        executor: impl PgExecutor<'_>,
+        not_before: Time,
+    ) -> Result<bool> {
+        let enter = sqlx::query(
+            "INSERT INTO register (id, tenant, identity, sent_at, receipt, entered_at) VALUES ($1, $2, $3, $4, $5, now())
+             ON CONFLICT (id) DO UPDATE SET identity = $3, sent_at = $4, receipt = $5
+             WHERE register.sent_at IS NULL AND register.entered_at >= $6",
+        );
+        let enter = enter.bind(self.id).bind(self.tenant).bind(self.identity).bind(self.sent_at);
+        Ok(enter.bind(&self.receipt).bind(not_before).execute(executor).await?.rows_affected() > 0)
+    }
+}
+
+impl Transaction<'_> {
+    /// See [`NewEntry::enter_if_free`].
+    pub async fn enter_if_free(&mut self, entry: &NewEntry, not_before: Time) -> Result<bool> {
+        entry.enter_if_free(&mut *self.transaction, not_before).await
+    }
+
+    /// Whether the job's present step has already been entered under the number of `entry`.
+    pub async fn is_entry_of(&mut self, entry: &NewEntry, job: &Job) -> Result<bool> {
+        let sealed = sqlx::query_scalar("SELECT receipt FROM register WHERE id = $1").bind(entry.id);
+        let sealed = sealed.fetch_optional(&mut *self.transaction).await?.flatten();
+        Ok(self
+            .store
+            .open_if_sound(RECEIPT.at(entry.id, 0), sealed)?
+            .is_some_and(|receipt: Receipt| receipt.is_of(job)))
+    }
+}

@@ -1,9 +1,9 @@
-//! What the simulator asks of paperwork: enough to catch a wrong mapping, far less than an OPCO does.
+//! Validates posted paperwork: enough to catch a wrong mapping, far less than an OPCO does.
 
 use chrono::DateTime;
 use serde_json::Value;
 
-use super::reply::Refusal;
+use super::reply::ApiError;
 
 const LINE_NATURES: [&str; 6] =
     ["PEDAGOGIE", "PREMIEREQUIPEMENT", "HEBERGEMENT", "RESTAURATION", "MOBILITE", "MAJORATION_RQTH"];
@@ -24,15 +24,19 @@ const PERIODS: [&str; 4] = [
 
 pub struct Checks<'a> {
     body: &'a Value,
-    faults: Vec<(String, String)>,
+    problems: Vec<(String, String)>,
 }
 
 impl<'a> Checks<'a> {
-    pub fn run(body: &'a Value, rules: fn(&mut Self)) -> Result<(), Refusal> {
-        let mut checks = Self { body, faults: Vec::new() };
+    pub fn run(body: &'a Value, rules: fn(&mut Self)) -> Result<(), ApiError> {
+        let mut checks = Self { body, problems: Vec::new() };
         checks.expect("_files", "is not a known field", Value::is_null);
         rules(&mut checks);
-        if checks.faults.is_empty() { Ok(()) } else { Err(Refusal { status: 400, faults: checks.faults }) }
+        if checks.problems.is_empty() {
+            Ok(())
+        } else {
+            Err(ApiError { status: 400, problems: checks.problems })
+        }
     }
 
     pub fn dossier(&mut self) {
@@ -92,7 +96,7 @@ impl<'a> Checks<'a> {
 
     fn expect(&mut self, path: &str, message: &str, test: impl Fn(&Value) -> bool) {
         if !test(self.at(path)) {
-            self.faults.push((path.into(), message.into()));
+            self.problems.push((path.into(), message.into()));
         }
     }
 
@@ -111,7 +115,7 @@ impl<'a> Checks<'a> {
         self.expect(path, &message, |value| value.as_str().is_some_and(|text| allowed.contains(&text)));
     }
 
-    /// The paths of a list's items, of which there must be some.
+    /// Requires a non-empty list, and returns the path of each item.
     fn items(&mut self, path: &str) -> Vec<String> {
         let count = self.at(path).as_array().map_or(0, Vec::len);
         self.expect(path, "needs at least one item", |_| count > 0);

@@ -1,4 +1,4 @@
-//! Steering over HTTP, under `/_sim/`: the methods of [`Simulator`] for other languages.
+//! The control API under `/_sim/`, which offers the methods of [`Simulator`] over HTTP.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use super::rules::{Rule, RuleId};
 const MAX_SEEDED: usize = 100_000;
 
 type Sim = State<Simulator>;
-type Answer = Result<Json<Value>, Mistake>;
+type JsonResult = Result<Json<Value>, BadRequest>;
 
 pub fn router(simulator: Simulator) -> Router {
     Router::new()
@@ -30,32 +30,34 @@ pub fn router(simulator: Simulator) -> Router {
         .route("/_sim/{opco}/settings", get(settings).patch(change_settings))
         .route("/_sim/{opco}/load", get(load))
         .route("/_sim/{opco}/tokens", delete(revoke_tokens))
+        .route("/_sim/{opco}/keys", post(renew_key))
+        .route("/_sim/{opco}/history", post(add_past_record))
         .route("/_sim/{opco}/deca", post(assign_deca_numbers))
         .route("/_sim/{opco}/{kind}", get(records).post(seed))
         .route("/_sim/{opco}/{kind}/{numero}", patch(change_record))
         .with_state(simulator)
 }
 
-struct Mistake(anyhow::Error);
+struct BadRequest(anyhow::Error);
 
-impl<E: Into<anyhow::Error>> From<E> for Mistake {
+impl<E: Into<anyhow::Error>> From<E> for BadRequest {
     fn from(error: E) -> Self {
         Self(error.into())
     }
 }
 
-impl IntoResponse for Mistake {
+impl IntoResponse for BadRequest {
     fn into_response(self) -> Response {
         (StatusCode::BAD_REQUEST, Json(json!({ "error": format!("{:#}", self.0) }))).into_response()
     }
 }
 
-/// Whatever the `Content-Type`, so that a bare `curl -d` works.
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Mistake> {
+/// Parses JSON whatever the `Content-Type`, so that a bare `curl -d` works.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, BadRequest> {
     Ok(serde_json::from_slice(body)?)
 }
 
-fn known(opco: &str) -> Result<&'static str, Mistake> {
+fn opco_id(opco: &str) -> Result<&'static str, BadRequest> {
     Ok(dialect::find(opco)?.id)
 }
 
@@ -79,13 +81,13 @@ async fn calls(State(sim): Sim, Query(filter): Query<CallFilter>) -> Response {
     Json(calls.iter().map(AsRef::as_ref).collect::<Vec<_>>()).into_response()
 }
 
-async fn add_rule(State(sim): Sim, body: Bytes) -> Answer {
+async fn add_rule(State(sim): Sim, body: Bytes) -> JsonResult {
     let rule: Rule = parse(&body)?;
     rule.check()?;
     Ok(Json(json!({ "id": sim.add_rule(rule) })))
 }
 
-async fn set_idle_timeout(State(sim): Sim, body: Bytes) -> Result<(), Mistake> {
+async fn set_idle_timeout(State(sim): Sim, body: Bytes) -> Result<(), BadRequest> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Connections {
@@ -96,28 +98,59 @@ async fn set_idle_timeout(State(sim): Sim, body: Bytes) -> Result<(), Mistake> {
     Ok(())
 }
 
-async fn settings(State(sim): Sim, Path(opco): Path<String>) -> Answer {
-    Ok(Json(sim.configure(known(&opco)?, |settings| json!(settings))))
+async fn settings(State(sim): Sim, Path(opco): Path<String>) -> JsonResult {
+    Ok(Json(sim.configure(opco_id(&opco)?, |settings| json!(settings))))
 }
 
-async fn change_settings(State(sim): Sim, Path(opco): Path<String>, body: Bytes) -> Answer {
-    sim.configure(known(&opco)?, |settings| {
+async fn change_settings(State(sim): Sim, Path(opco): Path<String>, body: Bytes) -> JsonResult {
+    sim.configure(opco_id(&opco)?, |settings| {
         *settings = merged(settings, parse(&body)?)?;
         Ok(Json(json!(settings)))
     })
 }
 
-async fn load(State(sim): Sim, Path(opco): Path<String>) -> Answer {
-    let opco = known(&opco)?;
+async fn load(State(sim): Sim, Path(opco): Path<String>) -> JsonResult {
+    let opco = opco_id(&opco)?;
     Ok(Json(json!({ "inFlight": sim.in_flight(opco), "peakInFlight": sim.peak_in_flight(opco) })))
 }
 
-async fn revoke_tokens(State(sim): Sim, Path(opco): Path<String>) -> Result<(), Mistake> {
-    known(&opco).map(|opco| sim.revoke_tokens(opco))
+async fn revoke_tokens(State(sim): Sim, Path(opco): Path<String>) -> Result<(), BadRequest> {
+    opco_id(&opco).map(|opco| sim.revoke_tokens(opco))
 }
 
-async fn assign_deca_numbers(State(sim): Sim, Path(opco): Path<String>) -> Result<(), Mistake> {
-    known(&opco).map(|opco| sim.assign_deca_numbers(opco))
+async fn renew_key(State(sim): Sim, Path(opco): Path<String>, body: Bytes) -> Result<(), BadRequest> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields)]
+    struct Renewal {
+        old_key: String,
+        new_key: String,
+    }
+    let Renewal { old_key, new_key } = parse(&body)?;
+    opco_id(&opco).map(|opco| sim.renew_key(opco, &old_key, &new_key))
+}
+
+async fn add_past_record(State(sim): Sim, Path(opco): Path<String>, body: Bytes) -> JsonResult {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields)]
+    struct PastRecord {
+        api_key: String,
+        etat: String,
+        #[serde(with = "humantime_serde")]
+        age: Duration,
+        cerfa: Option<Value>,
+        facture: Option<Value>,
+    }
+    let PastRecord { api_key, etat, age, cerfa, facture } = parse(&body)?;
+    let opco = opco_id(&opco)?;
+    Ok(Json(match (cerfa, facture) {
+        (Some(cerfa), None) => json!(sim.add_past_dossier(opco, &api_key, &cerfa, &etat, age)?),
+        (None, Some(facture)) => json!(sim.add_past_invoice(opco, &api_key, &facture, &etat, age)?),
+        _ => return Err(anyhow::anyhow!("give either cerfa or facture").into()),
+    }))
+}
+
+async fn assign_deca_numbers(State(sim): Sim, Path(opco): Path<String>) -> Result<(), BadRequest> {
+    opco_id(&opco).map(|opco| sim.assign_deca_numbers(opco))
 }
 
 #[derive(Deserialize)]
@@ -127,14 +160,14 @@ enum Kind {
     Factures,
 }
 
-async fn records(State(sim): Sim, Path((opco, kind)): Path<(String, Kind)>) -> Result<Response, Mistake> {
+async fn records(State(sim): Sim, Path((opco, kind)): Path<(String, Kind)>) -> Result<Response, BadRequest> {
     Ok(match kind {
-        Kind::Dossiers => Json(sim.dossiers(known(&opco)?)).into_response(),
-        Kind::Factures => Json(sim.invoices(known(&opco)?)).into_response(),
+        Kind::Dossiers => Json(sim.dossiers(opco_id(&opco)?)).into_response(),
+        Kind::Factures => Json(sim.invoices(opco_id(&opco)?)).into_response(),
     })
 }
 
-async fn seed(State(sim): Sim, Path((opco, kind)): Path<(String, Kind)>, body: Bytes) -> Answer {
+async fn seed(State(sim): Sim, Path((opco, kind)): Path<(String, Kind)>, body: Bytes) -> JsonResult {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase", deny_unknown_fields)]
     struct Seed {
@@ -146,8 +179,8 @@ async fn seed(State(sim): Sim, Path((opco, kind)): Path<(String, Kind)>, body: B
         return Err(anyhow::anyhow!("count is at most {MAX_SEEDED}").into());
     }
     Ok(Json(json!(match kind {
-        Kind::Dossiers => sim.seed_dossiers(known(&opco)?, &api_key, count),
-        Kind::Factures => sim.seed_invoices(known(&opco)?, &api_key, count),
+        Kind::Dossiers => sim.seed_dossiers(opco_id(&opco)?, &api_key, count),
+        Kind::Factures => sim.seed_invoices(opco_id(&opco)?, &api_key, count),
     })))
 }
 
@@ -155,10 +188,10 @@ async fn change_record(
     State(sim): Sim,
     Path((opco, kind, numero)): Path<(String, Kind, String)>,
     body: Bytes,
-) -> Result<(), Mistake> {
+) -> Result<(), BadRequest> {
     let change = match kind {
         Kind::Dossiers => Simulator::change_dossier,
         Kind::Factures => Simulator::change_invoice,
     };
-    Ok(change(&sim, known(&opco)?, &numero, parse(&body)?)?)
+    Ok(change(&sim, opco_id(&opco)?, &numero, parse(&body)?)?)
 }

@@ -1,4 +1,4 @@
-//! What sets each OPCO apart.
+//! How the OPCOs differ: their calls, authentication, error bodies and pages.
 
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ pub enum ErrorShape {
 }
 
 /// The page shapes that clients guard against. Which OPCO uses which is not known, so each of the
-/// five that page is given one.
+/// five OPCOs with paged lists gets a different one.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PageShape {

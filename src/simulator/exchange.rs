@@ -1,36 +1,38 @@
-//! One call from arrival to ending: the ledger, the rules, then the OPCO's usual handling.
+//! Runs one call: logs it in the ledger, applies the matching rule, and builds the reply.
 
 use std::sync::Arc;
 
+use axum::response::Response;
 use serde_json::json;
 
+use super::encoding;
 use super::handle::Simulator;
 use super::ledger::Ending;
 use super::reads::Read;
-use super::reply::{Refusal, Reply};
+use super::reply::{ApiError, Reply};
 use super::request::Request;
 use super::rules::Action;
-use super::world::Opco;
+use super::state::Opco;
 use super::writes::{self, Numbers};
 
 pub enum Outcome {
-    Reply(Reply),
+    Reply(http::Result<Response>),
     Drop,
     Hang,
 }
 
-pub async fn play(simulator: Simulator, mut request: Request) -> Outcome {
+pub async fn run(simulator: Simulator, mut request: Request) -> Outcome {
     let (plan, entry) = {
-        let mut world = simulator.world();
-        let plan = world.rules.plan(&request.call);
+        let mut state = simulator.state();
+        let plan = state.rules.plan(&request.call);
         request.call.rule = plan.rule;
-        world.ledger.push(Arc::new(request.call.clone()));
-        (plan, world.ledger.len() - 1)
+        state.ledger.push(Arc::new(request.call.clone()));
+        (plan, state.ledger.len() - 1)
     };
     let handle = || {
-        let mut world = simulator.world();
-        let (reply, created) = respond(&request, world.opco(request.dialect.id));
-        let call = Arc::make_mut(&mut world.ledger[entry]);
+        let mut state = simulator.state();
+        let (reply, created) = respond(&request, state.opco(request.dialect.id));
+        let call = Arc::make_mut(&mut state.ledger[entry]);
         (call.stored, call.created) = (!created.is_empty(), created);
         reply
     };
@@ -46,7 +48,12 @@ pub async fn play(simulator: Simulator, mut request: Request) -> Outcome {
         Action::Proceed => Some(early_reply.unwrap_or_else(handle)),
         Action::Answer { status, body: Some(body) } => Some(Reply { status, body, headers: [].into() }),
         Action::Answer { status, body: None } => {
-            Some(Refusal::new(status, format!("simulated error {status}")).worded_for(&request))
+            Some(ApiError::new(status, format!("simulated error {status}")).to_reply(&request))
+        }
+        Action::Gateway(gateway) => Some(gateway.error_page(entry)),
+        Action::OkWithErrors => Some(ok_with_errors(&simulator.state().ledger[entry].created)),
+        Action::OkWithMaintenanceMessage => {
+            Some(Reply::json(200, &json!({ "message": "Service en maintenance, réessayez plus tard." })))
         }
         Action::Drop => None,
         Action::Hang => return Outcome::Hang,
@@ -56,23 +63,34 @@ pub async fn play(simulator: Simulator, mut request: Request) -> Outcome {
         status: reply.status,
         body: if request.call.method == "POST" { reply.body.clone() } else { String::new() },
     });
-    let mut world = simulator.world();
-    Arc::make_mut(&mut world.ledger[entry]).ending = ending;
+    let settings = {
+        let mut state = simulator.state();
+        Arc::make_mut(&mut state.ledger[entry]).ending = ending;
+        state.opco(request.dialect.id).settings.clone()
+    };
     let Some(mut reply) = reply else { return Outcome::Drop };
-    let now = world.opco(request.dialect.id).settings.now();
-    reply
-        .headers
-        .insert("date".into(), httpdate::fmt_http_date(now.max(chrono::DateTime::UNIX_EPOCH).into()));
-    reply.headers.insert("content-type".into(), "application/json".into());
+    let now = settings.now().max(chrono::DateTime::UNIX_EPOCH);
+    reply.headers.insert("date".into(), httpdate::fmt_http_date(now.into()));
     reply.headers.extend(plan.headers.into_iter().map(|(name, value)| (name.to_lowercase(), value)));
-    Outcome::Reply(reply)
+    if request.call.is_token_request() {
+        // The token server is a separate service, so the API's encoding settings do not apply to it.
+        reply.headers.entry("content-type".into()).or_insert_with(|| "application/json".into());
+    }
+    Outcome::Reply(encoding::encode(reply, &settings))
+}
+
+/// A 200 that reports an error. It also has the numbers, if the paperwork was stored.
+fn ok_with_errors(numbers: &Numbers) -> Reply {
+    let mut body = json!(numbers);
+    body["errors"] = json!([{ "code": 1, "description": "Le traitement a échoué." }]);
+    Reply::json(200, &body)
 }
 
 fn respond(request: &Request, opco: &mut Opco) -> (Reply, Numbers) {
     if request.call.is_token_request() {
         return (opco.tokens.issue(request, &opco.settings), Numbers::new());
     }
-    let handled = admit(request, opco).and_then(|()| match request.call.method.as_str() {
+    let handled = check_request(request, opco).and_then(|()| match request.call.method.as_str() {
         "GET" => Ok((Read { request, opco }.answer()?, Numbers::new())),
         "POST" => {
             let numbers = writes::store(request, opco)?;
@@ -82,28 +100,28 @@ fn respond(request: &Request, opco: &mut Opco) -> (Reply, Numbers) {
             }
             Ok((body, numbers))
         }
-        _ => Err(Refusal::new(405, "only GET and POST exist")),
+        _ => Err(ApiError::new(405, "only GET and POST exist")),
     });
     match handled {
         Ok((body, numbers)) => (Reply::json(200, &body), numbers),
-        Err(refusal) => (refusal.worded_for(request), Numbers::new()),
+        Err(error) => (error.to_reply(request), Numbers::new()),
     }
 }
 
-fn admit(Request { call, fault, .. }: &Request, opco: &Opco) -> Result<(), Refusal> {
+fn check_request(Request { call, body_error, .. }: &Request, opco: &Opco) -> Result<(), ApiError> {
     if opco.settings.outage {
-        return Err(Refusal::new(503, "the service is down"));
+        return Err(ApiError::new(503, "the service is down"));
     }
     if !opco.tokens.accept(call) {
-        return Err(Refusal::new(401, "the bearer token is missing, unknown or expired"));
+        return Err(ApiError::new(401, "the bearer token is missing, unknown or expired"));
     }
     if call.api_key.is_empty() || opco.settings.refused_keys.contains(&call.api_key) {
-        return Err(Refusal::new(403, format!("X-API-KEY '{}' is not valid", call.api_key)));
+        return Err(ApiError::new(403, format!("X-API-KEY '{}' is not valid", call.api_key)));
     }
     if let Some(name) =
         ["editeur", "logiciel", "version"].into_iter().find(|name| call.header(name).is_empty())
     {
-        return Err(Refusal::new(400, format!("the header {} is missing", name.to_uppercase())));
+        return Err(ApiError::new(400, format!("the header {} is missing", name.to_uppercase())));
     }
-    fault.as_ref().map_or(Ok(()), |fault| Err(Refusal::new(400, fault)))
+    body_error.as_ref().map_or(Ok(()), |body_error| Err(ApiError::new(400, body_error)))
 }

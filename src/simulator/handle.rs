@@ -1,10 +1,11 @@
-//! Starts and steers a simulator from Rust.
+//! Starts and controls a simulator from Rust.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use chrono::TimeDelta;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,21 +18,23 @@ use super::records::{Dossier, Invoice};
 use super::rules::{Rule, RuleId};
 use super::server;
 use super::settings::Settings;
-use super::world::{Opco, World};
+use super::state::{Opco, State};
+
+const MAX_AGE: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// Serves until [`Simulator::stop`] or the end of its runtime. Methods panic on an unknown OPCO id.
 #[derive(Clone)]
 pub struct Simulator {
     address: SocketAddr,
-    world: Arc<Mutex<World>>,
+    state: Arc<Mutex<State>>,
     stop: CancellationToken,
 }
 
 impl Simulator {
     pub async fn start(listen: SocketAddr) -> std::io::Result<Self> {
         let listener = TcpListener::bind(listen).await?;
-        let world = Arc::new(Mutex::new(World::new()));
-        let simulator = Self { address: listener.local_addr()?, world, stop: CancellationToken::new() };
+        let state = Arc::new(Mutex::new(State::new()));
+        let simulator = Self { address: listener.local_addr()?, state, stop: CancellationToken::new() };
         tokio::spawn(
             simulator.stop.clone().run_until_cancelled_owned(server::serve(listener, simulator.clone())),
         );
@@ -55,85 +58,124 @@ impl Simulator {
         format!("{}/token", self.base_url(opco))
     }
 
-    /// Panics on a rule that cannot be played.
+    /// Panics on an invalid rule.
     pub fn add_rule(&self, rule: Rule) -> RuleId {
         rule.check().expect("a valid rule");
-        self.world().rules.add(rule)
+        self.state().rules.add(rule)
     }
 
     /// Removes the rule and lets the calls that it holds go on.
     pub fn release(&self, rule: RuleId) {
-        self.world().rules.remove(rule);
+        self.state().rules.remove(rule);
     }
 
     pub fn release_all(&self) {
-        self.world().rules.clear();
+        self.state().rules.clear();
     }
 
     pub fn configure<T>(&self, opco: &str, change: impl FnOnce(&mut Settings) -> T) -> T {
-        change(&mut self.world().opco(opco).settings)
+        change(&mut self.state().opco(opco).settings)
+    }
+
+    /// Makes `new_key` a key of the same CFA as `old_key`: each sees the records of the other.
+    /// The old key keeps working until it is put in [`Settings::refused_keys`].
+    pub fn renew_key(&self, opco: &str, old_key: &str, new_key: &str) {
+        self.state().opco(opco).keys.renew(old_key, new_key);
     }
 
     pub fn revoke_tokens(&self, opco: &str) {
-        self.world().opco(opco).tokens.revoke();
+        self.state().opco(opco).tokens.revoke();
     }
 
-    /// Applies to connections opened from now on.
+    /// The timeout applies only to connections opened from now on.
     pub fn close_idle_connections_after(&self, idle: Option<Duration>) {
-        self.world().idle_timeout = idle;
+        self.state().idle_timeout = idle;
     }
 
     /// The ledger's entries that pass `filter`, in order of arrival.
     pub fn calls(&self, filter: impl Fn(&Call) -> bool) -> Vec<Arc<Call>> {
-        self.world().ledger.iter().filter(|call| filter(call)).cloned().collect()
+        self.state().ledger.iter().filter(|call| filter(call)).cloned().collect()
     }
 
-    /// Every POST of paperwork, whatever came of it.
+    /// Every POST of paperwork, including those that were refused or dropped.
     pub fn writes(&self) -> Vec<Arc<Call>> {
         self.calls(Call::is_write)
     }
 
-    /// Token requests aside.
+    /// Counts the calls whose caller is waiting for a reply, except token requests.
     pub fn in_flight(&self, opco: &str) -> usize {
-        self.world().opco(opco).in_flight
+        self.state().opco(opco).in_flight
     }
 
     pub fn peak_in_flight(&self, opco: &str) -> usize {
-        self.world().opco(opco).peak_in_flight
+        self.state().opco(opco).peak_in_flight
     }
 
     pub fn dossiers(&self, opco: &str) -> Vec<Dossier> {
-        self.world().opco(opco).records.dossiers.clone()
+        self.state().opco(opco).records.dossiers.clone()
     }
 
     pub fn invoices(&self, opco: &str) -> Vec<Invoice> {
-        self.world().opco(opco).records.invoices.clone()
+        self.state().opco(opco).records.invoices.clone()
     }
 
     /// Adds records that another simulator held, under their own numbers.
     pub fn restore(&self, opco: &str, dossiers: Vec<Dossier>, invoices: Vec<Invoice>) {
-        self.world().opco(opco).records.restore(dossiers, invoices);
+        self.state().opco(opco).records.restore(dossiers, invoices);
     }
 
     /// Adds dossiers of distinct apprentices, and returns each `numeroInterne`.
     pub fn seed_dossiers(&self, opco: &str, api_key: &str, count: usize) -> Vec<String> {
-        let mut world = self.world();
-        let Opco { records, settings, .. } = world.opco(opco);
+        let mut state = self.state();
+        let Opco { records, settings, .. } = state.opco(opco);
         (0..count).map(|_| records.seed_dossier(api_key, settings)).collect()
     }
 
     /// Returns each `numeroInterneFacture`.
     pub fn seed_invoices(&self, opco: &str, api_key: &str, count: usize) -> Vec<String> {
-        let mut world = self.world();
-        let records = &mut world.opco(opco).records;
+        let mut state = self.state();
+        let records = &mut state.opco(opco).records;
         (0..count).map(|_| records.seed_invoice(api_key)).collect()
+    }
+
+    /// Adds a dossier in the state `etat`, created and last modified `age` ago. The cerfa is not validated.
+    pub fn add_past_dossier(
+        &self,
+        opco: &str,
+        api_key: &str,
+        cerfa: &Value,
+        etat: &str,
+        age: Duration,
+    ) -> anyhow::Result<Dossier> {
+        anyhow::ensure!(cerfa["apprenti"].is_object(), "cerfa.apprenti is required");
+        let (cerfa, age) = (serde_json::value::to_raw_value(cerfa)?, checked_age(age)?);
+        let mut state = self.state();
+        let Opco { records, settings, .. } = state.opco(opco);
+        Ok(records.add_past_dossier(api_key, cerfa, etat, age, settings).clone())
+    }
+
+    /// Adds an invoice in the state `etat`, created `age` ago. Without a `numero`, it has no reference.
+    /// A paid one (`REGLE`) gets a transfer reference and a payment date.
+    pub fn add_past_invoice(
+        &self,
+        opco: &str,
+        api_key: &str,
+        facture: &Value,
+        etat: &str,
+        age: Duration,
+    ) -> anyhow::Result<Invoice> {
+        anyhow::ensure!(facture.is_object(), "facture must be an object");
+        let age = checked_age(age)?;
+        let mut state = self.state();
+        let Opco { records, settings, .. } = state.opco(opco);
+        Ok(records.add_past_invoice(api_key, facture, etat, age, settings).clone())
     }
 
     /// Merges `changes` into a [`Dossier`], as in `{"etat": "ENGAGE", "cerfa": {"apprenti": {"nom": "X"}}}`.
     /// It counts as modified now, unless `changes` sets `modified`.
     pub fn change_dossier(&self, opco: &str, numero: &str, changes: Value) -> anyhow::Result<()> {
-        let mut world = self.world();
-        let Opco { records, settings, .. } = world.opco(opco);
+        let mut state = self.state();
+        let Opco { records, settings, .. } = state.opco(opco);
         let dossier = records.dossier_mut(numero).with_context(|| format!("no dossier {numero}"))?;
         *dossier = merged(&Dossier { modified: settings.now(), ..dossier.clone() }, changes)?;
         Ok(())
@@ -141,8 +183,8 @@ impl Simulator {
 
     /// Merges `changes` into an [`Invoice`], as in `{"etat": "REGLE"}`.
     pub fn change_invoice(&self, opco: &str, numero: &str, changes: Value) -> anyhow::Result<()> {
-        let mut world = self.world();
-        let mut invoices = world.opco(opco).records.invoices.iter_mut();
+        let mut state = self.state();
+        let mut invoices = state.opco(opco).records.invoices.iter_mut();
         let invoice = invoices.find(|invoice| invoice.numero_interne_facture == numero);
         let invoice = invoice.with_context(|| format!("no invoice {numero}"))?;
         *invoice = merged(invoice, changes)?;
@@ -151,17 +193,23 @@ impl Simulator {
 
     /// Gives a DECA number to every dossier that lacks one.
     pub fn assign_deca_numbers(&self, opco: &str) {
-        let mut world = self.world();
-        let Opco { records, settings, .. } = world.opco(opco);
+        let mut state = self.state();
+        let Opco { records, settings, .. } = state.opco(opco);
         records.assign_deca_numbers(settings);
     }
 
-    pub(super) fn world(&self) -> MutexGuard<'_, World> {
-        self.world.lock()
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
     }
 }
 
-/// Objects merge key by key; any other value replaces the old one.
+/// Bounds an age, so that subtracting it from the current time cannot overflow.
+fn checked_age(age: Duration) -> anyhow::Result<TimeDelta> {
+    anyhow::ensure!(age <= MAX_AGE, "age is at most 36,500 days");
+    Ok(TimeDelta::from_std(age)?)
+}
+
+/// Returns `old` with `changes` applied. Objects merge key by key; any other value replaces the old one.
 pub(super) fn merged<T: Serialize + DeserializeOwned>(old: &T, changes: Value) -> anyhow::Result<T> {
     fn merge(target: &mut Value, changes: Value) {
         match (target, changes) {

@@ -1,4 +1,4 @@
-//! The record of one call. It is entered on arrival, and completed when the call ends.
+//! The ledger is the log of all calls. An entry is added when a call arrives and completed when it ends.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub(super) const TOKEN_PATH: &str = "/token";
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Call {
-    /// When it arrived, by the machine's clock.
+    /// When the call arrived, by the machine's clock.
     pub time: DateTime<Utc>,
     pub opco: &'static str,
     /// Empty when the call had none.
@@ -29,11 +29,11 @@ pub struct Call {
     /// The name of that text part.
     pub part: Option<String>,
     pub file: Option<Upload>,
-    /// The rule that took the call.
+    /// The rule that was applied to the call.
     pub rule: Option<RuleId>,
     /// Whether the OPCO kept what was sent, whatever it answered.
     pub stored: bool,
-    /// The numbers given to what it kept, such as `numeroInterne`.
+    /// The numbers that the OPCO gave to the stored paperwork, such as `numeroInterne`.
     pub created: BTreeMap<&'static str, String>,
     pub ending: Ending,
 }
@@ -88,12 +88,12 @@ impl Call {
         self.path == TOKEN_PATH
     }
 
-    /// A POST of paperwork.
+    /// Whether the call is a POST of paperwork.
     pub fn is_write(&self) -> bool {
         self.method == "POST" && !self.is_token_request()
     }
 
-    /// Empty when absent. `name` is in lower case.
+    /// The header's value, or "" when it is absent. `name` must be in lower case.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", String::as_str)
     }

@@ -1,14 +1,19 @@
-//! Plays the eleven OPCOs, for users to rehearse against and for tests to judge by.
+//! Simulates the eleven OPCOs, for users to try the relay with and for the tests.
 //!
 //! It shares neither code nor data with the relay's own OPCO client, so that a mistake in one
-//! shows against the other. Like the real services, it never recognises a repeated POST.
+//! is not hidden by the same mistake in the other. By default, a repeated POST makes a duplicate.
 
 mod checks;
 mod control;
 mod dialect;
+mod duplicates;
+mod encoding;
 mod exchange;
+mod gateway;
 mod handle;
+mod keys;
 mod ledger;
+mod lossy;
 mod reads;
 mod records;
 mod reply;
@@ -16,8 +21,8 @@ mod request;
 mod rules;
 mod server;
 mod settings;
+mod state;
 mod tokens;
-mod world;
 mod writes;
 
 use std::net::SocketAddr;
@@ -25,11 +30,12 @@ use std::net::SocketAddr;
 use anyhow::Context;
 
 pub use dialect::{PageShape, opco_ids};
+pub use gateway::Gateway;
 pub use handle::Simulator;
 pub use ledger::{Call, Ending, Upload};
 pub use records::{Dossier, Invoice};
 pub use rules::{Action, Rule, RuleId};
-pub use settings::Settings;
+pub use settings::{NirDisplay, Settings};
 pub use tokens::{CLIENT_ID, CLIENT_SECRET};
 
 #[derive(clap::Args)]

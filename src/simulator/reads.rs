@@ -1,13 +1,15 @@
-//! The GETs. Each CFA key sees only what was sent under it.
+//! Answers GET requests. A key sees only the records of its own CFA.
 
 use chrono::{DateTime, Days, NaiveDate, NaiveTime, Utc};
 use serde_json::{Value, json};
 
 use super::dialect::PageShape;
+use super::lossy;
 use super::records::{Dossier, Invoice};
-use super::reply::Refusal;
+use super::reply::ApiError;
 use super::request::Request;
-use super::world::Opco;
+use super::settings::Settings;
+use super::state::Opco;
 
 pub struct Read<'a> {
     pub request: &'a Request,
@@ -15,7 +17,7 @@ pub struct Read<'a> {
 }
 
 impl Read<'_> {
-    pub fn answer(&self) -> Result<Value, Refusal> {
+    pub fn answer(&self) -> Result<Value, ApiError> {
         let dialect = self.request.dialect;
         match self.request.call.path.as_str() {
             "/v1/status" => {
@@ -42,7 +44,7 @@ impl Read<'_> {
                 self.page("EtatDossierResult", changed.collect(), state_row)
             }
             "/v2/factures/etats" if dialect.v2 => self.invoices(),
-            _ => Err(Refusal::new(404, "no such call at this OPCO")),
+            _ => Err(ApiError::new(404, "no such call at this OPCO")),
         }
     }
 
@@ -50,31 +52,37 @@ impl Read<'_> {
         self.request.call.query.get(name).map(String::as_str)
     }
 
-    fn required(&self, name: &str) -> Result<&str, Refusal> {
-        self.query(name).ok_or_else(|| Refusal::new(400, format!("the query lacks {name}")))
+    fn required(&self, name: &str) -> Result<&str, ApiError> {
+        self.query(name).ok_or_else(|| ApiError::new(400, format!("the query lacks {name}")))
     }
 
-    fn shows(&self, api_key: &str, created: DateTime<Utc>) -> bool {
+    fn is_own(&self, api_key: &str) -> bool {
+        self.opco.keys.same_cfa(api_key, &self.request.call.api_key)
+    }
+
+    /// All records lag by the same time, so they become visible in the order in which they were written.
+    fn is_visible(&self, api_key: &str, created: DateTime<Utc>) -> bool {
         let (call, lag) = (&self.request.call, self.opco.settings.read_lag);
-        api_key == call.api_key
-            && (lag.is_zero() || (call.time - created).to_std().is_ok_and(|age| age >= lag))
+        self.is_own(api_key) && (lag.is_zero() || (call.time - created).to_std().is_ok_and(|age| age >= lag))
     }
 
     fn own_dossiers(&self) -> impl Iterator<Item = &Dossier> {
-        self.opco.records.dossiers.iter().filter(|dossier| self.shows(&dossier.api_key, dossier.created))
+        self.opco.records.dossiers.iter().filter(|dossier| self.is_visible(&dossier.api_key, dossier.created))
     }
 
-    fn dossier(&self, numero: &str) -> Result<Value, Refusal> {
+    fn dossier(&self, numero: &str) -> Result<Value, ApiError> {
         match self.opco.records.dossier(numero) {
-            Some(dossier) if dossier.api_key != self.request.call.api_key => {
-                Err(Refusal::new(403, "the dossier belongs to another CFA"))
+            Some(dossier) if !self.is_own(&dossier.api_key) => {
+                Err(ApiError::new(403, "the dossier belongs to another CFA"))
             }
-            Some(dossier) if self.shows(&dossier.api_key, dossier.created) => Ok(whole(dossier)),
-            _ => Err(Refusal::new(self.request.dialect.not_found, "no such dossier")),
+            Some(dossier) if self.is_visible(&dossier.api_key, dossier.created) => {
+                Ok(full_dossier(dossier, &self.opco.settings))
+            }
+            _ => Err(ApiError::new(self.request.dialect.not_found, "no such dossier")),
         }
     }
 
-    fn key_info(&self) -> Result<Value, Refusal> {
+    fn key_info(&self) -> Result<Value, ApiError> {
         self.required("siren")?;
         let key = self.required("XAPIKEY")?;
         Ok(if self.opco.settings.refused_keys.iter().any(|refused| refused == key) {
@@ -85,12 +93,12 @@ impl Read<'_> {
         })
     }
 
-    fn invoices(&self) -> Result<Value, Refusal> {
+    fn invoices(&self) -> Result<Value, ApiError> {
         let records = &self.opco.records;
         let interne = |cited: &str| records.dossier(cited).map_or(cited, |d| &d.numero_interne).to_owned();
         let wanted = self.query("numeroInterneDossier");
         let invoices = records.invoices.iter().filter(|invoice| {
-            self.shows(&invoice.api_key, invoice.created)
+            self.is_visible(&invoice.api_key, invoice.created)
                 && wanted
                     .is_none_or(|wanted| invoice.dossiers.iter().any(|(cited, _)| interne(cited) == wanted))
         });
@@ -100,7 +108,7 @@ impl Read<'_> {
             });
             json!({
                 "numeroInterneFacture": invoice.numero_interne_facture,
-                "referenceFactureCFA": invoice.numero,
+                "referenceFactureCFA": (!invoice.numero.is_empty()).then_some(&invoice.numero),
                 "montantFacture": invoice.montant,
                 "etatFacture": invoice.etat,
                 "referenceVirement": invoice.reference_virement,
@@ -112,10 +120,10 @@ impl Read<'_> {
         })
     }
 
-    fn page<T>(&self, list: &str, all: Vec<&T>, row: impl Fn(&T) -> Value) -> Result<Value, Refusal> {
+    fn page<T>(&self, list: &str, all: Vec<&T>, row: impl Fn(&T) -> Value) -> Result<Value, ApiError> {
         let settings = &self.opco.settings;
         let asked = self.required("numeroPage")?.parse::<usize>().ok().filter(|&page| page >= 1);
-        let asked = asked.ok_or_else(|| Refusal::new(400, "numeroPage starts at 1"))?;
+        let asked = asked.ok_or_else(|| ApiError::new(400, "numeroPage starts at 1"))?;
         let number = if settings.ignore_page_number { 1 } else { asked };
         let skipped = (number - 1).saturating_mul(settings.page_size);
         let rows: Vec<Value> =
@@ -136,10 +144,10 @@ impl Read<'_> {
     }
 }
 
-fn parse_time(text: &str) -> Result<DateTime<Utc>, Refusal> {
+fn parse_time(text: &str) -> Result<DateTime<Utc>, ApiError> {
     let midnight = |day: NaiveDate| day.and_time(NaiveTime::MIN).and_utc();
     let time = text.parse().or_else(|_| text.parse().map(midnight));
-    time.map_err(|_| Refusal::new(400, "dateModification must be a date or a date-time"))
+    time.map_err(|_| ApiError::new(400, "dateModification must be a date or a date-time"))
 }
 
 fn state_row(dossier: &Dossier) -> Value {
@@ -151,8 +159,9 @@ fn state_row(dossier: &Dossier) -> Value {
     })
 }
 
-fn whole(dossier: &Dossier) -> Value {
+fn full_dossier(dossier: &Dossier, settings: &Settings) -> Value {
     let mut cerfa: serde_json::Map<_, _> = serde_json::from_str(dossier.cerfa.get()).unwrap_or_default();
+    lossy::apply(&mut cerfa, settings);
     if let Some(Value::Object(contrat)) = cerfa.get_mut("contrat") {
         contrat.insert("noContrat".into(), json!(dossier.numero_deca));
     }
@@ -160,7 +169,7 @@ fn whole(dossier: &Dossier) -> Value {
     cerfa.insert("numeroExterne".into(), json!(dossier.numero_externe));
     cerfa.insert("etat".into(), json!(dossier.etat));
     cerfa.insert("commentaireEtat".into(), json!(dossier.commentaire_etat));
-    let mut whole = json!({
+    let mut full = json!({
         "engagement": dossier.engagement,
         "echeances": [{
             "numero": 1,
@@ -171,6 +180,6 @@ fn whole(dossier: &Dossier) -> Value {
         }],
         "engagementsFraisAnnexe": [],
     });
-    whole["cerfa"] = cerfa.into();
-    whole
+    full["cerfa"] = cerfa.into();
+    full
 }

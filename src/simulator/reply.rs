@@ -1,4 +1,4 @@
-//! Answers, and the words that each OPCO finds for a refusal.
+//! HTTP replies, and errors in each OPCO's own JSON shape.
 
 use std::collections::BTreeMap;
 
@@ -19,20 +19,20 @@ impl Reply {
     }
 }
 
-pub struct Refusal {
+pub struct ApiError {
     pub status: u16,
-    /// Each a field, or "" for the whole request, and a message.
-    pub faults: Vec<(String, String)>,
+    /// Pairs of a field's path and a message. The path is "" when the whole request is at fault.
+    pub problems: Vec<(String, String)>,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: u16, message: impl Into<String>) -> Self {
-        Self { status, faults: vec![(String::new(), message.into())] }
+        Self { status, problems: vec![(String::new(), message.into())] }
     }
 
-    pub fn worded_for(&self, request: &Request) -> Reply {
+    pub fn to_reply(&self, request: &Request) -> Reply {
         let sentences =
-            self.faults.iter().map(|(field, message)| format!("{field} {message}").trim().to_owned());
+            self.problems.iter().map(|(field, message)| format!("{field} {message}").trim().to_owned());
         let sentences: Vec<String> = sentences.collect();
         let all = sentences.join("; ");
         let body = match (request.dialect.errors, self.status) {
@@ -41,7 +41,7 @@ impl Refusal {
             (ErrorShape::DescriptionAlone, 400) => json!({ "description": all }),
             (ErrorShape::AspNet, 400) => {
                 let mut errors = BTreeMap::<_, Vec<_>>::new();
-                for (field, message) in &self.faults {
+                for (field, message) in &self.problems {
                     errors.entry(field).or_default().push(message);
                 }
                 json!({ "title": "One or more validation errors occurred.", "errors": errors })

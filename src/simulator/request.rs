@@ -1,4 +1,4 @@
-//! Reads an HTTP request into the ledger's form.
+//! Parses an HTTP request into a [`Call`].
 
 use bytes::Bytes;
 use chrono::Utc;
@@ -13,7 +13,7 @@ pub struct Request {
     pub dialect: &'static Dialect,
     pub call: Call,
     /// Why the body could not be read. It is reported only once the caller is authenticated.
-    pub fault: Option<String>,
+    pub body_error: Option<String>,
 }
 
 impl Request {
@@ -37,8 +37,8 @@ impl Request {
             ..Call::default()
         };
         call.api_key = call.header("x-api-key").into();
-        let fault = read_body(&mut call, body).await.err().map(|error| error.to_string());
-        Self { dialect, call, fault }
+        let body_error = read_body(&mut call, body).await.err().map(|error| error.to_string());
+        Self { dialect, call, body_error }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Rules make chosen calls slow or faulty. The oldest rule that matches a call takes it.
+//! Rules make chosen calls slow or faulty. Only the oldest matching rule applies to a call.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,18 +10,19 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::dialect;
+use super::gateway::Gateway;
 use super::ledger::Call;
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct RuleId(u64);
 
-/// A call that a rule takes is stored if `store_first`, then delayed, then held, then acted on.
+/// A rule's effects come in this order: `store_first`, `delay`, `hold`, `action`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rule {
     opco: Option<String>,
     method: Option<String>,
-    /// Without one, the rule matches every path but `/token`.
+    /// Without a path, the rule matches every path but `/token`.
     path: Option<String>,
     api_key: Option<String>,
     body_contains: Option<String>,
@@ -42,11 +43,15 @@ pub enum Action {
     /// Handles the call as usual, even if the caller has gone by then.
     #[default]
     Proceed,
-    /// Without a body, an error in the OPCO's own shape.
-    Answer {
-        status: u16,
-        body: Option<String>,
-    },
+    /// Replies with `body`, or else with an error in the OPCO's own shape.
+    Answer { status: u16, body: Option<String> },
+    /// Replies as this reverse proxy does when its backend closes the connection.
+    Gateway(Gateway),
+    /// Replies 200 with a filled `errors`, beside the numbers if the paperwork was stored first.
+    OkWithErrors,
+    /// Replies 200 with only a `message` about maintenance.
+    OkWithMaintenanceMessage,
+    /// Closes the connection without a reply.
     Drop,
     /// Keeps the connection open and never answers.
     Hang,
@@ -96,6 +101,7 @@ impl Rule {
         Self { probability: Some(probability), seed, ..self }
     }
 
+    /// Handles the call as usual before the other effects, so that the paperwork is stored whatever the reply.
     pub fn store_first(self) -> Self {
         Self { store_first: true, ..self }
     }
@@ -116,6 +122,18 @@ impl Rule {
 
     pub fn answer(self, status: u16, body: impl ToString) -> Self {
         Self { action: Action::Answer { status, body: Some(body.to_string()) }, ..self }
+    }
+
+    pub fn gateway(self, gateway: Gateway) -> Self {
+        Self { action: Action::Gateway(gateway), ..self }
+    }
+
+    pub fn ok_with_errors(self) -> Self {
+        Self { action: Action::OkWithErrors, ..self }
+    }
+
+    pub fn ok_with_maintenance_message(self) -> Self {
+        Self { action: Action::OkWithMaintenanceMessage, ..self }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -155,7 +173,7 @@ impl Rule {
     }
 }
 
-/// What is to happen to one call. The default is a call that no rule took.
+/// The effects to apply to one call. The default has none, for a call that matches no rule.
 #[derive(Default)]
 pub(super) struct Plan {
     pub rule: Option<RuleId>,
@@ -166,16 +184,16 @@ pub(super) struct Plan {
     pub headers: BTreeMap<String, String>,
 }
 
-struct Active {
+struct ActiveRule {
     rule: Rule,
-    dice: StdRng,
-    /// Removing the rule lets its held calls go.
+    rng: StdRng,
+    /// Dropped with the rule, which releases the calls that the rule holds.
     release: DropGuard,
 }
 
 #[derive(Default)]
 pub(super) struct Rules {
-    active: BTreeMap<RuleId, Active>,
+    active: BTreeMap<RuleId, ActiveRule>,
     added: u64,
 }
 
@@ -183,8 +201,8 @@ impl Rules {
     pub fn add(&mut self, rule: Rule) -> RuleId {
         self.added += 1;
         let id = RuleId(self.added);
-        let dice = StdRng::seed_from_u64(rule.seed);
-        self.active.insert(id, Active { rule, dice, release: CancellationToken::new().drop_guard() });
+        let rng = StdRng::seed_from_u64(rule.seed);
+        self.active.insert(id, ActiveRule { rule, rng, release: CancellationToken::new().drop_guard() });
         id
     }
 
@@ -197,8 +215,8 @@ impl Rules {
     }
 
     pub fn plan(&mut self, call: &Call) -> Plan {
-        for (id, Active { rule, dice, release }) in &mut self.active {
-            if rule.matches(call) && rule.probability.is_none_or(|chance| dice.random_bool(chance)) {
+        for (id, ActiveRule { rule, rng, release }) in &mut self.active {
+            if rule.matches(call) && rule.probability.is_none_or(|chance| rng.random_bool(chance)) {
                 rule.times = rule.times.map(|left| left - 1);
                 return Plan {
                     rule: Some(*id),

@@ -33,10 +33,10 @@ pub async fn serve(listener: TcpListener, simulator: Simulator) {
         };
         while connections.try_join_next().is_some() {}
         socket.set_nodelay(true).ok();
-        let idle_timeout = simulator.world().idle_timeout;
+        let idle_timeout = simulator.state().idle_timeout;
         let (simulator, control) = (simulator.clone(), control.clone());
         let service = service_fn(move |request| route(simulator.clone(), control.clone(), request));
-        // hyper's wait for the next request's head is the connection's idle time.
+        // hyper's header timeout also runs between requests, so it serves as an idle timeout.
         connections.spawn(
             http1::Builder::new()
                 .timer(TokioTimer::new())
@@ -46,7 +46,7 @@ pub async fn serve(listener: TcpListener, simulator: Simulator) {
     }
 }
 
-/// An error closes the connection.
+/// Returning an error makes hyper close the connection without a reply.
 async fn route(
     simulator: Simulator,
     control: Router,
@@ -66,15 +66,9 @@ async fn route(
     };
     let request = Request::read(dialect, &head.uri.path()[1 + dialect.id.len()..], &head, body).await;
     let _in_flight = (!request.call.is_token_request()).then(|| InFlight::enter(&simulator, dialect.id));
-    // In a task of its own, since an OPCO carries on with a call after its caller has given up.
-    match tokio::spawn(exchange::play(simulator.clone(), request)).await? {
-        Outcome::Reply(reply) => {
-            let mut response = Response::builder().status(reply.status);
-            for (name, value) in reply.headers {
-                response = response.header(name, value);
-            }
-            Ok(response.body(reply.body.into())?)
-        }
+    // The call runs in its own task, since an OPCO carries on with a call after its caller has given up.
+    match tokio::spawn(exchange::run(simulator.clone(), request)).await? {
+        Outcome::Reply(response) => Ok(response?),
         Outcome::Drop => anyhow::bail!("dropped by a rule"),
         Outcome::Hang => std::future::pending().await,
     }
@@ -85,8 +79,8 @@ struct InFlight<'a>(&'a Simulator, &'static str);
 
 impl<'a> InFlight<'a> {
     fn enter(simulator: &'a Simulator, id: &'static str) -> Self {
-        let mut world = simulator.world();
-        let opco = world.opco(id);
+        let mut state = simulator.state();
+        let opco = state.opco(id);
         opco.in_flight += 1;
         opco.peak_in_flight = opco.peak_in_flight.max(opco.in_flight);
         Self(simulator, id)
@@ -95,6 +89,6 @@ impl<'a> InFlight<'a> {
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.0.world().opco(self.1).in_flight -= 1;
+        self.0.state().opco(self.1).in_flight -= 1;
     }
 }

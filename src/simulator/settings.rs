@@ -1,4 +1,4 @@
-//! How one OPCO behaves until told otherwise.
+//! The settings of one simulated OPCO.
 
 use std::time::Duration;
 
@@ -16,9 +16,9 @@ pub struct Settings {
     pub token_lifetime: Duration,
     /// The token server refuses the client's credentials.
     pub refuse_client: bool,
-    /// A DPoP proof must carry this nonce, which the token server's refusal gives.
+    /// A DPoP proof must carry this nonce. The token server sends it when it refuses a proof without it.
     pub dpop_nonce: Option<String>,
-    /// CFA keys that get a 403, whose text repeats the key.
+    /// CFA keys that get a 403. The error message contains the key.
     pub refused_keys: Vec<String>,
     /// New dossiers get no DECA number until one is assigned.
     pub withhold_deca: bool,
@@ -26,12 +26,35 @@ pub struct Settings {
     #[serde(with = "humantime_serde")]
     pub read_lag: Duration,
     pub page_size: usize,
-    /// Replaces the OPCO's own shape.
+    /// Overrides the OPCO's own page shape.
     pub page_shape: Option<PageShape>,
-    /// Every page is the first.
+    /// Lists return their first page, whichever page is asked for.
     pub ignore_page_number: bool,
     /// How far ahead the OPCO's clock is; negative for behind.
     pub clock_offset_seconds: i32,
+    /// Reads show people's names in upper-case ASCII.
+    pub fold_names: bool,
+    /// Reads cut people's names to this many characters.
+    pub max_name_length: Option<usize>,
+    pub nir: NirDisplay,
+    /// Reads show each date-time of a cerfa as midnight of its UTC day.
+    pub utc_days: bool,
+    /// A dossier or an invoice gets a 400 if the OPCO already holds a live one with the same identity.
+    pub refuse_duplicates: bool,
+    /// Replies are compressed, whatever the request's `Accept-Encoding`.
+    pub gzip: bool,
+    /// Replies are in ISO-8859-1, and their `Content-Type` says so.
+    pub latin1: bool,
+}
+
+/// How reads show a NIR.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NirDisplay {
+    Whole,
+    /// Asterisks replace all but the first five characters.
+    Masked,
+    Omitted,
 }
 
 impl Default for Settings {
@@ -48,6 +71,13 @@ impl Default for Settings {
             page_shape: None,
             ignore_page_number: false,
             clock_offset_seconds: 0,
+            fold_names: false,
+            max_name_length: None,
+            nir: NirDisplay::Whole,
+            utc_days: false,
+            refuse_duplicates: false,
+            gzip: false,
+            latin1: false,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The POSTs. A cited dossier need not exist, so that the samples can be sent one by one.
+//! Handles POST requests. A cited dossier need not exist, so that the samples can be sent one by one.
 
 use std::collections::BTreeMap;
 
@@ -7,21 +7,22 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::checks::Checks;
+use super::duplicates;
 use super::ledger::Call;
-use super::records::number;
-use super::reply::Refusal;
+use super::records::next_number;
+use super::reply::ApiError;
 use super::request::Request;
-use super::world::Opco;
+use super::state::Opco;
 
 pub type Numbers = BTreeMap<&'static str, String>;
 
-/// Keeps the paperwork and returns the numbers that it was given.
-pub fn store(Request { dialect, call, .. }: &Request, opco: &mut Opco) -> Result<Numbers, Refusal> {
-    let document = || ("numeroInterneDocument", number("DOC-"));
+/// Validates and stores the paperwork, and returns the numbers that it was given.
+pub fn store(Request { dialect, call, .. }: &Request, opco: &mut Opco) -> Result<Numbers, ApiError> {
+    let document = || ("numeroInterneDocument", next_number("DOC-"));
     match call.path.as_str() {
         "/v1/dossiers" if dialect.dossiers => {
             if !call.header("content-type").starts_with("application/json") {
-                return Err(Refusal::new(415, "expected application/json"));
+                return Err(ApiError::new(415, "expected application/json"));
             }
             Checks::run(&parse(call)?, Checks::dossier)?;
             dossier(call, opco)
@@ -37,9 +38,14 @@ pub fn store(Request { dialect, call, .. }: &Request, opco: &mut Opco) -> Result
         "/v1/factures" if dialect.factures => {
             let facture = part_with_file(call, "facture")?;
             if call.file.as_ref().is_some_and(|file| file.media_type != "application/pdf") {
-                return Err(Refusal::new(400, "an invoice must be a PDF"));
+                return Err(ApiError::new(400, "an invoice must be a PDF"));
             }
             Checks::run(&facture, Checks::facture)?;
+            if opco.settings.refuse_duplicates
+                && duplicates::has_live_invoice(&opco.records.invoices, &facture)
+            {
+                return Err(ApiError::new(400, "an invoice with this number already exists"));
+            }
             let invoice = opco.records.add_invoice(&call.api_key, &facture);
             Ok([("numeroInterneFacture", invoice.numero_interne_facture.clone()), document()].into())
         }
@@ -51,33 +57,36 @@ pub fn store(Request { dialect, call, .. }: &Request, opco: &mut Opco) -> Result
             Checks::run(&part(call, "certificat")?, Checks::certificat)?;
             Ok([document()].into())
         }
-        _ => Err(Refusal::new(404, "no such call at this OPCO")),
+        _ => Err(ApiError::new(404, "no such call at this OPCO")),
     }
 }
 
-fn dossier(call: &Call, opco: &mut Opco) -> Result<Numbers, Refusal> {
+fn dossier(call: &Call, opco: &mut Opco) -> Result<Numbers, ApiError> {
     #[derive(Deserialize)]
     struct Body {
         cerfa: Box<RawValue>,
     }
     let Body { cerfa } = parse(call)?;
+    if opco.settings.refuse_duplicates && opco.records.has_live_dossier(&cerfa) {
+        return Err(ApiError::new(400, "a dossier already exists for this contract"));
+    }
     let dossier = opco.records.add_dossier(&call.api_key, cerfa, &opco.settings);
     Ok([("numeroInterne", dossier.numero_interne.clone()), ("numeroExterne", dossier.numero_externe.clone())]
         .into())
 }
 
-fn parse<'a, T: Deserialize<'a>>(call: &'a Call) -> Result<T, Refusal> {
-    serde_json::from_str(&call.body).map_err(|error| Refusal::new(400, format!("unreadable JSON: {error}")))
+fn parse<'a, T: Deserialize<'a>>(call: &'a Call) -> Result<T, ApiError> {
+    serde_json::from_str(&call.body).map_err(|error| ApiError::new(400, format!("unreadable JSON: {error}")))
 }
 
-fn part(call: &Call, name: &str) -> Result<Value, Refusal> {
+fn part(call: &Call, name: &str) -> Result<Value, ApiError> {
     if call.part.as_deref() != Some(name) {
-        return Err(Refusal::new(400, format!("expected a multipart body with the text part {name}")));
+        return Err(ApiError::new(400, format!("expected a multipart body with the text part {name}")));
     }
     parse(call)
 }
 
-fn part_with_file(call: &Call, name: &str) -> Result<Value, Refusal> {
+fn part_with_file(call: &Call, name: &str) -> Result<Value, ApiError> {
     let body = part(call, name)?;
-    call.file.as_ref().map(|_| body).ok_or_else(|| Refusal::new(400, "the part fichier is missing"))
+    call.file.as_ref().map(|_| body).ok_or_else(|| ApiError::new(400, "the part fichier is missing"))
 }

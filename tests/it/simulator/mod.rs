@@ -1,5 +1,8 @@
-//! `opco-relay simulate`, called and steered over HTTP as a user would. Every other test trusts it to
-//! refuse a wrong call, so that is shown here.
+//! `opco-relay simulate`, called and controlled over HTTP as a user would. Every other test relies on
+//! the simulator to refuse a wrong call, so these tests show that it does.
+
+mod records;
+mod replies;
 
 use std::time::Duration;
 
@@ -13,14 +16,14 @@ use crate::support::*;
 
 const SCOPE: &str = "api.read api.write";
 
-struct Played {
+struct SimulatorProcess {
     _process: Process,
     _folder: TempDir,
     url: String,
     http: Client,
 }
 
-impl Played {
+impl SimulatorProcess {
     async fn start() -> Self {
         let folder = folder();
         let mut process = Process::spawn(BINARY, &folder.path().join("log"), Signal::SIGKILL, |command| {
@@ -61,18 +64,26 @@ impl Played {
         self.call(Method::POST, opco, "key", "/v1/dossiers").await.json(&Sample::dossier().body)
     }
 
-    async fn steer(&self, method: Method, path: &str, body: Value) -> Reply {
+    async fn control(&self, method: Method, path: &str, body: Value) -> Reply {
         self.http.request(method, format!("{}/_sim/{path}", self.url)).json(&body).reply().await
     }
 
+    async fn configure(&self, opco: &str, settings: Value) {
+        self.control(Method::PATCH, &format!("{opco}/settings"), settings).await.expect(200);
+    }
+
+    async fn post_dossier(&self, key: &str, sample: &Sample) -> Reply {
+        self.call(Method::POST, "akto", key, "/v1/dossiers").await.json(&sample.body).reply().await
+    }
+
     async fn ledger(&self, path: &str) -> Value {
-        self.steer(Method::GET, &format!("calls?path={path}"), Value::Null).await.expect(200)
+        self.control(Method::GET, &format!("calls?path={path}"), Value::Null).await.expect(200)
     }
 }
 
 #[tokio::test]
 async fn token_servers_refuse_what_their_opco_would() {
-    let sim = Played::start().await;
+    let sim = SimulatorProcess::start().await;
     for (opco, secret, scope, error) in [
         ("opco-ep", "wrong", None, "invalid_client"),
         ("opco-ep", "simulator-secret", Some(SCOPE), "invalid_scope"),
@@ -83,15 +94,15 @@ async fn token_servers_refuse_what_their_opco_would() {
     }
 
     let request = sim.dossier("opco-ep").await;
-    sim.steer(Method::DELETE, "opco-ep/tokens", Value::Null).await.expect(200);
+    sim.control(Method::DELETE, "opco-ep/tokens", Value::Null).await.expect(200);
     request.reply().await.expect(401);
-    sim.steer(Method::PATCH, "opco-ep/settings", json!({ "tokenLifetime": "0s" })).await.expect(200);
+    sim.control(Method::PATCH, "opco-ep/settings", json!({ "tokenLifetime": "0s" })).await.expect(200);
     sim.dossier("opco-ep").await.reply().await.expect(401);
 }
 
 #[tokio::test]
 async fn a_wrong_part_media_type_or_enum_is_refused() {
-    let sim = Played::start().await;
+    let sim = SimulatorProcess::start().await;
     let objets = [json!({ "typeObjet": "FACTURE", "idObjet": "1" })];
     for (part, media_type, file_type, expected) in [
         ("infosFichier", "application/pdf", "FACTURE", "numeroInterneDocument"),
@@ -115,10 +126,10 @@ async fn a_wrong_part_media_type_or_enum_is_refused() {
 
 #[tokio::test]
 async fn a_dossier_whose_reply_was_dropped_shows_to_its_own_key_alone() {
-    let sim = Played::start().await;
+    let sim = SimulatorProcess::start().await;
     let rule = json!({ "path": "/v1/dossiers", "times": 1, "storeFirst": true, "action": "drop" });
-    sim.steer(Method::POST, "rules", rule).await.expect(200);
-    sim.steer(Method::PATCH, "opco-ep/settings", json!({ "withholdDeca": true })).await.expect(200);
+    sim.control(Method::POST, "rules", rule).await.expect(200);
+    sim.control(Method::PATCH, "opco-ep/settings", json!({ "withholdDeca": true })).await.expect(200);
     sim.dossier("opco-ep").await.send().await.unwrap_err();
 
     let call = sim.ledger("/v1/dossiers").await[0].take();
@@ -127,7 +138,7 @@ async fn a_dossier_whose_reply_was_dropped_shows_to_its_own_key_alone() {
     let deca =
         async || sim.get("opco-ep", "key", &path).await.expect(200)["cerfa"]["contrat"]["noContrat"].take();
     assert!(deca().await.is_null());
-    sim.steer(Method::POST, "opco-ep/deca", Value::Null).await.expect(200);
+    sim.control(Method::POST, "opco-ep/deca", Value::Null).await.expect(200);
     assert_eq!(deca().await.as_str().unwrap().len(), 15);
     sim.get("opco-ep", "other", &path).await.expect(403);
     assert_eq!(sim.get("opco-ep", "other", "/v1/dossiers/etats").await.expect(200), json!([]));
@@ -135,21 +146,21 @@ async fn a_dossier_whose_reply_was_dropped_shows_to_its_own_key_alone() {
 
 #[tokio::test]
 async fn a_held_call_goes_on_when_its_rule_is_removed() {
-    let sim = Played::start().await;
-    let rule = sim.steer(Method::POST, "rules", json!({ "hold": true })).await.expect(200);
+    let sim = SimulatorProcess::start().await;
+    let rule = sim.control(Method::POST, "rules", json!({ "hold": true })).await.expect(200);
     let reply = tokio::spawn(sim.dossier("akto").await.reply());
     until("the call", async || sim.ledger("/v1/dossiers").await[0]["ending"] == "open").await;
-    assert_eq!(sim.steer(Method::GET, "akto/dossiers", Value::Null).await.expect(200), json!([]));
+    assert_eq!(sim.control(Method::GET, "akto/dossiers", Value::Null).await.expect(200), json!([]));
 
-    sim.steer(Method::DELETE, &format!("rules/{}", rule["id"]), Value::Null).await.expect(200);
+    sim.control(Method::DELETE, &format!("rules/{}", rule["id"]), Value::Null).await.expect(200);
     reply.await.unwrap().expect(200);
-    let load = sim.steer(Method::GET, "akto/load", Value::Null).await.expect(200);
+    let load = sim.control(Method::GET, "akto/load", Value::Null).await.expect(200);
     assert_eq!(load, json!({ "inFlight": 0, "peakInFlight": 1 }));
 }
 
 #[tokio::test]
 async fn states_are_paged_in_each_shape() {
-    let sim = Played::start().await;
+    let sim = SimulatorProcess::start().await;
     for (opco, rows) in [
         ("akto", "/EtatDossierResult"),
         ("atlas", "/etatDossierResult"),
@@ -157,9 +168,9 @@ async fn states_are_paged_in_each_shape() {
         ("ocapiat", ""),
     ] {
         let seed = json!({ "apiKey": "key", "count": 101 });
-        let last = sim.steer(Method::POST, &format!("{opco}/dossiers"), seed).await.expect(200)[100].take();
+        let last = sim.control(Method::POST, &format!("{opco}/dossiers"), seed).await.expect(200)[100].take();
         let path = format!("{opco}/dossiers/{}", last.as_str().unwrap());
-        sim.steer(Method::PATCH, &path, json!({ "etat": "RUTPURE" })).await.expect(200);
+        sim.control(Method::PATCH, &path, json!({ "etat": "RUTPURE" })).await.expect(200);
 
         let page = sim.get(opco, "key", "/v2/dossiers/etats?numeroPage=2").await.expect(200);
         let [row] = page.pointer(rows).unwrap().as_array().unwrap().as_slice() else { panic!("{page}") };
@@ -171,8 +182,8 @@ async fn states_are_paged_in_each_shape() {
 
 #[tokio::test]
 async fn an_idle_connection_is_closed() {
-    let sim = Played::start().await;
-    sim.steer(Method::PUT, "connections", json!({ "idleTimeout": "1s" })).await.expect(200);
+    let sim = SimulatorProcess::start().await;
+    sim.control(Method::PUT, "connections", json!({ "idleTimeout": "1s" })).await.expect(200);
     let mut socket = tokio::net::TcpStream::connect(sim.url.trim_start_matches("http://")).await.unwrap();
     let start = std::time::Instant::now();
     socket.write_all(b"GET /akto/v1/status HTTP/1.1\r\nhost: x\r\n\r\n").await.unwrap();
@@ -183,16 +194,28 @@ async fn an_idle_connection_is_closed() {
 }
 
 #[tokio::test]
-async fn a_steering_mistake_is_named() {
-    let sim = Played::start().await;
+async fn a_bad_control_request_is_explained() {
+    let sim = SimulatorProcess::start().await;
     for (method, path, body, named) in [
         (Method::POST, "rules", json!({ "tiems": 1 }), "tiems"),
         (Method::POST, "rules", json!({ "probability": 2 }), "probability"),
         (Method::POST, "rules", json!({ "action": { "answer": { "status": 7 } } }), "status"),
         (Method::PATCH, "akto/settings", json!({ "pageSize": "ten" }), "pageSize"),
+        (
+            Method::POST,
+            "akto/history",
+            json!({ "apiKey": "k", "etat": "REGLE", "age": "1d" }),
+            "cerfa or facture",
+        ),
+        (
+            Method::POST,
+            "akto/history",
+            json!({ "apiKey": "k", "etat": "REGLE", "age": "999999y", "facture": {} }),
+            "age is at most",
+        ),
         (Method::PATCH, "nobody/settings", json!({}), "nobody"),
     ] {
-        let error = sim.steer(method, path, body).await.expect(400);
+        let error = sim.control(method, path, body).await.expect(400);
         assert!(error.to_string().contains(named), "{error}");
     }
 }

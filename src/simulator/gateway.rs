@@ -1,0 +1,50 @@
+//! The error replies of reverse proxies whose backend has closed the connection without answering.
+
+use serde::Deserialize;
+
+use super::reply::Reply;
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Gateway {
+    /// An HTML 503. The built-in `vcl_backend_error` always adds `Retry-After: 5`, so that header does not
+    /// prove that the backend never got the call.
+    Varnish,
+    /// A plain-text 503.
+    Envoy,
+    /// A plain-text 520.
+    Cloudflare,
+}
+
+impl Gateway {
+    pub(super) fn error_page(self, request_id: usize) -> Reply {
+        let (status, headers, body): (_, &[(&str, &str)], _) = match self {
+            Self::Varnish => (
+                503,
+                &[("server", "Varnish"), ("content-type", "text/html; charset=utf-8"), ("retry-after", "5")],
+                format!(
+                    "<!DOCTYPE html>\n<html><head><title>503 Backend fetch failed</title></head>\n\
+                     <body><h1>Error 503 Backend fetch failed</h1><p>XID: {request_id}</p>\n\
+                     <p>Varnish cache server</p></body></html>\n"
+                ),
+            ),
+            Self::Envoy => (
+                503,
+                &[("server", "envoy"), ("content-type", "text/plain")],
+                "upstream connect error or disconnect/reset before headers. \
+                 reset reason: connection termination"
+                    .into(),
+            ),
+            Self::Cloudflare => (
+                520,
+                &[("server", "cloudflare"), ("content-type", "text/plain; charset=UTF-8")],
+                "error code: 520".into(),
+            ),
+        };
+        Reply {
+            status,
+            headers: headers.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            body,
+        }
+    }
+}

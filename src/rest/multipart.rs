@@ -15,11 +15,14 @@ use crate::{
 /// Only bounds the work of parsing. The service applies the much lower limit on files.
 const MAX_PARTS: usize = 1_000;
 
+/// A file part. Its content is `None` for a file input that was left empty.
+pub type FilePart = (Kind, Option<Bytes>);
+
 pub fn is_form(content_type: &str) -> bool {
     content_type.get(..19).is_some_and(|start| start.eq_ignore_ascii_case("multipart/form-data"))
 }
 
-pub async fn read(content_type: &str, body: Bytes) -> Result<(String, Vec<(Kind, Bytes)>), Refusal> {
+pub async fn read(content_type: &str, body: Bytes) -> Result<(String, Vec<FilePart>), Refusal> {
     let broken =
         |error: multer::Error| Refusal::invalid("", format!("The multipart body is broken: {error}."));
     let boundary = multer::parse_boundary(content_type).map_err(broken)?;
@@ -35,8 +38,8 @@ pub async fn read(content_type: &str, body: Bytes) -> Result<(String, Vec<(Kind,
         let content = part.bytes().await.map_err(broken)?;
         match Kind::iter().find(|kind| kind.name() == name) {
             // What a browser sends for a file input that was left empty.
-            Some(_) if is_blank_input && content.is_empty() => {}
-            Some(kind) => files.push((kind, content)),
+            Some(kind) if is_blank_input && content.is_empty() => files.push((kind, None)),
+            Some(kind) => files.push((kind, Some(content))),
             None if name != "data" => {
                 let files = in_words(Kind::iter().filter(|kind| kind.takes_file()), "or");
                 return Err(Refusal::invalid(name, format!("is not a known part: use data, {files}")));

@@ -5,7 +5,6 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
@@ -18,7 +17,7 @@ use super::{
     Route,
     error::Refused,
     extract::{Caller, Path, Query, RawBody, Service, enum_number, text},
-    multipart,
+    multipart::{self, FilePart},
     openapi::{request_body, schema_name},
 };
 use crate::{
@@ -200,14 +199,20 @@ pub fn idempotency(headers: &HeaderMap) -> Result<Idempotency, Refusal> {
     Ok(Idempotency { key: key.to_owned() })
 }
 
-fn to_work(kind: Option<Kind>, json: String, files: Vec<(Kind, Bytes)>) -> Result<Work, Refusal> {
+fn to_work(kind: Option<Kind>, json: String, files: Vec<FilePart>) -> Result<Work, Refusal> {
     let twice = |kind: Kind| Refusal::invalid(kind.name(), "this file part is given twice");
     let misplaced =
         |part: Kind, whole| Refusal::invalid(part.name(), format!("is not a file part of a {whole}"));
     let Some(kind) = kind else {
         let mut composite = proto::Composite { json, ..Default::default() };
-        for (kind, content) in files {
-            let paperwork = proto::Paperwork { json: String::new(), file: Some(proto::File { content }) };
+        for (index, (kind, content)) in files.iter().cloned().enumerate() {
+            // Files are matched to a list's entries by position, so an empty input keeps its place before one.
+            let is_filled = |(later, content): &FilePart| *later == kind && content.is_some();
+            if content.is_none() && !(kind.is_list_in_composite() && files[index..].iter().any(is_filled)) {
+                continue;
+            }
+            let file = content.map(|content| proto::File { content });
+            let paperwork = proto::Paperwork { json: String::new(), file };
             if !work::add_part(&mut composite, kind, paperwork) {
                 let is_a_part = Kind::of_composite().any(|part| part == kind);
                 return Err(if is_a_part { twice(kind) } else { misplaced(kind, "composite") });
@@ -218,6 +223,7 @@ fn to_work(kind: Option<Kind>, json: String, files: Vec<(Kind, Bytes)>) -> Resul
 
     let mut paperwork = proto::Paperwork { json, file: None };
     for (part, content) in files {
+        let Some(content) = content else { continue };
         if part != kind {
             return Err(misplaced(part, kind.name()));
         }

@@ -16,6 +16,7 @@ mod operations;
 mod paperwork;
 mod recovery;
 mod register;
+mod rest_input;
 mod retry;
 mod sealing;
 mod simulator;

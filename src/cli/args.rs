@@ -61,7 +61,7 @@ pub enum Command {
         #[command(flatten)]
         caller: Box<Caller>,
     },
-    /// Settle a job that failed with OUTCOME_UNKNOWN, once you have checked with the OPCO
+    /// Settle a job that failed with OUTCOME_UNKNOWN or waits for a look-up, once you have asked the OPCO
     Resolve {
         job_id: String,
         #[command(flatten)]
@@ -180,12 +180,15 @@ pub struct Submission {
     pub wait: bool,
     #[arg(long, default_value = "high", ignore_case = true, value_parser = one_of(enum_values::<Priority>()))]
     pub priority: Priority,
-    /// Names the job; a new key sends the same paperwork again [default: a digest of the content]
+    /// Names the job [default: a digest of the content]
     #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub idempotency_key: Option<String>,
     /// A failed or cancelled job whose completed steps this one takes over
     #[arg(long, value_name = "JOB_ID")]
     pub resumes: Option<String>,
+    /// Send the paperwork even if the OPCO holds it already
+    #[arg(long)]
+    pub allow_duplicate: bool,
     #[command(flatten)]
     pub retry: RetryOptions,
 }
@@ -235,14 +238,23 @@ pub struct ResolveOptions {
     /// The OPCO does not have it: send it again
     #[arg(long, group = "resolution")]
     pub resend: bool,
+    /// The OPCO does not have it, and is not to get it: cancel the job
+    #[arg(long, group = "resolution")]
+    pub abandon: bool,
+    /// Why; it is kept with the job
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<String>,
+    /// The revision that `status` showed; refused if the job has changed since. Needed to resend a second time
+    #[arg(long, value_name = "N")]
+    pub revision: Option<u32>,
     /// The dossier's numeroInterne
-    #[arg(long, conflicts_with = "resend", value_name = "NUMBER")]
+    #[arg(long, conflicts_with_all = ["resend", "abandon"], value_name = "NUMBER")]
     pub numero_interne: Option<String>,
     /// The dossier's numeroExterne
-    #[arg(long, conflicts_with = "resend", value_name = "NUMBER")]
+    #[arg(long, conflicts_with_all = ["resend", "abandon"], value_name = "NUMBER")]
     pub numero_externe: Option<String>,
     /// The facture's numeroInterneFacture
-    #[arg(long, conflicts_with = "resend", value_name = "NUMBER")]
+    #[arg(long, conflicts_with_all = ["resend", "abandon"], value_name = "NUMBER")]
     pub numero_interne_facture: Option<String>,
 }
 

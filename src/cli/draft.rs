@@ -185,7 +185,7 @@ fn files_named(arguments: &[String], steps: &[String]) -> Result<BTreeMap<String
 
 /// The default idempotency key. It ignores the file's name, whitespace, key order and every flag, since
 /// none of them changes the paperwork. Never change how it is computed: a folder that is submitted
-/// again would be sent to the OPCO twice.
+/// again would no longer find its jobs.
 fn content_key(sorted_body: &Value, files: &BTreeMap<String, Bytes>) -> String {
     let mut digest = Sha256::new_with_prefix(sorted_body.to_string());
     for (step, content) in files {

@@ -1,5 +1,5 @@
 //! The idempotency keys that version 0.1.0 derived from files. If one changed, a folder that is
-//! submitted again would be sent again: mend the code and keep the value.
+//! submitted again would no longer find its jobs: mend the code and keep the value.
 
 use std::{fs, path::Path};
 

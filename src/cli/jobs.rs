@@ -63,7 +63,13 @@ pub async fn cancel(job_id: String, caller: &Caller, out: Output) -> Result<Exit
 }
 
 pub async fn resolve(job_id: String, options: ResolveOptions, caller: &Caller, out: Output) -> Result<Exit> {
-    let mut request = ResolveJobRequest { job_id, ..Default::default() };
+    let (note, revision) = (options.note.unwrap_or_default(), options.revision);
+    let mut request = ResolveJobRequest { job_id, note, revision, ..Default::default() };
+    request.set_resolution(match (options.resend, options.abandon) {
+        (true, _) => Resolution::Resend,
+        (_, true) => Resolution::Abandon,
+        _ => Resolution::Arrived,
+    });
     if options.arrived {
         let numbers = [
             ("numeroInterne", options.numero_interne),
@@ -73,7 +79,6 @@ pub async fn resolve(job_id: String, options: ResolveOptions, caller: &Caller, o
         let given: Value = numbers.into_iter().filter_map(|(name, number)| Some((name, number?))).collect();
         request.result_json = given.to_string();
     }
-    request.set_resolution(if options.resend { Resolution::Resend } else { Resolution::Arrived });
     out.job(caller.jobs().await?.resolve_job(request).await?.into_inner().job.unwrap_or_default())?;
     Ok(Exit::Done)
 }

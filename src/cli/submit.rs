@@ -17,12 +17,18 @@ use super::{
     watch::JobWatcher,
 };
 use crate::{
-    proto::{Job, SubmitJobRequest, SubmitJobResponse},
+    proto::{GetJobRequest, Job, JobState, SubmitJobRequest, SubmitJobResponse},
     view::{DetailView, JobView},
 };
 
 /// Each file being sent may take 32 MiB of memory.
 const FILES_AT_ONCE: usize = 8;
+
+struct Accepted {
+    reply: SubmitJobResponse,
+    /// The job that the request repeats, if it ended without delivering and `--wait` will not report it.
+    undelivered: Option<Job>,
+}
 
 pub async fn submit(options: Submission, caller: &Caller, out: Output) -> Result<Exit> {
     let paths = draft::json_files(&options.sources)?;
@@ -35,13 +41,13 @@ pub async fn submit(options: Submission, caller: &Caller, out: Output) -> Result
         "sending",
         paths.iter().map(|path| (path.as_path(), send(path, &options, jobs.clone()))),
         out,
-        |path, reply| {
+        |path, answer| {
             // With --wait, a script gets one line for each file, when its job ends.
             if !(out.json && options.wait) {
-                print_accepted(path, &reply, out)?;
+                print_accepted(path, &answer, out)?;
             }
-            accepted.push((path, reply.job_id));
-            Ok(Exit::Done)
+            accepted.push((path, answer.reply.job_id));
+            Ok(answer.undelivered.as_ref().map_or(Exit::Done, Exit::of))
         },
     )
     .await?;
@@ -84,7 +90,7 @@ pub async fn validate(sources: Sources, caller: &Caller, out: Output) -> Result<
     .await
 }
 
-async fn send(path: &Path, options: &Submission, mut jobs: Jobs) -> Result<SubmitJobResponse> {
+async fn send(path: &Path, options: &Submission, mut jobs: Jobs) -> Result<Accepted> {
     let mut request = draft::request(path, &options.sources)?;
     request.set_priority(options.priority);
     if let Some(failed) = &options.resumes {
@@ -92,16 +98,28 @@ async fn send(path: &Path, options: &Submission, mut jobs: Jobs) -> Result<Submi
         request.idempotency_key += &format!("-resumes-{}", failed.to_lowercase());
         request.resumes.clone_from(failed);
     }
+    if options.allow_duplicate {
+        // The content's own key names the first job. This one is fixed too, so a rerun adds no third copy.
+        request.idempotency_key += "-allow-duplicate";
+        request.allow_duplicate = true;
+    }
     if let Some(key) = &options.idempotency_key {
         request.idempotency_key.clone_from(key);
     }
     let mut backoff = Backoff::new(options.retry);
-    loop {
+    let reply = loop {
         match jobs.submit_job(request.clone()).await {
-            Ok(reply) => return Ok(reply.into_inner()),
+            Ok(reply) => break reply.into_inner(),
             Err(status) => backoff.after(status.into()).await?,
         }
+    };
+    let mut undelivered = None;
+    if !options.wait && matches!(reply.job_state(), JobState::Failed | JobState::Cancelled) {
+        // The reply does not say why the job failed, which the exit code depends on.
+        let request = GetJobRequest { job_id: reply.job_id.clone(), ..Default::default() };
+        undelivered = jobs.get_job(request).await?.into_inner().job;
     }
+    Ok(Accepted { reply, undelivered })
 }
 
 /// Runs a few files' work at a time under a progress bar, and reports each in order.
@@ -145,13 +163,21 @@ fn progress_bar(doing: &'static str, total: usize) -> ProgressBar {
     ProgressBar::new(total as u64).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
 }
 
-fn print_accepted(path: &Path, reply: &SubmitJobResponse, out: Output) -> io::Result<()> {
+fn print_accepted(path: &Path, Accepted { reply, undelivered }: &Accepted, out: Output) -> io::Result<()> {
+    let (file, job_id, state) = (path.display(), &reply.job_id, reply.job_state().to_string());
     if out.json {
-        let status = if reply.duplicate { "duplicate" } else { "pending" };
-        return object(Some(path), json!({"jobId": reply.job_id, "opcoId": reply.opco_id, "status": status}));
+        let mut answer = json!({"jobId": job_id, "opcoId": reply.opco_id, "status": "pending"});
+        if reply.duplicate {
+            (answer["status"], answer["jobStatus"]) = ("duplicate".into(), state.into());
+        }
+        return object(Some(path), answer);
     }
-    let verdict = if reply.duplicate { "already submitted" } else { "accepted" };
-    line(&format!("{}: {verdict} as job {}", path.display(), reply.job_id))
+    if !reply.duplicate {
+        return line(&format!("{file}: accepted as job {job_id}"));
+    }
+    let status = undelivered.as_ref().map_or(state, tables::status);
+    line(&format!("{file}: already submitted as job {job_id}, now {status}"))?;
+    undelivered.iter().try_for_each(tables::remarks)
 }
 
 fn print_ended(path: &Path, job: Job, out: Output) -> io::Result<Exit> {
@@ -160,7 +186,7 @@ fn print_ended(path: &Path, job: Job, out: Output) -> io::Result<Exit> {
         object(Some(path), JobView::from(job))?;
     } else {
         line(format!("{}: {}  {}", path.display(), tables::status(&job), job.result_json).trim_end())?;
-        tables::failure(&job)?;
+        tables::remarks(&job)?;
     }
     Ok(exit)
 }

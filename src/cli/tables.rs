@@ -6,6 +6,7 @@ use prost_types::Timestamp;
 
 use super::output::{line, remark, table};
 use crate::{
+    job::FailureCode,
     proto::{Job, Step},
     view::time_from,
 };
@@ -19,13 +20,12 @@ pub fn job(job: &Job) -> io::Result<()> {
         };
         table(["STEP", "STATUS", "ATTEMPTS", "RESULT"], steps(job).iter().map(row))?;
     }
-    if job.wait.is_some() || job.error.is_some() {
-        line("")?;
-    }
+    line("")?;
+    line(&format!("revision: {}", job.revision))?;
     if let Some(wait) = &job.wait {
         line(&format!("waiting: {}", wait.message))?;
     }
-    failure(job)
+    remarks(job)
 }
 
 pub fn list(jobs: &[Job]) -> io::Result<()> {
@@ -43,10 +43,25 @@ pub fn list(jobs: &[Job]) -> io::Result<()> {
     table(["JOB", "OPCO", "TYPE", "STATUS", "STEPS", "CREATED (UTC)"], jobs.iter().map(row))
 }
 
-/// Says why the job failed, if it did.
-pub fn failure(job: &Job) -> io::Result<()> {
+/// Says what a job's status does not: what it left unsent or may have sent, its note, and why it failed.
+pub fn remarks(job: &Job) -> io::Result<()> {
+    for Step { name, duplicate_of, attempts, uncertain_attempts, .. } in steps(job) {
+        if !duplicate_of.is_empty() {
+            line(&format!("  {name}: not sent again, since job {duplicate_of} delivered it"))?;
+        }
+        if *uncertain_attempts > 0 {
+            line(&format!("  {name}: {uncertain_attempts} of {attempts} attempts got no usable answer"))?;
+        }
+    }
+    if !job.note.is_empty() {
+        line(&format!("  note: {}", job.note))?;
+    }
     let Some(error) = &job.error else { return Ok(()) };
-    line(&format!("  {}", error.message))?;
+    let mut message = error.message.clone();
+    if error.code == FailureCode::AlreadySent.name() {
+        message = message.replace("allowDuplicate=true", "--allow-duplicate");
+    }
+    line(&format!("  {message}"))?;
     error.details.iter().try_for_each(|detail| line(&remark(detail)))
 }
 
@@ -58,12 +73,17 @@ pub fn status(job: &Job) -> String {
     let state = job.state().to_string();
     match &job.error {
         Some(error) => format!("{state} ({})", error.code),
+        None if !job.duplicate_of.is_empty() => format!("{state} (duplicate)"),
         None => state,
     }
 }
 
 pub fn step_status(step: &Step) -> String {
-    step.state().to_string() + if step.recovered { " (recovered)" } else { "" }
+    let state = step.state().to_string();
+    if !step.duplicate_of.is_empty() {
+        return state + " (duplicate)";
+    }
+    state + if step.recovered { " (recovered)" } else { "" }
 }
 
 pub fn time(stamp: Option<Timestamp>) -> String {

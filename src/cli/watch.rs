@@ -51,7 +51,7 @@ impl JobWatcher {
     pub async fn print_changes(&mut self) -> Result<Job> {
         let job = self.follow(describe).await?;
         line(&format!("job {} {}", job.job_id, tables::status(&job)))?;
-        tables::failure(&job)?;
+        tables::remarks(&job)?;
         Ok(job)
     }
 
@@ -86,6 +86,9 @@ impl JobWatcher {
 fn describe(before: &Job, job: &Job) -> io::Result<()> {
     let time = tables::time(job.update_time);
     let say = |subject: &str, news: &str| line(format!("{time}  {subject:<13} {news}").trim_end());
+    if job.note != before.note && !job.note.is_empty() {
+        say("note", &job.note)?;
+    }
     let earlier = tables::steps(before);
     for (index, step) in tables::steps(job).iter().enumerate() {
         if earlier.get(index) != Some(step) {

@@ -1,5 +1,8 @@
 //! The client commands, run as a user would type them.
 
+#[path = "register/cli.rs"]
+mod register;
+
 use std::fs;
 use std::process::Stdio;
 
@@ -98,6 +101,7 @@ async fn a_folder_run_again_sends_only_what_is_new() {
     let again = shell.json("submit out --opco opco-ep", 0).await;
     let statuses: Vec<_> = again.iter().map(|receipt| &receipt["status"]).collect();
     assert_eq!(statuses, ["duplicate", "pending", "duplicate"]);
+    assert_eq!((&again[0]["jobStatus"], again[1].get("jobStatus")), (&json!("completed"), None));
     shell.cfa.completed(job_id(&again[1])).await;
     assert_eq!(app.sim.writes().len(), 3);
     assert_eq!(app.writes_of(&facture)[0].file.as_ref().unwrap().size, facture.file().unwrap().len());

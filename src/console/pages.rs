@@ -10,7 +10,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     require-trusted-types-for 'script'; trusted-types 'none'";
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/assets/console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
@@ -21,6 +21,7 @@ const FILES: [(&str, &str, &str); 10] = [
     ("/assets/lanes.js", SCRIPT, include_str!("assets/lanes.js")),
     ("/assets/main.js", SCRIPT, include_str!("assets/main.js")),
     ("/assets/parts.js", SCRIPT, include_str!("assets/parts.js")),
+    ("/assets/resolver.js", SCRIPT, include_str!("assets/resolver.js")),
 ];
 
 pub fn page_routes() -> Router {

@@ -3,7 +3,7 @@ import { after, test } from "node:test";
 
 import { chromium } from "playwright-core";
 
-import { API_KEY, composite, jobInDoubt, posts, sample, simulator, stack, submit } from "./stack.js";
+import { API_KEY, composite, dropNextPost, jobInDoubt, posts, sample, simulator, stack, submit } from "./stack.js";
 
 const ORIGIN = `http://${stack.admin}`;
 const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
@@ -116,6 +116,69 @@ inTab("a job in doubt is sent again only after a confirmation", async (page) => 
   await showsStatus(page, "Completed");
   await card(page, "History").getByRole("row", { name: "facture Call 2" }).waitFor();
   assert.deepEqual((await posts("opco-2i", "/v1/factures")).map((call) => call.stored), [false, true]);
+});
+
+inTab("a decision about a call is refused once someone else has sent it again", async (page) => {
+  const job = await jobInDoubt("opco-ep", false);
+  await open(page, `jobs/${job.id}`);
+  await button(page, "Send it again").waitFor();
+  const before = (await posts("opco-ep", "/v1/factures")).length;
+  // The other person's resend is lost too, while this operator reads the confirmation.
+  page.once("dialog", async (dialog) => {
+    await dropNextPost("opco-ep", "/v1/factures", true);
+    await job.resolve({ resolution: "resend", note: "The OPCO has nothing." });
+    await job.reaches("failed");
+    await dialog.accept();
+  });
+  await button(page, "Send it again").click();
+  await page.getByRole("alert").getByText("The job has changed since revision").waitFor();
+  await card(page, "This job has made another call").waitFor();
+  assert.equal(await button(page, "Send it again").count(), 0);
+  await card(page, "History").getByText("The OPCO has nothing.").waitFor();
+  await card(page, "Steps").getByRole("row", { name: "facture Failed 2 2" }).waitFor();
+
+  await button(page, "I have asked again").click();
+  const sent = await posts("opco-ep", "/v1/factures");
+  assert.equal(sent.length, before + 1);
+  await page.getByLabel("numeroInterneFacture").fill(sent.at(-1).created.numeroInterneFacture);
+  page.once("dialog", (dialog) => dialog.accept());
+  await button(page, "It arrived").click();
+  await showsStatus(page, "Completed");
+});
+
+inTab("a job that waits for a look-up is abandoned with a note, and the job behind it goes on", async (page) => {
+  const dossier = sample("dossier");
+  await dropNextPost("opco-ep", "/v1/dossiers");
+  const first = await submit("opco-ep", "dossiers", dossier);
+  await open(page, `jobs/${first.id}`);
+  await showsStatus(page, "Looking it up");
+  const second = await submit("opco-ep", "dossiers", dossier);
+  await open(page, `jobs/${second.id}`);
+  await showsStatus(page, "Awaits an earlier job");
+  await page.locator(".callout").getByTitle(first.id).click();
+
+  const note = "<b>Rien reçu</b>, dit l'OPCO";
+  await page.getByLabel("Note").fill(note);
+  await screenshot(page, "look-up");
+  page.once("dialog", (dialog) => dialog.accept());
+  await button(page, "Abandon it").click();
+  await showsStatus(page, "Cancelled");
+  await card(page, "History").getByText(note).waitFor();
+  assert.equal((await first.reaches("cancelled")).note, note);
+  assert.equal((await second.reaches("completed")).attempts, 1);
+});
+
+inTab("a duplicate links to the job that delivered its paperwork", async (page) => {
+  const dossier = sample("dossier");
+  const first = await submit("opco-ep", "dossiers", dossier);
+  await first.reaches("completed");
+  const second = await submit("opco-ep", "dossiers", dossier);
+  await open(page, `jobs/${second.id}`);
+  await showsStatus(page, "Already delivered");
+  await card(page, "Steps").getByTitle(first.id).waitFor();
+  await screenshot(page, "duplicate");
+  await page.getByRole("definition").getByTitle(first.id).click();
+  await page.getByRole("heading", { name: first.id }).waitFor();
 });
 
 inTab("markup in an OPCO's message stays text", async (page) => {

@@ -16,11 +16,18 @@ async function send(method, url, body) {
 
 export const simulator = (method, path, body) => send(method, `${stack.simulator_url}/_sim/${path}`, body);
 
-/** Without the numbers that a composite fills in, if `inComposite`. */
+let serial = 0;
+
+/** New paperwork each time. It lacks the numbers that a composite fills in, if `inComposite`. */
 export function sample(name, inComposite = false) {
   const left = inComposite ? ["numeroInterneDossier", "numeroDossier", "numeroDeca"] : [];
   const text = readFileSync(new URL(`../../samples/${name}.json`, import.meta.url));
-  return JSON.parse(text, (key, value) => (left.includes(key) ? undefined : value));
+  const body = JSON.parse(text, (key, value) => (left.includes(key) ? undefined : value));
+  const digits = String(++serial).padStart(6, "0");
+  if (name === "dossier") body.cerfa.apprenti.nir = `2070344${digits}`;
+  if (name === "facture") body.numero = `F-${digits}`;
+  if (name === "document") body.objets[0].idObjet = `D-${digits}`;
+  return body;
 }
 
 export function composite() {
@@ -28,7 +35,7 @@ export function composite() {
   return Object.fromEntries(parts.map((name) => [name, sample(name, true)]));
 }
 
-/** Gives the job's id, and a way to wait for one of its statuses. */
+/** Gives the job's id, a way to wait for one of its statuses, and one to resolve it. */
 export async function submit(opco, route, body) {
   const { jobId, statusUrl } = await send("POST", `http://${stack.http}/${opco}/${route}`, body);
   async function reaches(status) {
@@ -38,12 +45,16 @@ export async function submit(opco, route, body) {
       assert(Date.now() < deadline, `not ${status}: ${JSON.stringify(job)}`);
     }
   }
-  return { id: jobId, reaches };
+  const resolve = (decision) => send("POST", `http://${stack.http}${statusUrl}/resolve`, decision);
+  return { id: jobId, reaches, resolve };
 }
+
+export const dropNextPost = (opco, path, storeFirst = false) =>
+  simulator("POST", "rules", { opco, method: "POST", path, times: 1, storeFirst, action: "drop" });
 
 /** A composite whose facture met a cut connection, at an OPCO that cannot look one up. */
 export async function jobInDoubt(opco, storeFirst) {
-  await simulator("POST", "rules", { opco, path: "/v1/factures", times: 1, storeFirst, action: "drop" });
+  await dropNextPost(opco, "/v1/factures", storeFirst);
   const job = await submit(opco, "dossiers/complet", composite());
   assert.equal((await job.reaches("failed")).error.code, "OUTCOME_UNKNOWN");
   return job;

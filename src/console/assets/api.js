@@ -2,13 +2,16 @@
 
 /**
  * @typedef {{reason: string, message: string}} Wait
- * @typedef {{name: string, status: string, attempts: number, recovered: boolean}} Step
- * @typedef {{revision: number, time: string, step: Step, wait: Wait | null}} Change
+ * @typedef {{
+ *   name: string, status: string, attempts: number, uncertainAttempts: number, recovered: boolean,
+ *   duplicateOf: string | null,
+ * }} Step
+ * @typedef {{revision: number, time: string, step: Step, wait: Wait | null, note: string | null}} Change
  * @typedef {{code: string, message: string, details: {path: string, message: string}[]}} Failure
  * @typedef {{
  *   jobId: string, tenantId: string, opcoId: string, type: string, status: string, priority: string,
  *   revision: number, attempts: number, progress: {completed: number, total: number, steps: Step[]},
- *   error: Failure | null, wait: Wait | null, resumes: string | null,
+ *   error: Failure | null, wait: Wait | null, resumes: string | null, duplicateOf: string | null,
  *   createdAt: string, finishedAt: string | null,
  * }} Job
  * @typedef {{

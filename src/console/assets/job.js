@@ -3,8 +3,9 @@
 /** @import {Act, Change, Job, Step, Wait} from "./api.js" */
 /** @import {Child} from "./dom.js" */
 import { ask } from "./api.js";
-import { form, h } from "./dom.js";
-import { badge, card, duration, jobBadge, jobLink, needsPerson, table, time, waitBadge } from "./parts.js";
+import { h } from "./dom.js";
+import { badge, card, duration, jobBadge, jobLink, table, time, waitBadge, withJobLinks } from "./parts.js";
+import { isInDoubt, resolver } from "./resolver.js";
 
 /**
  * @param {string} id as written in the URL
@@ -18,17 +19,18 @@ export async function jobPage(id, act) {
       act(`jobs/${job.jobId}/cancel`);
     }
   };
+  const canCancel = !job.finishedAt && !isInDoubt(job);
   return [
     h(
       "div",
       { class: "title" },
       h("h1", { class: "id" }, job.jobId),
       jobBadge(job),
-      !job.finishedAt && h("button", { type: "button", class: "danger", click: cancel }, "Cancel job"),
+      canCancel && h("button", { type: "button", class: "danger", click: cancel }, "Cancel job"),
     ),
     facts(job),
     // Always present, even when empty, so that a refresh does not rebuild the cards after it.
-    h("div", { class: "stack" }, errorOrWait(job), needsPerson(job) && resolver(job, act)),
+    h("div", { class: "stack" }, errorOrWait(job), isInDoubt(job) && resolver(job, act)),
     h("div", { class: "columns" }, card("Steps", stepTable(job)), card("History", history(job, changes))),
   ];
 }
@@ -45,6 +47,7 @@ function facts(job) {
     ["Accepted", time(job.createdAt)],
     ["Ended", job.finishedAt && time(job.finishedAt)],
     ["Resumes", job.resumes && jobLink(job.resumes)],
+    ["Duplicate of", job.duplicateOf && jobLink(job.duplicateOf)],
   ];
   const items = facts.map(([name, value]) => value && h("div", {}, h("dt", {}, name), h("dd", {}, value)));
   return h("dl", { class: "card" }, ...items);
@@ -52,52 +55,13 @@ function facts(job) {
 
 /** @param {Job} job */
 function errorOrWait({ error, wait }) {
-  if (!error) return wait && h("p", { class: "callout warn" }, wait.message);
+  if (!error) return wait && h("p", { class: "callout warn" }, ...withJobLinks(wait.message));
   const details = error.details.map(({ path, message }) => h("li", {}, path && h("code", {}, path), message));
   return h(
     "div",
     { class: "callout bad" },
-    h("p", {}, h("code", {}, error.code), error.message),
+    h("p", {}, h("code", {}, error.code), ...withJobLinks(error.message)),
     details.length > 0 && h("ul", {}, ...details),
-  );
-}
-
-/**
- * @param {Job} job
- * @param {Act} act
- */
-function resolver(job, act) {
-  const path = `jobs/${job.jobId}/resolve`;
-  const step = job.progress.steps.find(({ status }) => status === "failed")?.name;
-  const numbers = step === "facture" ? ["numeroInterneFacture"] : ["numeroInterne", "numeroExterne"];
-  const arrived = (/** @type {Record<string, string>} */ result) => {
-    if (confirm(`Record that ${job.opcoId} has the ${step}? It will never be sent again.`)) {
-      act(path, { resolution: "arrived", result });
-    }
-  };
-  const resend = () => {
-    if (confirm(`Send the ${step} again? If ${job.opcoId} already has it, it will then have two.`)) {
-      act(path, { resolution: "resend" });
-    }
-  };
-  return h(
-    "div",
-    { class: "columns", "data-revision": job.revision },
-    card(
-      `The OPCO has the ${step}`,
-      h("p", { class: "faint" }, "Give the numbers that the OPCO shows. The job then carries on."),
-      form(
-        {},
-        arrived,
-        ...numbers.map((name) => h("label", {}, name, h("input", { name, size: 16, autocomplete: "off" }))),
-        h("button", { class: "primary" }, "It arrived"),
-      ),
-    ),
-    card(
-      "The OPCO does not have it",
-      h("p", { class: "faint" }, "Make sure first: the OPCO may not catch a duplicate."),
-      h("button", { type: "button", class: "danger", click: resend }, "Send it again"),
-    ),
   );
 }
 
@@ -105,17 +69,20 @@ function resolver(job, act) {
  * @param {Step} step
  * @param {Wait | null} wait
  */
-function stepBadge({ status, recovered }, wait) {
+function stepBadge({ status, recovered, duplicateOf }, wait) {
+  if (duplicateOf) return badge("Already delivered", "good");
   if (status === "waiting" && wait) return waitBadge(wait);
   return recovered ? badge("Found at the OPCO", "good") : badge(status);
 }
 
 /** @param {Job} job */
 function stepTable({ progress, wait }) {
+  const deliveredBy = (/** @type {Step} */ { duplicateOf }) => (duplicateOf ? [" by ", jobLink(duplicateOf)] : []);
   return table(progress.steps, [
     ["Step", (step) => step.name],
-    ["Status", (step) => stepBadge(step, wait)],
+    ["Status", (step) => h("span", {}, stepBadge(step, wait), ...deliveredBy(step))],
     ["Calls", (step) => String(step.attempts), "figure"],
+    ["Unanswered", (step) => String(step.uncertainAttempts), "figure"],
   ]);
 }
 
@@ -135,6 +102,6 @@ function history(job, changes) {
     ["Time", (change) => time(change.time)],
     ["After", (change) => duration(Math.max(0, since(change))), "figure"],
     ["Step", ({ step }) => step.name],
-    ["Event", event],
+    ["Event", (change) => h("div", {}, event(change), change.note && h("p", { class: "note" }, change.note))],
   ]);
 }

@@ -11,6 +11,7 @@ const WAITS = {
   retry: "Will retry",
   lookup: "Looking it up",
   "deca-number": "Awaits DECA number",
+  "earlier-job": "Awaits an earlier job",
   outage: "OPCO down",
   credentials: "Credentials refused",
   paused: "Paused",
@@ -41,12 +42,21 @@ export function needsPerson(job) {
 /** @param {Job} job */
 export function jobBadge(job) {
   if (needsPerson(job)) return badge("Needs a person", "urgent");
+  if (job.duplicateOf) return badge("Already delivered", "good");
   return job.wait ? waitBadge(job.wait) : badge(job.status);
 }
 
 /** @param {string} id */
 export function jobLink(id) {
   return h("a", { class: "id", href: `#/jobs/${id}`, title: id }, id.slice(0, 8));
+}
+
+/**
+ * The text, with a link for each job that it names.
+ * @param {string} text
+ */
+export function withJobLinks(text) {
+  return text.split(/(?<=\bjob )([0-9a-f-]{36})/).map((piece, index) => (index % 2 ? jobLink(piece) : piece));
 }
 
 /** @param {Record<string, string>} filter */

@@ -68,8 +68,10 @@ def seed(opco, route, name, until, **rule):
         time.sleep(0.02)
 
 
-completed = seed(OPCO, "dossiers/complet", "Composite", "completed")
+# The composite has the same dossier, which is not sent again once it is delivered.
 rejected = seed(OPCO, "dossiers", "Dossier", "failed", action={"answer": {"status": 400}})
+completed = seed(OPCO, "dossiers/complet", "Composite", "completed")
+duplicate = seed(OPCO, "dossiers", "Dossier", "completed")
 in_doubt = seed("opco-ep", "factures", "Facture", "failed", action="drop")
 waiting = seed(
     OPCO,
@@ -95,7 +97,9 @@ HOOKS["DELETE /webhooks/{webhookId}"] = (
     {"webhookId": new_hook()} if real else {} for real in itertools.cycle([True, False])
 )
 # `{}` leaves the generated id. A stream on the waiting job would never end.
-JOBS = collections.defaultdict(lambda: itertools.cycle([completed, waiting, rejected, in_doubt, {}]))
+JOBS = collections.defaultdict(
+    lambda: itertools.cycle([completed, waiting, rejected, in_doubt, duplicate, {}])
+)
 JOBS["GET /{opcoId}/jobs/{jobId}/events"] = itertools.cycle([completed, rejected, {}])
 JOBS["POST /{opcoId}/jobs/{jobId}/resolve"] = itertools.cycle([in_doubt, in_doubt, in_doubt, completed, {}])
 RESUMES = itertools.cycle([""] * 7 + [rejected["jobId"], completed["jobId"], None])

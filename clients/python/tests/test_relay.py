@@ -17,7 +17,7 @@ from opcorelay import (
     SubmitJobRequest,
     UnavailableError,
 )
-from opcorelay.v1.job_service_pb2 import RESOLUTION_RESEND, ResolveJobRequest
+from opcorelay.v1.job_service_pb2 import RESOLUTION_ABANDON, RESOLUTION_RESEND, ResolveJobRequest
 
 
 def request(**fields):
@@ -83,6 +83,37 @@ class RelayTest(unittest.TestCase):
         resend = ResolveJobRequest(job_id=job_id, resolution=RESOLUTION_RESEND)
         self.relay.call(self.relay.jobs.ResolveJob, resend)
         self.assertEqual(self.relay.wait(job_id).state, JobState.JOB_STATE_COMPLETED)
+
+    def test_a_job_is_abandoned_only_at_the_revision_that_was_checked(self):
+        self.rule(action="drop", times=1)
+        job_id = self.relay.submit(request(facture=stack.sample("facture"))).job_id
+        with self.assertRaises(OutcomeUnknownError) as unknown:
+            self.relay.wait(job_id)
+        revision = unknown.exception.job.revision
+
+        def abandon(revision):
+            decision = ResolveJobRequest(
+                job_id=job_id, resolution=RESOLUTION_ABANDON, note="billed on paper", revision=revision
+            )
+            return self.relay.call(self.relay.jobs.ResolveJob, decision).job
+
+        with self.assertRaises(RefusedError) as stale:
+            abandon(revision - 1)
+        self.assertEqual(stale.exception.code, "CONFLICT")
+        job = abandon(revision)
+        self.assertEqual((job.state, job.note), (JobState.JOB_STATE_CANCELLED, "billed on paper"))
+
+    def test_the_same_paperwork_is_sent_again_only_when_allowed(self):
+        def submit(**fields):
+            return self.relay.submit(request(dossier=stack.sample("dossier"), **fields))
+
+        first = self.relay.wait(submit(idempotency_key="contract-42").job_id)
+        repeat = submit(idempotency_key="contract-42")
+        self.assertEqual((repeat.duplicate, repeat.job_state), (True, JobState.JOB_STATE_COMPLETED))
+        self.assertEqual(self.relay.wait(submit().job_id).duplicate_of, first.job_id)
+        self.assertEqual(stack.writes(self.key), ["/v1/dossiers"])
+        self.relay.wait(submit(allow_duplicate=True).job_id)
+        self.assertEqual(stack.writes(self.key), ["/v1/dossiers"] * 2)
 
     def test_a_wait_times_out_and_the_job_carries_on(self):
         held = self.rule(hold=True)

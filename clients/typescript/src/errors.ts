@@ -61,7 +61,7 @@ export class JobError extends RelayError {
   }
 }
 
-/** The paperwork may have arrived. Do not submit it again: check with the OPCO, then resolve the job. */
+/** The paperwork may have arrived. Check with the OPCO, then resolve the job at its `revision`. */
 export class OutcomeUnknownError extends JobError {}
 
 export function jobError(job: Job): JobError {

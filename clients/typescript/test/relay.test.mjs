@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { test } from "node:test";
 
-import { AdminService, JobState, Relay, Resolution } from "opco-relay-client";
+import { AdminService, JobState, Relay, Resolution, toRelayError } from "opco-relay-client";
 
 import { awaitWrite, lossyProxy, restart, sample, simulator, stack, url, writes } from "./stack.mjs";
 
@@ -73,6 +73,31 @@ test("an unknown outcome has its own error and can be resolved", async () => {
   await assert.rejects(relay.wait(jobId), { name: "OutcomeUnknownError" });
   await relay.jobs.resolveJob({ jobId, resolution: Resolution.RESEND });
   assert.equal((await relay.wait(jobId)).state, JobState.COMPLETED);
+});
+
+test("a job is abandoned only at the revision that was checked", async () => {
+  const { rule, relay } = newCfa();
+  await rule({ action: "drop", times: 1 });
+  const { jobId } = await relay.submit(request("facture"));
+  const { revision } = (await relay.wait(jobId).catch((error) => error)).job;
+  const abandon = (revision) =>
+    relay.jobs.resolveJob({ jobId, resolution: Resolution.ABANDON, note: "billed on paper", revision });
+  assert.equal((await abandon(revision - 1).catch(toRelayError)).code, "CONFLICT");
+  const { job } = await abandon(revision);
+  assert.deepEqual([job.state, job.note], [JobState.CANCELLED, "billed on paper"]);
+});
+
+test("the same paperwork is sent again only when allowed", async () => {
+  const { apiKey, relay } = newCfa();
+  const submit = (fields) => relay.submit({ ...request("dossier"), ...fields });
+  const deliver = async (fields) => relay.wait((await submit(fields)).jobId);
+  const first = await deliver({ idempotencyKey: "contract-42" });
+  const repeat = await submit({ idempotencyKey: "contract-42" });
+  assert.deepEqual([repeat.duplicate, repeat.jobState], [true, JobState.COMPLETED]);
+  assert.equal((await deliver()).duplicateOf, first.jobId);
+  assert.deepEqual(await writes(apiKey), ["/v1/dossiers"]);
+  await deliver({ allowDuplicate: true });
+  assert.deepEqual(await writes(apiKey), ["/v1/dossiers", "/v1/dossiers"]);
 });
 
 test("a signal ends a wait and the job carries on", async () => {

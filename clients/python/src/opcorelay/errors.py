@@ -59,7 +59,7 @@ class JobError(RelayError):
 
 
 class OutcomeUnknownError(JobError):
-    """The paperwork may have arrived. Do not submit it again: check with the OPCO, then resolve the job."""
+    """The paperwork may have arrived. Check with the OPCO, then resolve the job at its `revision`."""
 
 
 def job_error(job: Job) -> JobError:

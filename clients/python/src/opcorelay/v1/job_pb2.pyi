@@ -139,6 +139,8 @@ class _WaitReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitReason
     """The OPCO refuses the relay's own credentials."""
     WAIT_REASON_PAUSED: _WaitReason.ValueType  # 6
     """An operator has paused the lane."""
+    WAIT_REASON_EARLIER_JOB: _WaitReason.ValueType  # 7
+    """Another job is sending the same paperwork, or may have sent it."""
 
 class WaitReason(_WaitReason, metaclass=_WaitReasonEnumTypeWrapper): ...
 
@@ -155,6 +157,8 @@ WAIT_REASON_CREDENTIALS: WaitReason.ValueType  # 5
 """The OPCO refuses the relay's own credentials."""
 WAIT_REASON_PAUSED: WaitReason.ValueType  # 6
 """An operator has paused the lane."""
+WAIT_REASON_EARLIER_JOB: WaitReason.ValueType  # 7
+"""Another job is sending the same paperwork, or may have sent it."""
 Global___WaitReason: _TypeAlias = WaitReason  # noqa: Y015
 
 @_typing.final
@@ -178,6 +182,8 @@ class Job(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     FINISH_TIME_FIELD_NUMBER: _builtins.int
+    DUPLICATE_OF_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     opco_id: _builtins.str
     type: Global___JobType.ValueType
@@ -191,6 +197,12 @@ class Job(_message.Message):
     """The OPCO's reply as JSON text, once the job is completed. For a composite, the dossier's."""
     resumes: _builtins.str
     """The id of the failed or cancelled job whose completed steps this one took over."""
+    duplicate_of: _builtins.str
+    """Set when earlier jobs had delivered all of this one's paperwork, so that it made no call: the job
+    that delivered its first step.
+    """
+    note: _builtins.str
+    """The note of the last person who resolved the job."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -229,10 +241,12 @@ class Job(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         finish_time: _timestamp_pb2.Timestamp | None = ...,
+        duplicate_of: _builtins.str = ...,
+        note: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "finish_time", b"finish_time", "progress", b"progress", "update_time", b"update_time", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "create_time", b"create_time", "error", b"error", "finish_time", b"finish_time", "job_id", b"job_id", "opco_id", b"opco_id", "priority", b"priority", "progress", b"progress", "result_json", b"result_json", "resumes", b"resumes", "revision", b"revision", "state", b"state", "type", b"type", "update_time", b"update_time", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "create_time", b"create_time", "duplicate_of", b"duplicate_of", "error", b"error", "finish_time", b"finish_time", "job_id", b"job_id", "note", b"note", "opco_id", b"opco_id", "priority", b"priority", "progress", b"progress", "result_json", b"result_json", "resumes", b"resumes", "revision", b"revision", "state", b"state", "type", b"type", "update_time", b"update_time", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -274,6 +288,8 @@ class Step(_message.Message):
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     RESULT_JSON_FIELD_NUMBER: _builtins.int
     RECOVERED_FIELD_NUMBER: _builtins.int
+    DUPLICATE_OF_FIELD_NUMBER: _builtins.int
+    UNCERTAIN_ATTEMPTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"dossier", "convention", "facture", "certificat" or "document"; "documents[0]" and so on in a composite."""
     state: Global___StepState.ValueType
@@ -281,7 +297,13 @@ class Step(_message.Message):
     result_json: _builtins.str
     """The OPCO's reply as JSON text, once the step is completed."""
     recovered: _builtins.bool
-    """The OPCO's reply was lost, but a look-up or a person found that the paperwork had arrived."""
+    """The step got no reply of its own: a read of the OPCO, or a person, found that the paperwork had arrived."""
+    duplicate_of: _builtins.str
+    """The job that had delivered the same paperwork. This step made no call, and has that job's numbers."""
+    uncertain_attempts: _builtins.int
+    """Those of `attempts` that got no usable answer, and so may have arrived. The OPCO may hold a copy of a
+    convention, certificat or document for each.
+    """
     def __init__(
         self,
         *,
@@ -290,10 +312,12 @@ class Step(_message.Message):
         attempts: _builtins.int = ...,
         result_json: _builtins.str = ...,
         recovered: _builtins.bool = ...,
+        duplicate_of: _builtins.str = ...,
+        uncertain_attempts: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "name", b"name", "recovered", b"recovered", "result_json", b"result_json", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "duplicate_of", b"duplicate_of", "name", b"name", "recovered", b"recovered", "result_json", b"result_json", "state", b"state", "uncertain_attempts", b"uncertain_attempts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

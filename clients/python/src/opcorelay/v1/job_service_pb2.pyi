@@ -32,6 +32,8 @@ class _ResolutionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resolution
     """The OPCO has the paperwork: complete the step and carry on."""
     RESOLUTION_RESEND: _Resolution.ValueType  # 2
     """The OPCO does not have the paperwork: send it again."""
+    RESOLUTION_ABANDON: _Resolution.ValueType  # 3
+    """The OPCO does not have it, and is not to get it: cancel the job."""
 
 class Resolution(_Resolution, metaclass=_ResolutionEnumTypeWrapper): ...
 
@@ -40,6 +42,8 @@ RESOLUTION_ARRIVED: Resolution.ValueType  # 1
 """The OPCO has the paperwork: complete the step and carry on."""
 RESOLUTION_RESEND: Resolution.ValueType  # 2
 """The OPCO does not have the paperwork: send it again."""
+RESOLUTION_ABANDON: Resolution.ValueType  # 3
+"""The OPCO does not have it, and is not to get it: cancel the job."""
 Global___Resolution: _TypeAlias = Resolution  # noqa: Y015
 
 @_typing.final
@@ -51,6 +55,7 @@ class SubmitJobRequest(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     RESUMES_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    ALLOW_DUPLICATE_FIELD_NUMBER: _builtins.int
     DOSSIER_FIELD_NUMBER: _builtins.int
     FACTURE_FIELD_NUMBER: _builtins.int
     CONVENTION_FIELD_NUMBER: _builtins.int
@@ -66,6 +71,8 @@ class SubmitJobRequest(_message.Message):
     """The id of a failed or cancelled job. The steps that it completed are not sent again."""
     validate_only: _builtins.bool
     """Checks the request, lists warnings and queues nothing."""
+    allow_duplicate: _builtins.bool
+    """Sends the paperwork even if the OPCO holds it already."""
     @_builtins.property
     def dossier(self) -> Global___Paperwork: ...
     @_builtins.property
@@ -86,6 +93,7 @@ class SubmitJobRequest(_message.Message):
         priority: _job_pb2.Priority.ValueType = ...,
         resumes: _builtins.str = ...,
         validate_only: _builtins.bool = ...,
+        allow_duplicate: _builtins.bool = ...,
         dossier: Global___Paperwork | None = ...,
         facture: Global___Paperwork | None = ...,
         convention: Global___Paperwork | None = ...,
@@ -95,7 +103,7 @@ class SubmitJobRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "idempotency_key", b"idempotency_key", "opco_id", b"opco_id", "priority", b"priority", "resumes", b"resumes", "validate_only", b"validate_only", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_duplicate", b"allow_duplicate", "certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "idempotency_key", b"idempotency_key", "opco_id", b"opco_id", "priority", b"priority", "resumes", b"resumes", "validate_only", b"validate_only", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["dossier", "facture", "convention", "certificat", "document", "composite"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
@@ -201,11 +209,14 @@ class SubmitJobResponse(_message.Message):
     DUPLICATE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     OPCO_ID_FIELD_NUMBER: _builtins.int
+    JOB_STATE_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     """Empty for `validate_only`."""
     duplicate: _builtins.bool
     """The idempotency key was seen before, and `job_id` names the first job."""
     opco_id: _builtins.str
+    job_state: _job_pb2.JobState.ValueType
+    """With `duplicate`: the state of that job."""
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Detail]:
         """For `validate_only`: what the OPCO is likely to refuse."""
@@ -217,10 +228,11 @@ class SubmitJobResponse(_message.Message):
         duplicate: _builtins.bool = ...,
         warnings: _abc.Iterable[_job_pb2.Detail] | None = ...,
         opco_id: _builtins.str = ...,
+        job_state: _job_pb2.JobState.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duplicate", b"duplicate", "job_id", b"job_id", "opco_id", b"opco_id", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duplicate", b"duplicate", "job_id", b"job_id", "job_state", b"job_state", "opco_id", b"opco_id", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -441,6 +453,8 @@ class ResolveJobRequest(_message.Message):
     OPCO_ID_FIELD_NUMBER: _builtins.int
     RESOLUTION_FIELD_NUMBER: _builtins.int
     RESULT_JSON_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     opco_id: _builtins.str
     """When set, a job of another OPCO is not found."""
@@ -449,6 +463,12 @@ class ResolveJobRequest(_message.Message):
     """For ARRIVED, the numbers that the OPCO shows, as a JSON object:
     `numeroInterne` (and `numeroExterne`) for a dossier, `numeroInterneFacture` for a facture.
     """
+    note: _builtins.str
+    """Why, in up to 1,000 bytes. It is kept with the job."""
+    revision: _builtins.int
+    """The revision of the job that was checked. If the job has changed since, the call is refused.
+    Required to resend a job that has been resolved before.
+    """
     def __init__(
         self,
         *,
@@ -456,12 +476,16 @@ class ResolveJobRequest(_message.Message):
         opco_id: _builtins.str = ...,
         resolution: Global___Resolution.ValueType = ...,
         result_json: _builtins.str = ...,
+        note: _builtins.str = ...,
+        revision: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "revision", b"revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "opco_id", b"opco_id", "resolution", b"resolution", "result_json", b"result_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "job_id", b"job_id", "note", b"note", "opco_id", b"opco_id", "resolution", b"resolution", "result_json", b"result_json", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
+    _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__revision) -> _WhichOneofReturnType__revision | None: ...
 
 Global___ResolveJobRequest: _TypeAlias = ResolveJobRequest  # noqa: Y015
 

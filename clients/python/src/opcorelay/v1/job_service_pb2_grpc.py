@@ -114,7 +114,7 @@ class JobServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ResolveJob(self, request, context):
-        """For a job that failed with OUTCOME_UNKNOWN: tells the relay whether the paperwork arrived.
+        """Settles a job that failed with OUTCOME_UNKNOWN, or that waits for a look-up.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -48,7 +48,7 @@ class JobServiceStub:
     CancelJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.CancelJobRequest, _job_service_pb2.CancelJobResponse]
     """Refused while a call of the job is in flight, or may have reached the OPCO without a reply."""
     ResolveJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.ResolveJobRequest, _job_service_pb2.ResolveJobResponse]
-    """For a job that failed with OUTCOME_UNKNOWN: tells the relay whether the paperwork arrived."""
+    """Settles a job that failed with OUTCOME_UNKNOWN, or that waits for a look-up."""
 
 @_typing.type_check_only
 class JobServiceAsyncStub(JobServiceStub):
@@ -70,7 +70,7 @@ class JobServiceAsyncStub(JobServiceStub):
     CancelJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.CancelJobRequest, _job_service_pb2.CancelJobResponse]  # type: ignore[assignment]
     """Refused while a call of the job is in flight, or may have reached the OPCO without a reply."""
     ResolveJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.ResolveJobRequest, _job_service_pb2.ResolveJobResponse]  # type: ignore[assignment]
-    """For a job that failed with OUTCOME_UNKNOWN: tells the relay whether the paperwork arrived."""
+    """Settles a job that failed with OUTCOME_UNKNOWN, or that waits for a look-up."""
 
 class JobServiceServicer(metaclass=_abc_1.ABCMeta):
     """Queues paperwork for delivery to an OPCO, and reports on the jobs that deliver it.
@@ -125,7 +125,7 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_service_pb2.ResolveJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_service_pb2.ResolveJobResponse, _abc.Awaitable[_job_service_pb2.ResolveJobResponse]]:
-        """For a job that failed with OUTCOME_UNKNOWN: tells the relay whether the paperwork arrived."""
+        """Settles a job that failed with OUTCOME_UNKNOWN, or that waits for a look-up."""
 
 def add_JobServiceServicer_to_server(servicer: JobServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 # mypy: ignore-errors

@@ -24,35 +24,36 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from opcorelay.v1 import job_pb2 as opcorelay_dot_v1_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fopcorelay/v1/sync_service.proto\x12\x0copcorelay.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe7\x01\n\x04Poll\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12+\n\x08interval\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x05state\x18\x03 \x01(\x0e\x32\x17.opcorelay.v1.PollState\x12\x32\n\x0enext_sync_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0csuspend_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blast_job_id\x18\x06 \x01(\t\"<\n\x10StartSyncRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\"G\n\x11StartSyncResponse\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x11\n\tduplicate\x18\x02 \x01(\x08\x12\x0f\n\x07opco_id\x18\x03 \x01(\t\"N\n\x0eSetPollRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12+\n\x08interval\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"3\n\x0fSetPollResponse\x12 \n\x04poll\x18\x01 \x01(\x0b\x32\x12.opcorelay.v1.Poll\"!\n\x0eGetPollRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"3\n\x0fGetPollResponse\x12 \n\x04poll\x18\x01 \x01(\x0b\x32\x12.opcorelay.v1.Poll\"$\n\x11\x44\x65letePollRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x14\n\x12\x44\x65letePollResponse*X\n\tPollState\x12\x1a\n\x16POLL_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11POLL_STATE_ACTIVE\x10\x01\x12\x18\n\x14POLL_STATE_SUSPENDED\x10\x02\x32\xbc\x02\n\x0bSyncService\x12L\n\tStartSync\x12\x1e.opcorelay.v1.StartSyncRequest\x1a\x1f.opcorelay.v1.StartSyncResponse\x12\x46\n\x07SetPoll\x12\x1c.opcorelay.v1.SetPollRequest\x1a\x1d.opcorelay.v1.SetPollResponse\x12\x46\n\x07GetPoll\x12\x1c.opcorelay.v1.GetPollRequest\x1a\x1d.opcorelay.v1.GetPollResponse\x12O\n\nDeletePoll\x12\x1f.opcorelay.v1.DeletePollRequest\x1a .opcorelay.v1.DeletePollResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fopcorelay/v1/sync_service.proto\x12\x0copcorelay.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16opcorelay/v1/job.proto\"\xe7\x01\n\x04Poll\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12+\n\x08interval\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x05state\x18\x03 \x01(\x0e\x32\x17.opcorelay.v1.PollState\x12\x32\n\x0enext_sync_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0csuspend_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blast_job_id\x18\x06 \x01(\t\"<\n\x10StartSyncRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\"r\n\x11StartSyncResponse\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x11\n\tduplicate\x18\x02 \x01(\x08\x12\x0f\n\x07opco_id\x18\x03 \x01(\t\x12)\n\tjob_state\x18\x04 \x01(\x0e\x32\x16.opcorelay.v1.JobState\"N\n\x0eSetPollRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12+\n\x08interval\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"3\n\x0fSetPollResponse\x12 \n\x04poll\x18\x01 \x01(\x0b\x32\x12.opcorelay.v1.Poll\"!\n\x0eGetPollRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"3\n\x0fGetPollResponse\x12 \n\x04poll\x18\x01 \x01(\x0b\x32\x12.opcorelay.v1.Poll\"$\n\x11\x44\x65letePollRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x14\n\x12\x44\x65letePollResponse*X\n\tPollState\x12\x1a\n\x16POLL_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11POLL_STATE_ACTIVE\x10\x01\x12\x18\n\x14POLL_STATE_SUSPENDED\x10\x02\x32\xbc\x02\n\x0bSyncService\x12L\n\tStartSync\x12\x1e.opcorelay.v1.StartSyncRequest\x1a\x1f.opcorelay.v1.StartSyncResponse\x12\x46\n\x07SetPoll\x12\x1c.opcorelay.v1.SetPollRequest\x1a\x1d.opcorelay.v1.SetPollResponse\x12\x46\n\x07GetPoll\x12\x1c.opcorelay.v1.GetPollRequest\x1a\x1d.opcorelay.v1.GetPollResponse\x12O\n\nDeletePoll\x12\x1f.opcorelay.v1.DeletePollRequest\x1a .opcorelay.v1.DeletePollResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'opcorelay.v1.sync_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_POLLSTATE']._serialized_start=764
-  _globals['_POLLSTATE']._serialized_end=852
-  _globals['_POLL']._serialized_start=115
-  _globals['_POLL']._serialized_end=346
-  _globals['_STARTSYNCREQUEST']._serialized_start=348
-  _globals['_STARTSYNCREQUEST']._serialized_end=408
-  _globals['_STARTSYNCRESPONSE']._serialized_start=410
-  _globals['_STARTSYNCRESPONSE']._serialized_end=481
-  _globals['_SETPOLLREQUEST']._serialized_start=483
-  _globals['_SETPOLLREQUEST']._serialized_end=561
-  _globals['_SETPOLLRESPONSE']._serialized_start=563
-  _globals['_SETPOLLRESPONSE']._serialized_end=614
-  _globals['_GETPOLLREQUEST']._serialized_start=616
-  _globals['_GETPOLLREQUEST']._serialized_end=649
-  _globals['_GETPOLLRESPONSE']._serialized_start=651
-  _globals['_GETPOLLRESPONSE']._serialized_end=702
-  _globals['_DELETEPOLLREQUEST']._serialized_start=704
-  _globals['_DELETEPOLLREQUEST']._serialized_end=740
-  _globals['_DELETEPOLLRESPONSE']._serialized_start=742
-  _globals['_DELETEPOLLRESPONSE']._serialized_end=762
-  _globals['_SYNCSERVICE']._serialized_start=855
-  _globals['_SYNCSERVICE']._serialized_end=1171
+  _globals['_POLLSTATE']._serialized_start=831
+  _globals['_POLLSTATE']._serialized_end=919
+  _globals['_POLL']._serialized_start=139
+  _globals['_POLL']._serialized_end=370
+  _globals['_STARTSYNCREQUEST']._serialized_start=372
+  _globals['_STARTSYNCREQUEST']._serialized_end=432
+  _globals['_STARTSYNCRESPONSE']._serialized_start=434
+  _globals['_STARTSYNCRESPONSE']._serialized_end=548
+  _globals['_SETPOLLREQUEST']._serialized_start=550
+  _globals['_SETPOLLREQUEST']._serialized_end=628
+  _globals['_SETPOLLRESPONSE']._serialized_start=630
+  _globals['_SETPOLLRESPONSE']._serialized_end=681
+  _globals['_GETPOLLREQUEST']._serialized_start=683
+  _globals['_GETPOLLREQUEST']._serialized_end=716
+  _globals['_GETPOLLRESPONSE']._serialized_start=718
+  _globals['_GETPOLLRESPONSE']._serialized_end=769
+  _globals['_DELETEPOLLREQUEST']._serialized_start=771
+  _globals['_DELETEPOLLREQUEST']._serialized_end=807
+  _globals['_DELETEPOLLRESPONSE']._serialized_start=809
+  _globals['_DELETEPOLLRESPONSE']._serialized_end=829
+  _globals['_SYNCSERVICE']._serialized_start=922
+  _globals['_SYNCSERVICE']._serialized_end=1238
 # @@protoc_insertion_point(module_scope)

@@ -40,7 +40,7 @@ pub enum Case {
     Uploads,
     /// 10,000 open status streams
     Streams,
-    /// As flat, before and after adding 1,000,000 finished and 100,000 waiting jobs
+    /// As flat, before and after adding 1,000,000 finished jobs and register entries, and 100,000 waiting jobs
     Filled,
     /// CPU, WAL and disk for each of 100,000 dossiers
     Cost,

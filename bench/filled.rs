@@ -1,4 +1,4 @@
-//! The same writes and reads, on an empty database and on one that holds a million jobs.
+//! The same writes and reads, on an empty database and on one that holds a million jobs and register entries.
 
 use std::time::Instant;
 
@@ -17,6 +17,7 @@ pub async fn measure(args: &Args, flat: Load) -> Result<Figures> {
     let empty = probe(args, &rig, &flat, &early_jobs).await?;
 
     clone_finished_jobs(&rig, args.scaled(1_000_000)).await?;
+    clone_register_entries(&rig, args.scaled(1_000_000)).await?;
     rig.pause(OTHER_OPCO).await?;
     Load { opco: OTHER_OPCO, jobs: args.scaled(100_000), ..flat.clone() }.submit(&rig).await?;
     // A database that filled over weeks would have been vacuumed and checkpointed by now.
@@ -76,5 +77,18 @@ async fn clone_finished_jobs(rig: &Rig, count: usize) -> Result<()> {
     let count = i64::try_from(count)?;
     let added = sqlx::query(statement).bind(count).execute(&mut rig.database().await?).await?.rows_affected();
     ensure!(i64::try_from(added)? == count, "{added} of {count} jobs were cloned");
+    Ok(())
+}
+
+/// An entry's id and identity are keyed digests, which random ones stand in for.
+async fn clone_register_entries(rig: &Rig, count: usize) -> Result<()> {
+    let statement = "
+        INSERT INTO register (id, identity, tenant, entered_at, sent_at, receipt)
+        SELECT gen_random_uuid(), gen_random_uuid(), tenant, entered_at, sent_at, receipt
+        FROM (SELECT *, row_number() OVER () - 1 AS turn FROM register) originals
+        JOIN generate_series(1, $1) n ON n % (SELECT count(*) FROM register) = turn";
+    let count = i64::try_from(count)?;
+    let added = sqlx::query(statement).bind(count).execute(&mut rig.database().await?).await?.rows_affected();
+    ensure!(i64::try_from(added)? == count, "{added} of {count} entries were cloned");
     Ok(())
 }

@@ -207,7 +207,7 @@ impl Caller {
     async fn submit(&mut self, index: usize) -> Result<()> {
         let (marker, tenant) = (marker(index), index % self.load.tenants);
         loop {
-            let json = self.load.paperwork.marked(&marker);
+            let json = self.load.paperwork.of_job(index);
             let answer = match &mut self.connection {
                 Connection::Rest(rest, path) => rest.post(path, tenant, &marker, json).await?,
                 Connection::Grpc(grpc) => grpc.submit_dossier(self.load.opco, tenant, &marker, json).await?,

@@ -1,4 +1,5 @@
-//! The bodies that the callers send, made from `samples/`.
+//! The bodies that the callers send, made from `samples/`. Each job has its own apprentice and invoice
+//! number, since the relay sends the same paperwork only once.
 
 use std::path::Path;
 
@@ -6,15 +7,20 @@ use anyhow::{Context, Result};
 use base64_simd::STANDARD;
 use serde_json::{Value, json};
 
+use crate::stub::marker;
+
+/// Stands for the job's marker.
 const PLACEHOLDER: &str = "@MARKER@";
+/// Stands for the NIR of the job's apprentice.
+const NIR_PLACEHOLDER: &str = "@NIR@";
 
 pub struct Paperwork {
     /// Its REST route, below the OPCO's id.
     pub route: &'static str,
     /// How many calls deliver it.
     pub calls: u8,
-    /// The JSON text, cut where the job's marker goes.
-    pieces: Vec<String>,
+    /// The JSON text, cut where the job's marker goes, and each piece cut where its NIR goes.
+    pieces: Vec<Vec<String>>,
 }
 
 impl Paperwork {
@@ -32,6 +38,7 @@ impl Paperwork {
         file.extend(b"\n%%EOF\n");
         body["_files"]["convention"] = STANDARD.encode_to_string(file).into();
         body["numeroInterneDossier"] = PLACEHOLDER.into();
+        body["apprenti"]["nom"] = PLACEHOLDER.into();
         Ok(Self::new("conventions", 1, &body))
     }
 
@@ -43,6 +50,9 @@ impl Paperwork {
             body[step] = sample(step)?;
             remove(&mut body[step], "numeroInterneDossier");
         }
+        for step in ["convention", "certificat"] {
+            body[step]["apprenti"]["nom"] = PLACEHOLDER.into();
+        }
         for line in body["facture"]["lignes"].as_array_mut().into_iter().flatten() {
             remove(line, "numeroDossier");
         }
@@ -51,18 +61,36 @@ impl Paperwork {
     }
 
     fn new(route: &'static str, calls: u8, body: &Value) -> Self {
-        Self { route, calls, pieces: body.to_string().split(PLACEHOLDER).map(String::from).collect() }
+        let cut = |piece: &str| piece.split(NIR_PLACEHOLDER).map(String::from).collect();
+        Self { route, calls, pieces: body.to_string().split(PLACEHOLDER).map(cut).collect() }
     }
 
-    pub fn marked(&self, marker: &str) -> String {
-        self.pieces.join(marker)
+    pub fn of_job(&self, index: usize) -> String {
+        let (marker, nir) = (marker(index), nir(index));
+        let mut parts = Vec::new();
+        for piece in &self.pieces {
+            parts.extend(piece.iter().flat_map(|text| [text.as_str(), &nir]));
+            parts.pop();
+            parts.push(&marker);
+        }
+        parts.pop();
+        parts.concat()
     }
+}
+
+/// A well-formed NIR, which differs for each of the first 73 million jobs. None ends in 000000 or 999999,
+/// which the relay takes for a placeholder.
+fn nir(index: usize) -> String {
+    let (rank, commune, department) = (1 + index % 990, 1 + index / 990 % 990, 21 + index / (990 * 990) % 75);
+    format!("20703{department}{commune:03}{rank:03}")
 }
 
 fn marked_dossier(file: Option<&Path>) -> Result<Value> {
     let mut body = file.map_or_else(|| sample("dossier"), read)?;
-    let name = body.pointer_mut("/cerfa/employeur/denomination");
-    *name.context("the dossier has no cerfa.employeur.denomination")? = PLACEHOLDER.into();
+    let apprentice = body.pointer_mut("/cerfa/apprenti").and_then(Value::as_object_mut);
+    let apprentice = apprentice.context("the dossier has no cerfa.apprenti")?;
+    apprentice.insert("nom".into(), PLACEHOLDER.into());
+    apprentice.insert("nir".into(), NIR_PLACEHOLDER.into());
     Ok(body)
 }
 

@@ -1,8 +1,8 @@
 //! An OPCO that accepts everything, and a webhook receiver. It does far less than the simulator, so that
 //! it takes little CPU from the service under test.
 //!
-//! Each job's paperwork holds a marker with the job's index, by which the stub counts its calls. The
-//! marker is also every number in the reply, so the later steps of a composite carry it back.
+//! Each job's paperwork holds a marker with the job's index, by which the stub counts its calls. Each
+//! record's number is that marker and the route's name, so the later steps of a composite carry it back.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -114,9 +114,10 @@ async fn answer(
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        let id = marker(index.unwrap_or_default());
+        let id =
+            format!("{}-{}", marker(index.unwrap_or_default()), path.rsplit('/').next().unwrap_or_default());
         if path.ends_with("/factures") {
-            format!(r#"{{"numeroInterneFacture":"{id}","numeroInterneDocument":"{id}"}}"#)
+            format!(r#"{{"numeroInterneFacture":"{id}","numeroInterneDocument":"{id}-file"}}"#)
         } else {
             format!(r#"{{"status":"success","numeroInterne":"{id}","numeroExterne":"{id}"}}"#)
         }

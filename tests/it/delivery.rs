@@ -19,17 +19,18 @@ use crate::support::*;
 async fn each_sample_arrives_with_its_file_through_rest_and_grpc() {
     // The one OPCO that has a call for all five.
     let app = Setup::new().opcos(["afdas"]).start().await;
-    let cfa = app.cfa();
+    // A tenant for each API, since one tenant's paperwork is sent only once.
+    let (cfa, other) = (app.cfa(), app.cfa());
     for kind in Kind::PLAIN {
         let sample = Sample { kind, marker: String::new(), body: serde_json::from_str(kind.text()).unwrap() };
         let as_saved = cfa.post(kind.route()).header("content-type", "application/json").body(kind.text());
         let through_rest = cfa.completed(&as_saved.reply().await.accepted()).await;
-        let through_grpc = cfa.completed(&cfa.submit_grpc(&sample).await).await;
+        let through_grpc = other.completed(&other.submit_grpc(&sample).await).await;
 
         let calls = app.sim.calls(|call| call.is_write() && call.path.ends_with(kind.route()));
         assert_eq!(calls.len(), 2, "{kind:?}");
         assert_eq!(calls[0].json(), calls[1].json());
-        for (job, call) in [through_rest, through_grpc].iter().zip(calls) {
+        for ((cfa, job), call) in [(&cfa, through_rest), (&other, through_grpc)].iter().zip(calls) {
             assert!(call.stored);
             assert_eq!(call.api_key, cfa.key);
             assert_eq!(call.file, sample.uploads().pop());

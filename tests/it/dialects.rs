@@ -99,24 +99,30 @@ async fn every_message_of_every_error_shape_reaches_the_caller_but_no_secret() {
     let token = app.sim.writes()[0].header("authorization").replace("Bearer ", "");
     let (first, second) = (format!("NIR erroné pour {}", cfa.key), format!("SIRET fermé pour {token}"));
     let both = format!("{first}. {second}");
+    let failure = async |status, body: String, times| {
+        app.sim.add_rule(Rule::writes().times(times).answer(status, &body));
+        // This OPCO lists no invoices, so a facture that may have arrived fails at once.
+        let job = cfa.failed(&cfa.submit(&Sample::of(Kind::Facture)).await).await;
+        let text = job.to_string();
+        assert!(text.contains("NIR erroné") && text.contains("SIRET fermé"), "{body}: {text}");
+        assert!(!text.contains(&cfa.key) && !text.contains(&token), "{text}");
+        assert_eq!(job["attempts"], times);
+        job["error"]["code"].clone()
+    };
     for (status, body) in [
         (400, json!({ "description": first, "errors": [{ "code": 12, "description": second }] })),
         (400, json!({ "description": both })),
         (400, json!({ "comment": both, "errors": null })),
         (400, json!({ "Description": both })),
         (400, json!({ "title": "Invalid", "errors": { "cerfa.nir": [first], "cerfa.siret": [second] } })),
-        (403, json!(format!("<html>{both}</html>"))),
-        (200, json!({ "status": "error", "comment": both, "numeroInterne": "D-1" })),
+        (200, json!({ "status": "error", "comment": both })),
     ] {
-        app.sim.add_rule(
-            Rule::writes().times(1).answer(status, body.as_str().map_or(body.to_string(), Into::into)),
-        );
-        let job = cfa.failed(&cfa.submit(&Sample::dossier()).await).await;
-        let text = job.to_string();
-        assert!(text.contains("NIR erroné") && text.contains("SIRET fermé"), "{body}: {text}");
-        assert!(!text.contains(&cfa.key) && !text.contains(&token), "{text}");
-        assert_eq!(job["attempts"], 1);
+        assert_eq!(failure(status, body.to_string(), 1).await, "OPCO_REJECTED", "{body}");
     }
+    // A page is no verdict of the API's, so it is retried.
+    failure(403, format!("<html>{both}</html>"), 3).await;
+    let numbered = json!({ "status": "error", "comment": both, "numeroInterneFacture": "F-1" });
+    assert_eq!(failure(200, numbered.to_string(), 1).await, "OUTCOME_UNKNOWN");
 }
 
 #[tokio::test]

@@ -19,12 +19,17 @@ async fn submit_with_key(cfa: &Cfa, sample: &Sample, key: &str) -> Reply {
 async fn a_repeated_key_names_the_first_job_and_makes_one_call() {
     let app = App::start().await;
     let (cfa, facture) = (app.cfa(), Sample::of(Kind::Facture));
+    let held = app.sim.add_rule(Rule::writes().hold());
     let id = submit_with_key(&cfa, &facture, "invoice 42").await.accepted();
-    let duplicate = json!({ "jobId": id, "status": "duplicate", "statusUrl": format!("/opco-ep/jobs/{id}") });
+    let url = format!("/opco-ep/jobs/{id}");
+    let mut duplicate =
+        json!({ "jobId": id, "status": "duplicate", "jobStatus": "processing", "statusUrl": url });
+    app.wait_for_writes(1).await;
     assert_eq!(submit_with_key(&cfa, &facture, "invoice 42").await.expect(200), duplicate);
+    app.sim.release(held);
 
     // The key outlives the payload, and sees through whitespace, key order and the way the file travels.
-    cfa.completed(&id).await;
+    duplicate["jobStatus"] = cfa.completed(&id).await["status"].take();
     let fields =
         facture.body.as_object().unwrap().iter().rev().map(|(key, value)| format!("{key:?} : {value:#}"));
     let reordered = format!("{{\n{}\n}}", fields.collect::<Vec<_>>().join(",\n"));
@@ -85,11 +90,13 @@ async fn a_caller_can_work_out_the_job_id_from_its_keys() {
 }
 
 #[tokio::test]
-async fn without_a_key_each_request_is_a_job() {
+async fn without_a_key_each_request_is_a_job_and_only_the_first_is_sent() {
     let app = App::start().await;
     let (cfa, dossier) = (app.cfa(), Sample::dossier());
-    assert_ne!(cfa.deliver(&dossier).await["jobId"], cfa.deliver(&dossier).await["jobId"]);
-    assert_eq!(app.sim.dossiers(OPCO).len(), 2);
+    let (first, second) = (cfa.deliver(&dossier).await, cfa.deliver(&dossier).await);
+    assert_ne!(first["jobId"], second["jobId"]);
+    assert_eq!(second["duplicateOf"], first["jobId"]);
+    assert_eq!(app.sim.dossiers(OPCO).len(), 1);
 }
 
 #[tokio::test]

@@ -155,7 +155,7 @@ impl Request {
         self.add_waiting("P", name)
     }
 
-    /// As the reconciler does.
+    /// As the sweep does.
     fn restore(self, name: &str) -> Self {
         self.add_waiting("S", name)
     }
@@ -481,7 +481,7 @@ async fn parked_jobs_probe_last_and_in_the_order_that_they_failed() {
     lane.send(request().signal(&[TokenServerDown]).park("a2")).await;
     lane.advance(1);
     lane.send(request().park("a1").add(&["a3"])).await;
-    // The reconciler does not bring a parked job forward.
+    // The sweep does not bring a parked job forward.
     lane.send(request().restore("a1")).await;
     for probe in ["a3", "a2", "a1", "a3"] {
         lane.advance(5_000);

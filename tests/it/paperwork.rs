@@ -12,10 +12,12 @@ use reqwest::multipart::{Form, Part};
 use crate::support::proto::SubmitJobRequest;
 use crate::support::*;
 
-/// Sends the request, and returns the last call that it caused.
+/// Sends the request, and returns the last call that it caused. It allows duplicates, since these tests
+/// compare how the same paperwork arrives when it is written in several ways.
 async fn arrival(app: &App, cfa: &Cfa, request: RequestBuilder) -> Arc<Call> {
-    cfa.completed(&request.reply().await.accepted()).await;
-    app.sim.writes().pop().unwrap()
+    let earlier = app.sim.writes().len();
+    cfa.completed(&request.query(&[("allowDuplicate", true)]).reply().await.accepted()).await;
+    app.sim.writes().split_off(earlier).pop().expect("a call")
 }
 
 fn with_text(cfa: &Cfa, kind: Kind, text: String) -> RequestBuilder {

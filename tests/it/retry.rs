@@ -62,12 +62,13 @@ async fn a_refusal_gets_one_call() {
 }
 
 #[tokio::test]
-async fn a_redirect_is_not_followed() {
+async fn a_redirect_is_not_followed_and_may_mean_that_the_call_arrived() {
     let app = App::start().await;
     let cfa = app.cfa();
-    let elsewhere = format!("{}/v1/dossiers", app.sim.base_url("akto"));
+    let elsewhere = format!("{}/v1/factures", app.sim.base_url("akto"));
     app.sim.add_rule(Rule::writes().opco(OPCO).answer(307, "").header("location", &elsewhere));
-    cfa.failed(&cfa.submit(&Sample::dossier()).await).await;
+    let job = cfa.failed(&cfa.submit(&Sample::of(Kind::Facture)).await).await;
+    assert_eq!((&job["error"]["code"], &job["attempts"]), (&json!("OUTCOME_UNKNOWN"), &json!(1)));
     assert!(app.sim.calls(|call| call.opco == "akto").is_empty());
 }
 

@@ -1,5 +1,7 @@
 //! A sync as a job, and the events that it raises.
 
+use std::time::Instant;
+
 use futures_util::future::join_all;
 use proto::sync_service_client::SyncServiceClient;
 
@@ -17,7 +19,9 @@ async fn wait_for_batches(cfa: &Cfa, id: &str, count: u32) {
 
 #[tokio::test]
 async fn of_10_000_dossiers_the_50_that_changed_raise_one_event_each_even_through_a_kill() {
-    let mut app = setup().opcos([V2]).set("jobs.lease", "5s").set_opcos("concurrency", 4).start().await;
+    const SLOTS: usize = 4;
+    let started = Instant::now();
+    let mut app = setup().opcos([V2]).set("jobs.lease", "5s").set_opcos("concurrency", SLOTS).start().await;
     let (cfa, small) = (app.cfa(), app.cfa());
     app.sim.seed_dossiers(V2, &small.key, 1_000);
     sync(&small).await;
@@ -27,7 +31,11 @@ async fn of_10_000_dossiers_the_50_that_changed_raise_one_event_each_even_throug
     let baseline =
         json!({"baseline": true, "dossiers": 10_000, "factures": 0, "changes": 0, "partial": false});
     assert_eq!(sync(&cfa).await, baseline);
-    assert_eq!((reads(&app, STATES_READ), reads(&app, BATCH_READ)), (10 + 100, 34 + 334));
+    // The sweep, once a minute, may double the reads that are under way.
+    let doubled = SLOTS * (started.elapsed().as_secs() / 60) as usize;
+    for (path, needed) in [(STATES_READ, 10 + 100), (BATCH_READ, 34 + 334)] {
+        assert!((needed..=needed + doubled).contains(&reads(&app, path)), "{} of {path}", reads(&app, path));
+    }
     // The dossiers themselves come to more than 23 MB.
     let growth = app.replicas[0].memory_kib("VmHWM:") - peak_before;
     assert!(growth < 10_000, "{growth} KiB more than for 1,000 dossiers");

@@ -51,7 +51,7 @@ async fn sweeps(app: &App) -> u64 {
 }
 
 #[tokio::test]
-async fn the_reconciler_runs_once_however_many_replicas_there_are() {
+async fn the_sweep_runs_once_however_many_replicas_there_are() {
     let started = Instant::now();
     let app = Setup::new().replicas(3).start().await;
     until("the first sweep", async || sweeps(&app).await > 0).await;

@@ -108,7 +108,9 @@ async fn a_composite_under_way_goes_on_with_the_new_key() {
     let old = app.cfa();
     let held = app.sim.add_rule(Rule::writes().hold());
     // Documents read nothing back. To the simulator, a new key is another CFA.
-    old.submit(&Sample::composite(&[Kind::Document; 3])).await;
+    let composite = Sample::composite(&[Kind::Document; 3]);
+    old.submit(&composite.with("/documents/1/reference", "second").with("/documents/2/reference", "third"))
+        .await;
     app.wait_for_writes(1).await;
     replace_key(&old, "new-key").await.expect(204);
     app.sim.release(held);

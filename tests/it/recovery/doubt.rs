@@ -134,7 +134,8 @@ async fn what_an_earlier_job_created_is_left_aside() {
         let (cfa, dossier) = (app.cfa(), Sample::dossier());
         let earlier = cfa.deliver(&dossier).await;
         app.sim.add_rule(loss.times(1));
-        let later = cfa.deliver(&dossier).await;
+        let again = cfa.posting(&dossier).query(&[("allowDuplicate", true)]);
+        let later = cfa.completed(&again.reply().await.accepted()).await;
         let writes = app.writes_of(&dossier);
         assert_eq!(writes.len(), calls);
         assert_eq!(earlier["result"]["numeroInterne"], writes[0].created["numeroInterne"]);

@@ -27,8 +27,10 @@ const SETTLE: Duration = Duration::from_millis(300);
 /// Work resumes within a lease and this.
 const RESUME_MARGIN: Duration = Duration::from_secs(5);
 
+/// Two listings without a call count as its absence, so a look-up that misses a record sends it twice.
 fn quick() -> Setup {
-    Setup::new().opcos([OPCO, FULL_OPCO]).set("jobs.settle", format!("{SETTLE:?}"))
+    let setup = Setup::new().opcos([OPCO, FULL_OPCO]);
+    setup.set("jobs.settle", format!("{SETTLE:?}")).set("jobs.absent_after", "0s")
 }
 
 fn short_lease() -> Setup {

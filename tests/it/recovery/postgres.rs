@@ -88,7 +88,7 @@ async fn rows_read(app: &App) -> i64 {
     sqlx::query_scalar(sum).fetch_one(&mut app.connect().await).await.unwrap()
 }
 
-/// The least of three rounds, since the reconciler may pass during one.
+/// The least of three rounds, since the sweep may run during one.
 async fn rows_read_for_ten_jobs(app: &App, cfa: &Cfa) -> i64 {
     let (mut least, mut before) = (i64::MAX, rows_read(app).await);
     for _ in 0..3 {

@@ -67,7 +67,8 @@ impl App {
         let setup = change(self.setup.clone());
         let config = self.folder().join(format!("relay-{:x}.toml", rand::random::<u64>()));
         std::fs::write(&config, setup.config(&self.database_url(), &self.redis.url(), &self.sim)).unwrap();
-        let role = setup.role.iter().flat_map(|role| ["--role", role]);
+        let role =
+            setup.role.iter().filter(|_| arguments.contains(&"serve")).flat_map(|role| ["--role", role]);
         let process = Process::spawn(BINARY, &config.with_extension("log"), Signal::SIGKILL, |command| {
             setup.apply_env(command).args(arguments).args(role).arg("--config").arg(&config)
         });

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use base64_simd::STANDARD;
+use sha2::{Digest, Sha256};
 use sqlx::AssertSqlSafe;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -18,6 +19,13 @@ pub fn spellings(secret: &str) -> Vec<String> {
     let base64 =
         (0..3).map(|skip| STANDARD.encode_to_string(&secret[skip..skip + (secret.len() - skip) / 3 * 3]));
     [secret.to_owned(), hex::encode(secret)].into_iter().chain(base64).collect()
+}
+
+/// A tenant's whole hash and a job's id would together confirm a guess at the job's idempotency key.
+pub fn holds_hash_of(place: &[u8], api_key: &str) -> bool {
+    // The first half is the tenant's id, which is no secret.
+    let second_half = &Sha256::digest(api_key)[16..];
+    holds(place, second_half) || holds(place, hex::encode(second_half))
 }
 
 /// Every row of every table, decompressed.
@@ -42,15 +50,16 @@ fn bytes_under(path: &Path) -> Vec<u8> {
 #[tokio::test]
 async fn nothing_sent_is_readable_in_postgres_redis_or_the_log() {
     let setup = Setup::new().opcos(["akto"]).private_postgres().env("OPCO_RELAY_LOG", "debug");
-    let mut app = setup.replicas(0).start().await;
+    let mut app = setup.set("jobs.settle", "200ms").replicas(0).start().await;
     let mut monitor = TcpStream::connect(("127.0.0.1", app.redis.port())).await.unwrap();
     monitor.write_all(b"MONITOR\r\n").await.unwrap();
     app.add_replica().await;
     let cfa = app.cfa();
 
-    // One job for each outcome: completed, refused at intake, refused by the OPCO, and still in flight.
-    let samples = [Kind::Composite, Kind::Facture, Kind::Dossier, Kind::Composite].map(Sample::of);
-    let [completed, invalid, refused, waiting] = &samples;
+    // One job for each outcome: completed, refused at intake, refused by the OPCO, looked up, and in flight.
+    let samples =
+        [Kind::Composite, Kind::Facture, Kind::Dossier, Kind::Dossier, Kind::Composite].map(Sample::of);
+    let [completed, invalid, refused, looked_up, waiting] = &samples;
     let id = cfa.posting(completed).header("idempotency-key", "contract-of-Kerleac").reply().await.accepted();
     let result = cfa.completed(&id).await["result"].take();
     cfa.posting(&invalid.clone().with("/dateEmission", &*invalid.marker)).reply().await.expect(400);
@@ -58,11 +67,19 @@ async fn nothing_sent_is_readable_in_postgres_redis_or_the_log() {
     app.sim.add_rule(Rule::writes().times(1).answer(400, echo));
     assert!(cfa.failed(&cfa.submit(refused).await).await["error"].to_string().contains(&refused.marker));
     cfa.get("cfakeyinfo?siren=000583922&XAPIKEY=key-in-the-query").reply().await.expect(200);
+    app.sim.add_rule(Rule::writes().times(1).store_first().drop_connection());
+    cfa.deliver(looked_up).await;
+    cfa.completed(&cfa.post("sync").reply().await.accepted()).await;
     app.sim.add_rule(Rule::writes().hold());
     cfa.submit_grpc(waiting).await;
     until("the held call", async || !app.writes_of(waiting).is_empty()).await;
+    cfa.post("/tenant/key").json(&json!({ "newApiKey": "the-renewed-api-key" })).reply().await.expect(204);
+    for rows in ["register WHERE (receipt, record, snapshot) IS NOT NULL", "listings", "api_keys", "claims"] {
+        assert_ne!(app.count(rows).await, 0, "{rows}");
+    }
 
     let token = app.writes_of(waiting)[0].header("authorization").replace("Bearer ", "");
+    let invoice = &app.sim.invoices("akto")[0];
     let mut secrets = vec![
         &*cfa.key,
         &token,
@@ -71,9 +88,16 @@ async fn nothing_sent_is_readable_in_postgres_redis_or_the_log() {
         "key-in-the-query",
         "contract-of-Kerleac",
         "/Type/Catalog/Pages",
+        "the-renewed-api-key",
+        "TRANSMIS",
+        completed.body["dossier"]["cerfa"]["apprenti"]["nir"].as_str().unwrap(),
+        completed.body["dossier"]["cerfa"]["employeur"]["siret"].as_str().unwrap(),
+        looked_up.body["cerfa"]["apprenti"]["nir"].as_str().unwrap(),
         waiting.body["dossier"]["cerfa"]["apprenti"]["nir"].as_str().unwrap(),
         waiting.body["facture"]["ibanEmetteur"].as_str().unwrap(),
+        result["numeroInterne"].as_str().unwrap(),
         result["numeroExterne"].as_str().unwrap(),
+        &invoice.numero_interne_facture,
     ];
     secrets.extend(samples.iter().map(|sample| &*sample.marker));
 
@@ -96,6 +120,9 @@ async fn nothing_sent_is_readable_in_postgres_redis_or_the_log() {
         assert!(holds(&place, proof), "{name} seem empty");
         for secret in &secrets {
             assert!(!spellings(secret).iter().any(|text| holds(&place, text)), "{secret} is in {name}");
+        }
+        for key in [&cfa.key, "the-renewed-api-key"] {
+            assert!(!holds_hash_of(&place, key), "the hash of {key} is in {name}");
         }
     }
 }

@@ -84,6 +84,40 @@ async fn a_key_is_rotated_while_jobs_flow_and_the_old_one_can_then_go() {
 }
 
 #[tokio::test]
+async fn the_register_listings_and_replaced_api_keys_still_serve_once_the_old_key_is_gone() {
+    const AKTO: &str = "akto";
+    let mut app = Setup::new().opcos([AKTO]).set("jobs.settle", "200ms").start().await;
+    let (replaced, new) = (app.cfa(), keygen());
+    let sync = async |cfa: &Cfa| cfa.completed(&cfa.post("sync").reply().await.accepted()).await;
+    let look_up = async |app: &App, cfa: &Cfa| {
+        app.sim.add_rule(Rule::writes().times(1).store_first().drop_connection());
+        assert_eq!(cfa.deliver(&Sample::dossier()).await["progress"]["steps"][0]["recovered"], true);
+    };
+    let (composite, only_read) = (Sample::of(Kind::Composite), Sample::dossier());
+    let delivered = replaced.deliver(&composite).await;
+    look_up(&app, &replaced).await;
+    let cerfa = &only_read.body["cerfa"];
+    let held = app.sim.add_past_dossier(AKTO, &replaced.key, cerfa, "TRANSMIS", Duration::ZERO).unwrap();
+    sync(&replaced).await;
+    app.sim.renew_key(AKTO, &replaced.key, "new-key");
+    replaced.post("/tenant/key").json(&json!({ "newApiKey": "new-key" })).reply().await.expect(204);
+
+    app.replicas[0].stop(Signal::SIGTERM).await;
+    let (status, output) = app.run(&["rekey"], ring(&[&new, ENCRYPTION_KEY])).await;
+    assert!(status.success() && !output.contains("open with no key"), "{output}");
+    app.add_replica_with(ring(&[&new])).await;
+
+    replaced.via(&app.replicas[1]).get("jobs").reply().await.refused(403, "HTTP_ERROR");
+    let (cfa, calls) = (Cfa::new(&app.replicas[1], AKTO, "new-key"), app.sim.writes().len());
+    assert_eq!(cfa.deliver(&composite).await["duplicateOf"], delivered["jobId"]);
+    assert_eq!(cfa.deliver(&only_read).await["result"]["numeroInterne"], held.numero_interne);
+    assert_eq!(app.sim.writes().len(), calls);
+    app.sim.change_dossier(AKTO, &held.numero_interne, json!({ "etat": "ENGAGE" })).unwrap();
+    assert_eq!(sync(&cfa).await["result"]["changes"], 1);
+    look_up(&app, &cfa).await;
+}
+
+#[tokio::test]
 async fn rekey_refuses_and_changes_nothing_while_a_replica_lacks_the_new_key() {
     let mut app = App::start().await;
     app.cfa().deliver(&document()).await;

@@ -11,6 +11,7 @@ mod overload;
 mod rates;
 mod replicas;
 mod restore;
+mod retention;
 mod sentinel;
 mod stores;
 mod tenants;

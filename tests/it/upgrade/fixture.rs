@@ -1,6 +1,7 @@
 //! Loads `tests/released/0.1.0`, whose README says what it holds.
 
 use std::collections::BTreeMap;
+use std::process::ExitStatus;
 
 use aes_gcm::aead::{Aead, Payload};
 use aes_gcm::{Aes256Gcm, KeyInit};
@@ -12,11 +13,14 @@ use sha2::Sha256;
 use uuid::Uuid;
 
 use crate::events::receiver::Receiver;
+use crate::support::proto::ResumeLaneRequest;
+use crate::support::proto::admin_service_client::AdminServiceClient;
 use crate::support::*;
 
 pub const API_KEY: &str = "cfa-key";
 pub const REPLACED_API_KEY: &str = "cfa-key-replaced";
 pub const HOOK_SECRET: &str = "whsec_rZxrR057uWhbj+zx+Nq1WOQVyPYL7UBFKVesCyCpdE0=";
+pub const NEXT_POLL: &str = "2125-06-03T08:00:00.000Z";
 const STORED_HOOK_URL: &str = "http://127.0.0.1:36479/hook-of-the-cfa";
 const OLDER_KEY: &[u8; 32] = b"the older sealing key, for tests";
 const NEWER_KEY: &[u8; 32] = b"the newer sealing key, for tests";
@@ -36,11 +40,17 @@ const OPCOS: [&str; 9] = [
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
-    pub opco: String,
+    opco: String,
     pub job_id: String,
     pub path: String,
     /// None for a sync.
     pub body: Option<Value>,
+}
+
+impl Request {
+    pub fn opco(&self) -> &'static str {
+        OPCOS.into_iter().find(|&id| id == self.opco).unwrap()
+    }
 }
 
 #[derive(Deserialize)]
@@ -62,7 +72,7 @@ pub struct Fixture {
 impl Fixture {
     pub async fn load() -> Self {
         // The data gets older every day, and must not expire.
-        let setup = ["jobs.retention", "jobs.outage_patience", "jobs.deca_patience"]
+        let setup = ["jobs.retention", "register.retention", "jobs.outage_patience", "jobs.deca_patience"]
             .into_iter()
             .fold(Setup::new(), |setup, key| setup.set(key, "99years"));
         let setup = setup.set("jobs.settle", "1s").set("webhooks.allow_private_targets", true);
@@ -72,6 +82,7 @@ impl Fixture {
         point_hook_at(&app, &receiver.url()).await;
         for (opco, records) in parse::<BTreeMap<String, Records>>(&text("opcos.json")) {
             app.sim.restore(&opco, records.dossiers, records.invoices);
+            app.sim.renew_key(&opco, REPLACED_API_KEY, API_KEY);
         }
         Self { app, receiver, requests: parse(&text("requests.json")), keys: ring(&[NEWER_KEY, OLDER_KEY]) }
     }
@@ -80,6 +91,43 @@ impl Fixture {
     pub async fn start(&mut self, role: &'static str) -> Cfa {
         let index = self.app.add_replica_with(|setup| setup.role(role).env(KEYS_VARIABLE, &self.keys)).await;
         Cfa::new(&self.app.replicas[index], OPCO, API_KEY)
+    }
+
+    /// Any replica would start the overdue poll's sync. Call this before any migration has run.
+    pub async fn put_off_poll(&self) {
+        self.app.sql(&format!("UPDATE polls SET next_at = '{NEXT_POLL}'")).await;
+    }
+
+    /// Runs a command of today's binary to its end.
+    pub async fn run(&self, command: &str) -> (ExitStatus, String) {
+        self.app.run(&[command], |setup| setup.env(KEYS_VARIABLE, &self.keys)).await
+    }
+
+    /// Resumes the paused lane and resends the unresolved facture. Returns every job, by idempotency key,
+    /// once all have ended.
+    pub async fn end_open_jobs(&self, cfa: &Cfa) -> BTreeMap<&str, Value> {
+        let mut operator = AdminServiceClient::new(self.app.replicas[0].admin());
+        operator.resume_lane(ResumeLaneRequest { opco_id: "uniformation".into() }).await.unwrap();
+        let resolve = format!("jobs/{}/resolve", self.requests["outcome-unknown"].job_id);
+        cfa.post(&resolve).json(&json!({ "resolution": "resend" })).reply().await.expect(200);
+
+        let mut jobs = BTreeMap::new();
+        for (name, request) in &self.requests {
+            jobs.insert(name.as_str(), cfa.at(request.opco()).ended(&request.job_id).await);
+        }
+        jobs
+    }
+
+    /// The path that lists the hook's deliveries.
+    pub fn deliveries_path(&self) -> String {
+        let answers: Value = self.recorded("answers.json");
+        format!("/webhooks/{}/deliveries", answers["/webhooks"]["webhooks"][0]["id"].as_str().unwrap())
+    }
+
+    pub async fn wait_for_deliveries(&self, cfa: &Cfa) {
+        let path = self.deliveries_path();
+        let pending = || cfa.get(&path).query(&[("status", "pending")]).reply();
+        until("every delivery to end", async || pending().await.expect(200)["deliveries"] == json!([])).await;
     }
 
     /// Moves every sealed value to a third key. Later replicas have that key alone.

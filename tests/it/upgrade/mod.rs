@@ -1,7 +1,9 @@
 //! Today's binary, on a database that version 0.1.0 wrote.
 //!
-//! These tests judge by the APIs and the simulator's ledger alone, so that they outlast any migration.
+//! These tests name no table but those of 0.1.0, so that they outlast any migration.
 
 mod fixture;
 mod open_work;
 mod reading;
+mod register;
+mod start;

@@ -3,12 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::fixture::{Fixture, HOOK_SECRET};
-use crate::support::proto::ResumeLaneRequest;
-use crate::support::proto::admin_service_client::AdminServiceClient;
 use crate::support::*;
-
-/// Its two jobs hold the same dossier. Whether the second is sent is a rule, not a stored format.
-const TWINS_OPCO: &str = "opco-mobilites";
 
 #[tokio::test]
 async fn it_ends_with_nothing_lost_or_sent_twice() {
@@ -24,22 +19,14 @@ async fn it_ends_the_same_once_both_sealing_keys_are_gone() {
 
 async fn finish(mut fixture: Fixture) {
     let cfa = fixture.start("all").await;
-    let mut operator = AdminServiceClient::new(fixture.app.replicas[0].admin());
-    operator.resume_lane(ResumeLaneRequest { opco_id: "uniformation".into() }).await.unwrap();
-    let resolve = format!("jobs/{}/resolve", fixture.requests["outcome-unknown"].job_id);
-    cfa.post(&resolve).json(&json!({ "resolution": "resend" })).reply().await.expect(200);
-
-    let mut jobs = BTreeMap::new();
-    for (name, request) in &fixture.requests {
-        let opco = opco_relay::simulator::opco_ids().find(|&id| id == request.opco).unwrap();
-        let job = cfa.at(opco).ended(&request.job_id).await;
-        let status = match name.as_str() {
+    let jobs = fixture.end_open_jobs(&cfa).await;
+    for (&name, job) in &jobs {
+        let status = match name {
             "rejected" => "failed",
             "cancelled" => "cancelled",
             _ => "completed",
         };
         assert_eq!(job["status"], status, "{name}: {job}");
-        jobs.insert(name.as_str(), job);
     }
     assert_look_ups(&fixture, &jobs);
     assert_writes(&fixture);
@@ -56,11 +43,9 @@ async fn finish(mut fixture: Fixture) {
     let counts = ["baseline", "dossiers", "factures", "changes", "partial"].map(|field| &result[field]);
     assert_eq!(json!(counts), json!([false, 33, 2, 4, false]));
 
-    let deliveries =
-        format!("/webhooks/{}/deliveries", answers["/webhooks"]["webhooks"][0]["id"].as_str().unwrap());
-    let pending = || cfa.get(&deliveries).query(&[("status", "pending")]).reply();
-    until("every delivery to end", async || pending().await.expect(200)["deliveries"] == json!([])).await;
-    assert_queued_deliveries_arrived(&fixture, answers[&deliveries]["deliveries"].as_array().unwrap());
+    fixture.wait_for_deliveries(&cfa).await;
+    let stored = answers[fixture.deliveries_path()]["deliveries"].as_array().unwrap();
+    assert_queued_deliveries_arrived(&fixture, stored);
     assert_changes_announced(&fixture);
 }
 
@@ -70,16 +55,14 @@ fn assert_look_ups(fixture: &Fixture, jobs: &BTreeMap<&str, Value>) {
     let dossiers = fixture.app.sim.dossiers(OPCO);
     let dossier = dossiers.iter().find(|dossier| dossier.cerfa.get().contains("calling")).unwrap();
     assert_eq!(jobs["calling"]["result"]["numeroInterne"], dossier.numero_interne);
-    // The dossier that the OPCO shows is known to be the first twin's.
+    // The dossier that the OPCO shows is known to be the first twin's, so the second only repeats it.
     assert!(!recovered("second-twin"), "{}", jobs["second-twin"]);
+    assert_eq!(jobs["second-twin"]["duplicateOf"], jobs["first-twin"]["jobId"]);
 }
 
-/// The calls are the very ones that 0.1.0 made from the same database.
+/// The calls are the very ones that 0.1.0 made from the same database, less that of the second twin.
 fn assert_writes(fixture: &Fixture) {
-    let (twins, writes): (Vec<_>, Vec<_>) =
-        fixture.app.sim.writes().into_iter().partition(|call| call.opco == TWINS_OPCO);
-    assert!(twins.len() <= 1, "{twins:?}");
-    let mut today = Vec::from_iter(writes.iter().map(|call| {
+    let mut today = Vec::from_iter(fixture.app.sim.writes().iter().map(|call| {
         json!({"opco": call.opco, "path": call.path, "apiKey": call.api_key, "file": call.file, "json": call.json()})
     }));
     let mut released: Vec<Value> = fixture.recorded("writes.json");

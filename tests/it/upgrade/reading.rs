@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::fixture::{Fixture, REPLACED_API_KEY};
+use super::fixture::{Fixture, NEXT_POLL, REPLACED_API_KEY};
 use crate::support::*;
-
-const NEXT_POLL: &str = "2125-06-03T08:00:00.000Z";
 
 /// Later versions may add fields, but neither drop nor change one.
 #[track_caller]
@@ -26,10 +24,9 @@ fn assert_keeps(today: &Value, released: &Value, at: &str) {
     }
 }
 
-/// Any replica would start the overdue poll's sync, so the poll is put off before any migration has run.
 async fn load_at_rest() -> Fixture {
     let fixture = Fixture::load().await;
-    fixture.app.sql(&format!("UPDATE polls SET next_at = '{NEXT_POLL}'")).await;
+    fixture.put_off_poll().await;
     fixture
 }
 

@@ -13,7 +13,8 @@ CREATE TABLE register (
     identity uuid,
     receipt bytea, -- sealed
 
-    -- Set by a read. An entry with no identity is found by its likeness, such as its NIR.
+    -- Set by a read. An entry with no identity is found by its likeness, such as its NIR. One that has
+    -- an identity has a likeness only if its delivery gave it one.
     list uuid,
     likeness uuid,
     read_at timestamptz,
@@ -32,7 +33,7 @@ CREATE TABLE register (
 
 -- A delivery, which is the hot path, pays for the primary key and the first of these alone.
 CREATE INDEX register_by_identity ON register (identity) WHERE identity IS NOT NULL;
-CREATE INDEX register_by_likeness ON register (likeness) WHERE identity IS NULL AND likeness IS NOT NULL;
+CREATE INDEX register_by_likeness ON register (likeness) WHERE likeness IS NOT NULL;
 CREATE INDEX register_not_sent ON register (list, entered_at) WHERE sent_at IS NULL;
 
 -- The one job that may send a piece of paperwork, from its first call until its step ends beyond doubt.
@@ -83,12 +84,14 @@ CREATE FUNCTION write_jobs(
     lane_priorities smallint[], states smallint[], steps smallint[], holders uuid[], error_codes text[],
     ledgers bytea[], outcomes bytea[], purges boolean[], releases uuid[],
     claim_jobs uuid[], claim_tenants uuid[], claim_identities uuid[], known integer[], bounds integer[], likenesses uuid[],
-    entry_ids uuid[], entry_tenants uuid[], entry_identities uuid[], sent timestamptz[], receipts bytea[]
+    entry_ids uuid[], entry_tenants uuid[], entry_identities uuid[], sent timestamptz[], receipts bytea[],
+    aliases uuid[]
 ) RETURNS bigint[] LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_bitmapscan = off
 SET random_page_cost = 0 AS $$
 DECLARE
     claimed uuid[];
+    claiming uuid[];
     blocked uuid[];
     written bigint[];
     written_jobs uuid[];
@@ -99,9 +102,9 @@ BEGIN
     IF cardinality(claim_jobs) > 0 THEN
         WITH inserted AS (
             INSERT INTO claims SELECT * FROM unnest(claim_identities, claim_tenants, claim_jobs)
-            ON CONFLICT DO NOTHING RETURNING job_id
+            ON CONFLICT DO NOTHING RETURNING identity, job_id
         )
-        SELECT coalesce(array_agg(job_id), '{}') INTO claimed FROM inserted;
+        SELECT coalesce(array_agg(identity), '{}'), array_agg(job_id) INTO claimed, claiming FROM inserted;
 
         -- A statement of its own, so that it sees the entry of a job whose claim it waited for.
         SELECT array_agg(claim_jobs[i]) INTO blocked FROM generate_series(1, cardinality(claim_jobs)) i
@@ -112,7 +115,7 @@ BEGIN
                 OFFSET 0)
             OR known[i] < (SELECT count(*) FROM register r WHERE r.identity = claim_identities[i])
                         + (SELECT count(*) FROM register r
-                           WHERE r.identity IS NULL AND r.likeness = ANY (likenesses[bounds[i] + 1 : bounds[i + 1]])));
+                           WHERE r.likeness = ANY (likenesses[bounds[i] + 1 : bounds[i + 1]])));
     END IF;
 
     WITH updated AS (
@@ -128,7 +131,8 @@ BEGIN
     INTO written, written_jobs, purged, released, releasing FROM updated;
 
     IF cardinality(written) < cardinality(ids) AND cardinality(claimed) > 0 THEN
-        DELETE FROM claims WHERE identity = ANY (claim_identities) AND job_id = ANY (claimed) AND job_id <> ALL (written_jobs);
+        DELETE FROM claims c USING generate_series(1, cardinality(claimed)) i
+        WHERE c.identity = claimed[i] AND c.job_id = claiming[i] AND claiming[i] <> ALL (written_jobs);
     END IF;
     IF released IS NOT NULL THEN
         DELETE FROM claims c USING generate_series(1, cardinality(released)) i
@@ -138,9 +142,10 @@ BEGIN
         DELETE FROM payloads WHERE job_id = ANY (purged);
     END IF;
     IF cardinality(entry_ids) > 0 THEN
-        INSERT INTO register (id, tenant, identity, sent_at, receipt, entered_at)
-        SELECT *, now() FROM unnest(entry_ids, entry_tenants, entry_identities, sent, receipts)
-        ON CONFLICT (id) DO UPDATE SET identity = excluded.identity, sent_at = excluded.sent_at, receipt = excluded.receipt;
+        INSERT INTO register (id, tenant, identity, sent_at, receipt, likeness, entered_at)
+        SELECT *, now() FROM unnest(entry_ids, entry_tenants, entry_identities, sent, receipts, aliases)
+        ON CONFLICT (id) DO UPDATE SET identity = excluded.identity, sent_at = excluded.sent_at,
+            receipt = excluded.receipt, likeness = excluded.likeness;
     END IF;
     RETURN written;
 END $$;

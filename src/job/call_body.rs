@@ -18,7 +18,7 @@ pub struct CallBody {
     pub keys: Option<RegisterKeys>,
 }
 
-/// What the register knows a piece of paperwork by. It stores only keyed digests of the first and the last.
+/// What the register knows a piece of paperwork by. It stores these only sealed, or as keyed digests.
 #[derive(Clone, PartialEq, Eq, prost::Message)]
 #[prost(skip_debug)]
 pub struct RegisterKeys {
@@ -31,6 +31,12 @@ pub struct RegisterKeys {
     /// What an OPCO's copy of it would be found by, such as its NIR.
     #[prost(string, repeated, tag = "3")]
     pub likenesses: Vec<String>,
+    /// A likeness to file its delivery under, if a fuller version of it would have another identity.
+    #[prost(string, optional, tag = "4")]
+    pub alias: Option<String>,
+    /// The identity names no CFA, so it means nothing outside its tenant.
+    #[prost(bool, tag = "5")]
+    pub is_local: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]

@@ -71,8 +71,9 @@ impl Job {
         match finding {
             _ if retry.listings < 2 => self.list_again(listed_at + policy.settle),
             Finding::Unclear(why) => return self.give_up_look_up(now, why, recovery, policy),
+            // A rejected resend needs no witness of its own if a look-up, and not a person, had allowed it.
             Finding::Nothing { has_witness }
-                if has_witness || retry.was_rejected || listed_at >= absent_at =>
+                if has_witness || (retry.was_rejected && !retry.is_cleared) || listed_at >= absent_at =>
             {
                 retry.may_have_arrived = false;
                 let failure = self.outcome.last_failure.take().unwrap_or_default();
@@ -145,7 +146,21 @@ impl Job {
         Ok(())
     }
 
-    /// Whether the present step may have been sent by a call that a restore has erased.
+    /// Version 0.1.0 took a server error other than a 503 to show that nothing was stored. Puts a step that
+    /// last met one in doubt, and says whether it did.
+    pub fn doubt_trusted_server_error(&mut self) -> bool {
+        let status =
+            |failure: &Failure| failure.message.strip_prefix("The OPCO answered ")?.get(..3)?.parse().ok();
+        let status = self.failure().or(self.outcome.last_failure.as_ref()).and_then(status);
+        let is_doubted = matches!(status, Some(500..=502 | 504..600u16))
+            && (self.is_ready_to_call() || self.can_restart())
+            && self.call().spec().must_not_repeat;
+        let step = self.step();
+        self.history.steps[step].may_have_left |= is_doubted;
+        is_doubted
+    }
+
+    /// Whether the present step may have been sent by a call of which its history has no record.
     pub fn may_have_left(&self) -> bool {
         self.history.steps[self.step()].may_have_left
     }
@@ -163,7 +178,7 @@ impl Job {
         self.history.steps[step].may_have_left = false;
         self.note_identity(identity);
         self.doubt_call(self.created_at());
-        let message = "The database was restored from a backup, and this may have been sent since.";
+        let message = "It may have been sent before the relay was upgraded, or its database restored.";
         let failure = Failure::new(FailureCode::WorkerLost, message);
         if recovery.look_up {
             self.outcome.last_failure = Some(failure);

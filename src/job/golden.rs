@@ -90,6 +90,30 @@ fn an_outcome_has_its_released_bytes() {
 }
 
 #[test]
+fn the_fields_for_the_register_have_their_tags() {
+    let retry = RetryState { identity: vec![0xaa], was_rejected: true, ..RetryState::default() };
+    assert_stored_as(&retry, &["4201aa", "4801"]);
+    assert_stored_as(&RetryState { is_cleared: true, ..RetryState::default() }, &["5001"]);
+    assert_stored_as(&StepSpec { may_have_left: true, ..StepSpec::default() }, &["2001"]);
+    assert_stored_as(&Change { uncertain_calls: 2, ..Change::default() }, &["4802"]);
+    assert_stored_as(&History { allows_duplicates: true, ..History::default() }, &["1a00", "2801"]);
+    let (duplicate_of, notes) = ([(1, "a".into())].into(), [(2, "b".into())].into());
+    let outcome = Outcome { duplicate_of, notes, same_cfa: vec![0xcc], ..Outcome::default() };
+    assert_stored_as(&outcome, &["32050801120161", "3a050802120162", "4201cc"]);
+    let keys = RegisterKeys {
+        identity: vec![1],
+        content: vec![2],
+        likenesses: vec!["a".into()],
+        alias: Some("b".into()),
+        is_local: true,
+    };
+    assert_stored_as(
+        &CallBody { keys: Some(keys), ..CallBody::default() },
+        &["220e", "0a0101", "120102", "1a0161", "220162", "2801"],
+    );
+}
+
+#[test]
 fn a_failure_has_its_released_bytes() {
     assert_stored_as(
         &failure(FailureCode::OutcomeUnknown, "lost"),

@@ -146,8 +146,8 @@ pub struct CallSpec {
     pub json_part: Option<&'static str>,
     /// The field that a successful reply must have, with the number of what the call created.
     pub number_field: Option<&'static str>,
-    /// Whether sending it twice does harm, as with two contracts or two invoices. Such a call is
-    /// never sent again while it may have arrived.
+    /// Whether sending it twice does harm, as with two contracts or two invoices. While such a call may
+    /// have arrived, only a person or `resend_when_unknown` sends it again.
     pub must_not_repeat: bool,
     /// The OPCO's list in which to look for it when its reply is lost.
     pub listed_in: Option<List>,

@@ -274,6 +274,10 @@ impl Job {
     /// A step that may have arrived fails as `OUTCOME_UNKNOWN` whatever `cause` is: any other code
     /// would invite the caller to send it again.
     pub(super) fn fail_step(&mut self, now: Time, cause: Failure) {
+        let step = self.step();
+        if std::mem::take(&mut self.history.steps[step].may_have_left) {
+            self.doubt_call(self.created_at());
+        }
         let failure = if self.history.retry.may_have_arrived && self.call().spec().must_not_repeat {
             let message = format!(
                 "The {} may have reached the OPCO. Do not resubmit it: check with the OPCO, then resolve this job.",

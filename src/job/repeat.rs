@@ -82,7 +82,9 @@ impl Job {
     pub fn restart(&mut self, now: Time, repeat: &Self) -> Moved {
         self.require("restart", self.can_restart() && self.is_same_request(repeat))?;
         // The OPCO's calls may have been configured otherwise since.
-        self.history.steps.clone_from(&repeat.history.steps);
+        for (step, repeated) in self.history.steps.iter_mut().zip(&repeat.history.steps) {
+            step.call = repeated.call;
+        }
         self.history.allows_duplicates = repeat.history.allows_duplicates;
         self.enter(now, Stage::Queued, |_| ());
         self.reset_retries(now);

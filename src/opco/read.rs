@@ -86,7 +86,10 @@ impl ReadError {
         match reply.status {
             StatusCode::TOO_MANY_REQUESTS => Self::Throttled { retry_after: reply.retry_after() },
             StatusCode::UNAUTHORIZED => Self::Unauthorized(error_body::refusal(reply, mask)),
-            status if status.is_server_error() => Self::Unavailable(error_body::refusal(reply, mask)),
+            StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED => Self::Unsupported,
+            status if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT => {
+                Self::Unavailable(error_body::refusal(reply, mask))
+            }
             _ => Self::Refused(error_body::refusal(reply, mask)),
         }
     }

@@ -5,14 +5,29 @@ use serde_json::Value;
 use super::normalize::{Day, canonical, nir};
 
 /// Fields that the OPCO fills in itself, whatever was sent.
-const OPCO_OWNED: [&str; 7] =
-    ["numeroInterne", "numeroExterne", "numeroDeca", "noContrat", "etat", "commentaireEtat", "dateRupture"];
+const OPCO_OWNED: [&str; 8] = [
+    "numeroInterne",
+    "numeroExterne",
+    "numeroDeca",
+    "noContrat",
+    "noAvenant",
+    "etat",
+    "commentaireEtat",
+    "dateRupture",
+];
 /// Longer lists are compared in order, which keeps the work linear.
 const LONGEST_UNORDERED: usize = 32;
 
 /// Whether `copy` has every value of `original`. It may have more.
 pub fn shows_all(original: &Value, copy: &Value) -> bool {
     shows("", original, copy)
+}
+
+/// Whether `copy` has a whole section, such as `maitre2`, that `original` lacks.
+pub fn adds_section(original: &Value, copy: &Value) -> bool {
+    let lacks = |name: &str| original.get(name).is_none_or(is_blank);
+    let mut sections = copy.as_object().into_iter().flatten();
+    sections.any(|(name, section)| section.is_object() && lacks(name) && !shows_all(section, &Value::Null))
 }
 
 fn shows(key: &str, original: &Value, copy: &Value) -> bool {

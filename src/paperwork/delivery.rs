@@ -9,6 +9,7 @@ use super::route::{detach_convention, register_keys};
 use crate::job::{Call, CallBody, Detail, Job, Kind, RegisterKeys};
 
 /// A piece of paperwork that has reached an OPCO.
+#[derive(Clone)]
 pub struct Delivered {
     pub step: usize,
     pub call: Call,

@@ -56,18 +56,21 @@ impl Contract {
     }
 
     /// None where only the content can serve as the identity.
-    fn identity(&self) -> Option<String> {
-        if self.is_amendment() {
-            return None;
-        }
-        let apprentice = match &self.nir {
-            Some(nir) => nir.clone(),
-            None => {
-                format!("{}/{}/{}", fold(self.nom.as_ref()?), fold(self.prenom.as_ref()?), self.birth?.meant)
-            }
-        };
-        let contract_type = self.contract_type.as_deref().unwrap_or_default();
-        Some(format!("dossier {apprentice} {} {} {contract_type}", self.siret.as_ref()?, self.start?.meant))
+    fn identity(&self, apprentice: &str) -> Option<String> {
+        let (siret, start) = (self.siret.as_ref().filter(|_| !self.is_amendment())?, self.start?.meant);
+        Some(format!(
+            "dossier {apprentice} {siret} {start} {}",
+            self.contract_type.as_deref().unwrap_or_default()
+        ))
+    }
+
+    fn identity_by_names(&self) -> Option<String> {
+        self.identity(&format!(
+            "{}/{}/{}",
+            fold(self.nom.as_ref()?),
+            fold(self.prenom.as_ref()?),
+            self.birth?.meant
+        ))
     }
 
     /// The likeness of a dossier that an OPCO holds: its NIR, or else its birth day and employer. It
@@ -98,11 +101,18 @@ pub fn invoice_likeness(reference: &str) -> String {
 pub(super) fn of_dossier(body: &Value<'_>, content: [u8; 32]) -> RegisterKeys {
     let cerfa = body.get("cerfa");
     let contract = Contract::read(|section, field| cerfa.get(section).get(field).scalar());
-    RegisterKeys {
-        identity: contract.identity().map_or_else(|| content.into(), String::into_bytes),
-        likenesses: contract.likenesses(contract.birth.into_iter().flat_map(Day::readings)),
-        content: content.into(),
-    }
+    let mut likenesses = contract.likenesses(contract.birth.into_iter().flat_map(Day::readings));
+    let by_names = contract.identity_by_names();
+    // A contract is often sent before its apprentice has a NIR, and may come again with it.
+    let (identity, alias) = match &contract.nir {
+        Some(nir) => {
+            likenesses.extend(by_names);
+            (contract.identity(nir), None)
+        }
+        None => (by_names.clone(), by_names),
+    };
+    let identity = identity.map_or_else(|| content.into(), String::into_bytes);
+    RegisterKeys { identity, likenesses, alias, content: content.into(), is_local: false }
 }
 
 pub(super) fn of_facture(body: &Value<'_>, content: [u8; 32]) -> RegisterKeys {
@@ -113,10 +123,12 @@ pub(super) fn of_facture(body: &Value<'_>, content: [u8; 32]) -> RegisterKeys {
     RegisterKeys {
         identity: format!("facture {issuer} {year} {}", number.to_lowercase()).into(),
         likenesses: vec![invoice_likeness(number)],
+        alias: None,
+        is_local: issuer.is_empty(),
         content: content.into(),
     }
 }
 
 pub(super) fn of_content(_: &Value<'_>, content: [u8; 32]) -> RegisterKeys {
-    RegisterKeys { identity: content.into(), likenesses: Vec::new(), content: content.into() }
+    RegisterKeys { identity: content.into(), content: content.into(), ..RegisterKeys::default() }
 }

@@ -3,13 +3,20 @@
 //! A wrong "no" leads to a duplicate, and a wrong "yes" to paperwork that is never delivered. So
 //! between the two there are answers that decide nothing.
 
-use chrono::{Datelike, Days};
+use std::collections::BTreeSet;
+
+use chrono::{Datelike, Days, NaiveDate};
 use serde_json::Value;
 
-use super::content::shows_all;
+use super::content::{adds_section, shows_all};
 use super::fields::Fields;
 use super::identity::{BARE, Contract, cerfa, invoice_likeness};
 use super::normalize::{Day, canonical, fold};
+
+use crate::job::Time;
+
+/// An invoice may reach the OPCO before the day that it bears, but not by this much.
+const LONGEST_POSTDATING: Days = Days::new(90);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
@@ -64,13 +71,12 @@ impl SentDossier {
         self.contract.is_amendment()
     }
 
-    /// Every likeness that the OPCO's copy could have. None if it could have any, because we sent no
-    /// NIR and the OPCO may have added one.
+    /// Every likeness that the OPCO's copy could have. None if it could have any, because we sent too
+    /// little to tell.
     pub fn possible_likenesses(&self) -> Option<Vec<String>> {
         let around = |birth: Day| [birth.meant - Days::new(1), birth.meant, birth.meant + Days::new(1)];
-        let mut likenesses = self.contract.likenesses(self.contract.birth.into_iter().flat_map(around));
-        likenesses.push(BARE.to_owned());
-        self.contract.nir.as_ref().map(|_| likenesses)
+        let likenesses = self.contract.likenesses(self.contract.birth.into_iter().flat_map(around));
+        (!likenesses.is_empty()).then(|| [likenesses, vec![BARE.to_owned()]].concat())
     }
 
     /// `held` is the JSON of a whole dossier.
@@ -80,10 +86,13 @@ impl SentDossier {
             return Match::No;
         }
         let held = serde_json::from_str(cerfa(held)).unwrap_or_default();
-        // A later amendment may be ours and one more field.
-        let is_whole =
-            shows_all(&self.cerfa, &held) && (!self.is_amendment() || shows_all(&held, &self.cerfa));
-        if is_whole { identity } else { Match::Differs }
+        match identity {
+            _ if !shows_all(&self.cerfa, &held) => Match::Differs,
+            _ if !self.is_amendment() || shows_all(&held, &self.cerfa) => identity,
+            _ if adds_section(&self.cerfa, &held) => Match::Differs,
+            // The further fields may be another amendment's, or ones that the OPCO fills in.
+            _ => Match::Unclear,
+        }
     }
 }
 
@@ -122,12 +131,31 @@ fn compare_names(sent: &str, held: &str) -> Match {
     let (whole, held) = (fold(sent), fold(held));
     if whole == held {
         Match::Same
-    } else if whole.starts_with(&held) || fold(&sent.replace(|c: char| !c.is_ascii(), "")).starts_with(&held)
+    } else if whole.starts_with(&held)
+        || fold(&sent.replace(|c: char| !c.is_ascii(), "")).starts_with(&held)
+        || differs_only_beyond_ascii(sent, &held)
     {
         Match::Unclear
     } else {
         Match::No
     }
+}
+
+/// Whether the folded name `held` is `sent` with each letter beyond ASCII dropped, or written as one or two
+/// others, as in `MUELLER`.
+fn differs_only_beyond_ascii(sent: &str, held: &str) -> bool {
+    let mut reached = BTreeSet::from([0]);
+    for letter in sent.chars().filter(|letter| letter.is_alphanumeric()) {
+        let is_at = |at: usize| {
+            held.as_bytes().get(at).is_some_and(|&byte| letter.eq_ignore_ascii_case(&byte.into()))
+        };
+        reached = if letter.is_ascii() {
+            reached.into_iter().filter(|&at| is_at(at)).map(|at| at + 1).collect()
+        } else {
+            reached.into_iter().flat_map(|at| at..=held.len().min(at + 2)).collect()
+        };
+    }
+    reached.contains(&held.len())
 }
 
 fn compare_days(sent: &Day, held: &Day) -> Match {
@@ -185,6 +213,15 @@ impl InvoiceSummary {
         self.reference.as_deref().map_or(BARE.to_owned(), invoice_likeness)
     }
 
+    fn date(&self) -> Option<NaiveDate> {
+        Some(Day::read(self.day.as_ref()?)?.meant)
+    }
+
+    /// Whether this request cannot be an invoice that the OPCO held at `time`.
+    pub fn was_issued_long_after(&self, time: Time) -> bool {
+        self.date().is_some_and(|issued| time.date_naive() + LONGEST_POSTDATING < issued)
+    }
+
     /// Compares this request with a row whose state is `standing`.
     pub fn compare(&self, held: &Self, standing: Standing) -> Match {
         let reference = compare(&self.reference, &held.reference, |sent, held| {
@@ -195,19 +232,24 @@ impl InvoiceSummary {
                 _ => Match::No,
             }
         });
-        let reference = reference.unwrap_or(Match::Unclear);
+        let mut reference = reference.unwrap_or(Match::Unclear);
         let has_same_issuer = self.issuer.as_ref().zip(held.issuer.as_ref()).is_none_or(|(a, b)| a == b);
         let has_same_content = self.cents.zip(held.cents).is_none_or(|(sent, held)| sent == held)
             && (self.dossiers.is_empty() || held.dossiers.iter().all(|cited| self.dossiers.contains(cited)));
 
-        let day = |invoice: &Self| Some(Day::read(invoice.day.as_ref()?)?.meant);
-        let is_from_an_earlier_year = standing == Standing::Paid
-            && match day(self).zip(day(held)) {
-                Some((issued, paid)) => paid.year() < issued.year() || (paid < issued && !has_same_content),
-                None => !has_same_content,
-            };
+        if standing == Standing::Paid {
+            match self.date().zip(held.date()) {
+                Some((issued, paid)) if paid >= issued => {}
+                Some((issued, paid)) if paid.year() < issued.year() || paid + LONGEST_POSTDATING < issued => {
+                    return Match::No;
+                }
+                _ if !has_same_content => return Match::No,
+                None if !held.dossiers.is_empty() => {}
+                // It may as well be an earlier invoice with the same number and amount.
+                _ => reference = reference.min(Match::Unclear),
+            }
+        }
         match reference {
-            _ if is_from_an_earlier_year => Match::No,
             Match::Same if !has_same_content && has_same_issuer => Match::Differs,
             _ if !has_same_content => Match::No,
             // The OPCO may show the SIRET of the CFA's head office.

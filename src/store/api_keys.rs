@@ -63,6 +63,10 @@ impl Store {
 
     pub async fn replace_api_key(&self, old: &Secret, new: &Secret) -> Result<KeyChange> {
         let (old, new) = (TenantHash::of(old.expose()), TenantHash::of(new.expose()));
+        // This reads the whole register, so it comes before the lock on the settings.
+        let with_entries = sqlx::query_scalar("SELECT DISTINCT tenant FROM register WHERE tenant = ANY ($1)");
+        let with_entries: Vec<Uuid> =
+            with_entries.bind([old.tenant(), new.tenant()]).fetch_all(&self.pool).await?;
         let (mut change, version) = self.change_settings().await?;
         let known = self.load_api_keys(&mut change).await?;
         let (tenant_hash, old_is_retired) = known.get(&old.0).copied().unwrap_or((old.0, false));
@@ -77,9 +81,10 @@ impl Store {
                     "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
                      OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)
                      OR EXISTS (SELECT FROM polls WHERE tenant = $1)
-                     OR EXISTS (SELECT FROM register WHERE tenant = $1)",
+                     OR $2",
                 )
                 .bind(hash.tenant())
+                .bind(with_entries.contains(&hash.tenant()))
             };
             // A mistyped old key would otherwise use up the new one for good.
             if tenant_hash == old.0 && !owns(old).fetch_one(&mut *change).await? {

@@ -96,8 +96,7 @@ impl Store {
     ) -> Result<Vec<Entry>> {
         let digest = |likeness: &String| self.likeness(of.tenant, of.opco, likeness);
         let rows = sqlx::query_as(
-            "SELECT id, tenant, false AS has_identity, likeness IS NOT NULL AS has_likeness, read_at, receipt, record
-             FROM register WHERE list = $1 AND sent_at IS NULL AND entered_at >= $2
+            "SELECT * FROM register WHERE list = $1 AND sent_at IS NULL AND entered_at >= $2
              AND likeness IS NOT NULL AND ($3::uuid[] IS NULL OR likeness = ANY ($3))",
         );
         let likenesses = likenesses.map(|likenesses| Vec::from_iter(likenesses.iter().map(digest)));
@@ -109,8 +108,7 @@ impl Store {
     /// Those of the new records that were only listed so far, the likeliest to be recent first.
     pub async fn unread_records(&self, of: TenantList<'_>, since: Time, limit: i64) -> Result<Vec<Entry>> {
         let rows = sqlx::query_as(
-            "SELECT id, tenant, false AS has_identity, likeness IS NOT NULL AS has_likeness, read_at, receipt, record
-             FROM register WHERE list = $1 AND sent_at IS NULL AND entered_at >= $2 AND likeness IS NULL AND record IS NOT NULL
+            "SELECT * FROM register WHERE list = $1 AND sent_at IS NULL AND entered_at >= $2 AND likeness IS NULL AND record IS NOT NULL
              ORDER BY rank DESC LIMIT $3",
         );
         self.open_entries(rows.bind(self.list_id(of)).bind(since).bind(limit).fetch_all(&self.pool).await?)
@@ -118,10 +116,7 @@ impl Store {
 
     /// The entry with this number, if there is one.
     pub async fn entry(&self, of: TenantList<'_>, number: &str) -> Result<Option<Entry>> {
-        let rows = sqlx::query_as(
-            "SELECT id, tenant, false AS has_identity, likeness IS NOT NULL AS has_likeness, read_at, receipt, record
-             FROM register WHERE id = $1",
-        );
+        let rows = sqlx::query_as("SELECT * FROM register WHERE id = $1");
         Ok(self.open_entries(rows.bind(self.entry_id(of, number)).fetch_all(&self.pool).await?)?.pop())
     }
 }
@@ -152,13 +147,16 @@ impl Transaction<'_> {
         };
         let before: Vec<(Uuid, Option<i64>, Option<Time>)> = sqlx::query_as(
             "WITH entered AS (
-                 INSERT INTO register AS old (id, record, likeness, rank, tenant, list, read_at, listing_stamp,
+                 INSERT INTO register AS old (id, record, likeness, rank, read_at, tenant, list, listing_stamp,
                                               sync_stamp, is_news, entered_at)
-                 SELECT *, $5, $6, $7, $8, $9, $10, clock_timestamp() FROM unnest($1::uuid[], $2::bytea[], $3::uuid[], $4::integer[])
+                 SELECT *, $5, $6, $8, $9, $10, clock_timestamp()
+                 FROM unnest($1::uuid[], $2::bytea[], $3::uuid[], $4::integer[], $7::timestamptz[])
                  ON CONFLICT (id) DO UPDATE SET list = $6,
-                     record = CASE WHEN old.read_at > $7 THEN old.record ELSE excluded.record END,
-                     read_at = greatest(old.read_at, $7),
-                     likeness = CASE WHEN old.identity IS NULL THEN coalesce(excluded.likeness, old.likeness) END,
+                     record = CASE WHEN old.read_at > coalesce(excluded.read_at, '-infinity') THEN old.record
+                                   ELSE excluded.record END,
+                     read_at = greatest(old.read_at, excluded.read_at),
+                     likeness = CASE WHEN old.identity IS NULL THEN coalesce(excluded.likeness, old.likeness)
+                                     ELSE old.likeness END,
                      listing_stamp = coalesce($8, old.listing_stamp),
                      sync_stamp = coalesce($9, old.sync_stamp), is_news = coalesce(old.is_news, $10)
              )
@@ -171,7 +169,8 @@ impl Transaction<'_> {
         .bind(Vec::from_iter(by_id.values().map(|one| one.rank)))
         .bind(of.tenant)
         .bind(store.list_id(of))
-        .bind(read_at)
+        // A reading with no state gets no time, and so replaces no record that has one.
+        .bind(Vec::from_iter(by_id.values().map(|one| one.record.etat.as_ref().map(|_| read_at))))
         .bind(listing_stamp)
         .bind(sync_stamp)
         .bind(is_news)

@@ -2,7 +2,7 @@
 //!
 //! Identities, numbers and likenesses are stored as keyed digests, so a copy of the table confirms no guess.
 
-use sqlx::PgExecutor;
+use sqlx::{PgConnection, PgExecutor};
 use uuid::Uuid;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     job::{Job, RegisterKeys, Time},
-    paperwork::{Delivered, Numbers},
+    paperwork::{Delivered, Numbers, Standing},
     secret::{Location, OpenError},
 };
 
@@ -54,7 +54,7 @@ impl Receipt {
 pub struct Entry {
     pub id: Uuid,
     pub tenant: Uuid,
-    /// It was delivered with the very identity that was searched for, and is not merely alike.
+    /// It is filed under an identity, so a claim that finds it has that identity, and is not merely alike.
     pub has_identity: bool,
     /// More than its row in a list has been read.
     pub has_likeness: bool,
@@ -62,6 +62,8 @@ pub struct Entry {
     pub receipt: Option<Receipt>,
     /// None until a read shows it.
     pub record: Option<Record>,
+    /// The OPCO held it by this time.
+    pub held_since: Time,
     read_at: Option<Time>,
 }
 
@@ -69,6 +71,11 @@ impl Entry {
     pub fn number(&self) -> Option<&str> {
         let read = self.record.as_ref().map(|record| record.number.as_str());
         read.or_else(|| self.receipt.as_ref()?.number.as_deref())
+    }
+
+    /// As of the last read.
+    pub fn standing(&self) -> Standing {
+        Standing::of(self.record.as_ref().and_then(|record| record.etat.as_deref()))
     }
 
     /// Whether a reply or a read has told its state since `time`.
@@ -85,8 +92,10 @@ impl Entry {
 pub(super) struct EntryRow {
     id: Uuid,
     tenant: Uuid,
-    has_identity: bool,
-    has_likeness: bool,
+    identity: Option<Uuid>,
+    likeness: Option<Uuid>,
+    entered_at: Time,
+    sent_at: Option<Time>,
     read_at: Option<Time>,
     receipt: Option<Vec<u8>>,
     record: Option<Vec<u8>>,
@@ -108,6 +117,7 @@ pub struct NewEntry {
     pub(super) id: Uuid,
     pub(super) tenant: Uuid,
     pub(super) identity: Uuid,
+    pub(super) alias: Option<Uuid>,
     pub(super) sent_at: Time,
     pub(super) receipt: Vec<u8>,
 }
@@ -124,8 +134,9 @@ impl Store {
         Uuid::from_bytes(self.fingerprinter.of(tenant, &[purpose.as_bytes(), opco.as_bytes(), value]))
     }
 
-    fn identity(&self, opco: &str, keys: &RegisterKeys) -> Uuid {
-        self.digest(Uuid::nil(), "identity", opco, &keys.identity)
+    fn identity(&self, job: &Job, keys: &RegisterKeys) -> Uuid {
+        let salt = if keys.is_local { job.tenant() } else { Uuid::nil() };
+        self.digest(salt, "identity", job.opco(), &keys.identity)
     }
 
     pub(super) fn likeness(&self, tenant: Uuid, opco: &str, likeness: &str) -> Uuid {
@@ -137,7 +148,7 @@ impl Store {
         let request = request_key(job, job.step());
         let likenesses = keys.likenesses.iter().chain([&request]);
         Claim {
-            identity: self.identity(job.opco(), keys),
+            identity: self.identity(job, keys),
             likenesses: likenesses
                 .map(|likeness| self.likeness(job.tenant(), job.opco(), likeness))
                 .collect(),
@@ -147,12 +158,24 @@ impl Store {
 
     /// `sent_at` is when the call that delivered it left, or an earlier time if that is not known.
     pub fn new_entry(&self, job: &Job, delivered: Delivered, sent_at: Time, completed_at: Time) -> NewEntry {
-        let Delivered { step, call, keys, number, numbers } = delivered;
-        let (tenant, identity) = (job.tenant(), self.identity(job.opco(), &keys));
-        let id = match call.spec().listed_in.zip(number.as_ref()) {
+        let id = match delivered.call.spec().listed_in.zip(delivered.number.as_ref()) {
             Some((list, number)) => self.entry_id(TenantList::of(job, list), number),
-            None => self.digest(tenant, "unnumbered", job.opco(), identity.as_bytes()),
+            None => self.digest(job.tenant(), "unnumbered", job.opco(), &delivered.keys.identity),
         };
+        self.new_entry_at(id, job, delivered, sent_at, completed_at)
+    }
+
+    pub(super) fn new_entry_at(
+        &self,
+        id: Uuid,
+        job: &Job,
+        delivered: Delivered,
+        sent_at: Time,
+        completed_at: Time,
+    ) -> NewEntry {
+        let Delivered { step, keys, number, numbers, .. } = delivered;
+        let (tenant, identity) = (job.tenant(), self.identity(job, &keys));
+        let alias = keys.alias.map(|alias| self.likeness(tenant, job.opco(), &alias));
         let receipt = Receipt {
             job_id: job.id().into(),
             job_created_micros: job.created_at().timestamp_micros(),
@@ -166,6 +189,7 @@ impl Store {
             id,
             tenant,
             identity,
+            alias,
             sent_at,
             receipt: self.ring.seal_message(RECEIPT.at(id, 0), &receipt),
         }
@@ -199,24 +223,24 @@ impl Store {
 
     async fn entries_by(&self, identity: Uuid, likenesses: &[Uuid]) -> Result<Vec<Entry>> {
         let rows = sqlx::query_as(
-            "SELECT id, tenant, identity IS NOT NULL AS has_identity, likeness IS NOT NULL AS has_likeness,
-                    read_at, receipt, record
-             FROM (SELECT * FROM register WHERE identity = $1
-                   UNION ALL SELECT * FROM register WHERE identity IS NULL AND likeness = ANY ($2)) entry
+            "SELECT * FROM register WHERE identity = $1 UNION ALL SELECT * FROM register WHERE likeness = ANY ($2)
              ORDER BY entered_at DESC",
         );
         self.open_entries(rows.bind(identity).bind(likenesses).fetch_all(&self.pool).await?)
     }
 
     pub(super) fn open_entries(&self, rows: Vec<EntryRow>) -> Result<Vec<Entry>> {
-        let open = |EntryRow { id, tenant, has_identity, has_likeness, read_at, receipt, record }| {
-            // A damaged receipt still shows that something was delivered.
-            let is_delivered = receipt.is_some();
-            let receipt =
-                self.open_if_sound(RECEIPT.at(id, 0), receipt)?.or(is_delivered.then(Receipt::default));
-            let record = self.open_if_sound(RECORD.at(id, 0), record)?;
-            Ok(Entry { id, tenant, has_identity, has_likeness, receipt, record, read_at })
-        };
+        let open =
+            |EntryRow { id, tenant, identity, likeness, entered_at, sent_at, read_at, receipt, record }| {
+                // A damaged receipt still shows that something was delivered.
+                let is_delivered = receipt.is_some();
+                let receipt =
+                    self.open_if_sound(RECEIPT.at(id, 0), receipt)?.or(is_delivered.then(Receipt::default));
+                let record = self.open_if_sound(RECORD.at(id, 0), record)?;
+                let (has_identity, has_likeness) = (identity.is_some(), likeness.is_some());
+                let held_since = sent_at.unwrap_or(entered_at);
+                Ok(Entry { id, tenant, has_identity, has_likeness, receipt, record, held_since, read_at })
+            };
         rows.into_iter().map(open).collect()
     }
 
@@ -253,16 +277,36 @@ impl NewEntry {
         not_before: Time,
     ) -> Result<bool> {
         let enter = sqlx::query(
-            "INSERT INTO register (id, tenant, identity, sent_at, receipt, entered_at) VALUES ($1, $2, $3, $4, $5, now())
-             ON CONFLICT (id) DO UPDATE SET identity = $3, sent_at = $4, receipt = $5
+            "INSERT INTO register (id, tenant, identity, sent_at, receipt, likeness, entered_at)
+             VALUES ($1, $2, $3, $4, $5, $7, now())
+             ON CONFLICT (id) DO UPDATE SET identity = $3, sent_at = $4, receipt = $5, likeness = $7
              WHERE register.sent_at IS NULL AND register.entered_at >= $6",
         );
         let enter = enter.bind(self.id).bind(self.tenant).bind(self.identity).bind(self.sent_at);
-        Ok(enter.bind(&self.receipt).bind(not_before).execute(executor).await?.rows_affected() > 0)
+        Ok(enter
+            .bind(&self.receipt)
+            .bind(not_before)
+            .bind(self.alias)
+            .execute(executor)
+            .await?
+            .rows_affected()
+            > 0)
     }
 }
 
+/// Gives the job the claim on the identity that it has noted, unless another job has it. It checks nothing.
+pub(super) async fn take_claim(connection: &mut PgConnection, job: &Job) -> Result<()> {
+    let take = sqlx::query("INSERT INTO claims VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
+    take.bind(job.claimed_identity()).bind(job.tenant()).bind(job.id()).execute(connection).await?;
+    Ok(())
+}
+
 impl Transaction<'_> {
+    /// See [`take_claim`].
+    pub async fn take_claim(&mut self, job: &Job) -> Result<()> {
+        take_claim(&mut self.transaction, job).await
+    }
+
     /// See [`NewEntry::enter_if_free`].
     pub async fn enter_if_free(&mut self, entry: &NewEntry, not_before: Time) -> Result<bool> {
         entry.enter_if_free(&mut *self.transaction, not_before).await
@@ -276,5 +320,36 @@ impl Transaction<'_> {
             .store
             .open_if_sound(RECEIPT.at(entry.id, 0), sealed)?
             .is_some_and(|receipt: Receipt| receipt.is_of(job)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+    use crate::paperwork::InvoiceSummary;
+
+    #[test]
+    fn a_receipt_and_a_record_have_their_stored_bytes() {
+        let receipt = Receipt {
+            job_id: vec![1],
+            job_created_micros: 2,
+            step: 3,
+            content: vec![4],
+            number: Some("a".into()),
+            numbers: "b".into(),
+            completed_micros: 7,
+        };
+        assert_eq!(hex::encode(receipt.encode_to_vec()), "0a0101100218032201042a01613201623807");
+        let row = r#"{"referenceFactureCFA":"d","montantFacture":0.05,"organismeFormation":{"siret":"6"},
+            "dossiers":[{"numeroExterneDossier":"e"}],"dateReglement":"f"}"#;
+        let record = Record {
+            number: "a".into(),
+            numbers: "b".into(),
+            etat: Some("c".into()),
+            invoice: Some(InvoiceSummary::of_row(row)),
+        };
+        assert_eq!(hex::encode(record.encode_to_vec()), "0a01611201621a0163220e0a016410051a01362201652a0166");
     }
 }

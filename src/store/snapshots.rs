@@ -18,9 +18,10 @@ pub struct Snapshot {
 }
 
 pub enum PriorState {
-    /// It is part of the baseline, and no sync has compared it yet.
+    /// It has no snapshot, and was listed before any sync had read the whole list; or its snapshot is damaged.
+    /// Comparing it raises no event.
     Baseline,
-    /// It came after the baseline, and no sync has compared it yet.
+    /// It has no snapshot, and an earlier sync read the whole list without meeting it.
     News,
     Seen(Snapshot),
 }

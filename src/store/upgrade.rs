@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{
     Result, Store, TenantList, Transaction,
     read::JobRow,
-    register::request_key,
+    register::{request_key, take_claim},
     sealed::{CALL_BODY, OLD_SNAPSHOT, SNAPSHOT},
 };
 use crate::{
@@ -58,24 +58,31 @@ impl Store {
             {
                 self.claim_doubted_step(connection, job).await?;
             }
+            for job in &mut jobs {
+                if job.doubt_trusted_server_error() {
+                    save_history(connection, job).await?;
+                }
+            }
         }
     }
 
-    /// Their payloads are gone, so they have no identity. They are found by their request until a read
-    /// gives them a likeness.
+    /// Their payloads are gone, so they have no identity. Each gets two entries: one that its request finds,
+    /// and one under its number, to which reads give a likeness.
     async fn enter_completed_steps(&self, connection: &mut PgConnection, jobs: &[Job]) -> Result<()> {
         let (mut entries, mut likenesses) = (Vec::new(), Vec::new());
         for job in jobs {
             for (&step, result) in &job.outcome().results {
                 let (step, request) = (step as usize, request_key(job, step as usize));
-                likenesses.push(self.likeness(job.tenant(), job.opco(), &request));
-                let keys = RegisterKeys {
-                    identity: request.clone().into(),
-                    content: request.into(),
-                    likenesses: vec![],
-                };
+                let keys = RegisterKeys { content: request.clone().into(), ..RegisterKeys::default() };
                 let delivered = Delivered::new(step, job.call_of(step), keys, result);
-                entries.push(self.new_entry(job, delivered, job.created_at(), job.created_at()));
+                let (list, sent_at) = (delivered.call.spec().listed_in, job.created_at());
+                let by_request = self.digest(job.id(), "request", job.opco(), request.as_bytes());
+                entries.push(self.new_entry_at(by_request, job, delivered.clone(), sent_at, sent_at));
+                likenesses.push(Some(self.likeness(job.tenant(), job.opco(), &request)));
+                if list.is_some() && delivered.number.is_some() {
+                    entries.push(self.new_entry(job, delivered, sent_at, sent_at));
+                    likenesses.push(None);
+                }
             }
         }
         sqlx::query(
@@ -112,20 +119,16 @@ impl Store {
                 entry.enter_if_free(&mut *connection, job.created_at()).await?;
             }
         }
-        let identity = self.claim(job, &body.keys.unwrap_or_default()).identity;
-        job.note_identity(identity);
-        sqlx::query(
-            "WITH claim AS (INSERT INTO claims VALUES ($1, $2, $3) ON CONFLICT DO NOTHING)
-             UPDATE jobs SET ledger = $4 WHERE id = $3",
-        )
-        .bind(identity)
-        .bind(job.tenant())
-        .bind(job.id())
-        .bind(job.history().encode_to_vec())
-        .execute(connection)
-        .await?;
-        Ok(())
+        job.note_identity(self.claim(job, &body.keys.unwrap_or_default()).identity);
+        take_claim(connection, job).await?;
+        save_history(connection, job).await
     }
+}
+
+async fn save_history(connection: &mut PgConnection, job: &Job) -> Result<()> {
+    let save = sqlx::query("UPDATE jobs SET ledger = $2 WHERE id = $1");
+    save.bind(job.id()).bind(job.history().encode_to_vec()).execute(connection).await?;
+    Ok(())
 }
 
 impl Transaction<'_> {

@@ -182,3 +182,23 @@ fn a_corrected_request_takes_over_documents_by_content_and_cannot_change_the_dos
     assert_eq!(without_dossier.unwrap()[0].path, "dossier");
     assert_eq!(request(9, [1, 3]).take_over(&earlier).unwrap()[0].path, "dossier");
 }
+
+#[test]
+fn a_step_that_a_restore_has_put_in_doubt_does_not_fail_for_another_cause() {
+    let mut job = dossier();
+    job.note_restored(NOW, &Policy::default()).unwrap();
+    job.fail(NOW, Failure::new(FailureCode::OpcoForbidden, "bad key")).unwrap();
+    assert!(job.is_unresolved() && !job.can_restart());
+}
+
+#[test]
+fn a_500_that_the_released_version_trusted_is_doubted_even_after_a_restart() {
+    for (status, is_doubted) in [(500, true), (503, false), (429, false)] {
+        let mut job = dossier();
+        job.fail(NOW, Failure::new(FailureCode::OpcoUnavailable, format!("The OPCO answered {status}.")))
+            .unwrap();
+        job.doubt_trusted_server_error();
+        job.restart(NOW, &dossier()).unwrap();
+        assert_eq!(job.begin_call(NOW, Uuid::nil(), IDENTITY).is_err(), is_doubted, "{status}");
+    }
+}

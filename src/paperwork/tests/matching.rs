@@ -107,6 +107,7 @@ fn a_near_miss_is_not_ruled_out() {
         ("YILDIZOGLU", "MARIE-CHRI", "2026-09-01", Match::Differs),
         ("Y?ld?zo?lu", "Marie-Christine", "2026-09-01", Match::Differs),
         ("YILDIZOGLU", "Marie-Christine", "2026-08-31", Match::Differs),
+        ("Y?ld?zoghlu", "Marie-Christine", "2026-09-01", Match::Differs),
         ("YILDIZOGLU", "Marie-Claire", "2026-09-01", Match::No),
     ] {
         let held = changed(&[
@@ -129,6 +130,25 @@ fn an_amendment_is_not_taken_for_one_with_a_field_more_or_less() {
     assert_eq!(SentDossier::read(&second).compare(&first), Match::Differs);
     assert_eq!(SentDossier::read(&first).compare(&second), Match::Differs);
     assert_eq!(SentDossier::read(&second).compare(&second), Match::Same);
+    let filled_in = |field| changed(&[("contrat.typeContratApp", json!(36)), (field, json!("1"))]);
+    assert_eq!(SentDossier::read(&first).compare(&filled_in("contrat.noAvenant")), Match::Same);
+    assert_eq!(SentDossier::read(&first).compare(&filled_in("employeur.libelleIdcc")), Match::Unclear);
+}
+
+#[test]
+fn an_invoice_that_was_paid_before_ours_was_issued_is_never_ours() {
+    for (paid, expected) in [
+        (json!("2026-10-05"), Match::Same),
+        (json!("2026-09-20"), Match::Unclear),
+        (json!(null), Match::Unclear),
+        (json!("2026-01-15"), Match::No),
+        (json!("2025-10-20"), Match::No),
+    ] {
+        let row =
+            json!({ "referenceFactureCFA": "F-2026-0042", "montantFacture": 3330.4, "dateReglement": paid });
+        let held = InvoiceSummary::of_row(&row.to_string());
+        assert_eq!(InvoiceSummary::of_request(FACTURE).compare(&held, Standing::Paid), expected, "{paid}");
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod composites;
 mod files;
 mod golden;
+mod identities;
 mod matching;
 mod properties;
 mod refusals;

@@ -4,7 +4,8 @@ use anyhow::ensure;
 use uuid::Uuid;
 
 use crate::{
-    job::Policy,
+    job::{CallBody, Policy},
+    paperwork::{self, Numbers},
     secret::{KeyRing, Secret},
     service::store::{Store, Written},
 };
@@ -38,6 +39,15 @@ pub async fn after_restore<'a>(
                 continue;
             };
             job.note_restored(store.now(), policy)?;
+            // So that a repeat, submitted once the replicas are up, cannot overtake it.
+            if job.may_have_left()
+                && let Ok(Some(body)) = store.call_body(&job).await
+                && let Ok(CallBody { keys: Some(keys), .. }) =
+                    paperwork::prepare(&job, &body, || Numbers::of(&job))
+            {
+                job.note_identity(store.claim(&job, &keys).identity);
+                transaction.take_claim(&job).await?;
+            }
             count += u64::from(transaction.write(&job).await? == Written::Applied);
         }
         transaction.commit(&[]).await?;

@@ -1,15 +1,17 @@
 //! The register: one entry for each piece of paperwork that a tenant has at an OPCO.
 //!
 //! Deliveries write it, and every read of dossiers or invoices fills it through [`Listed`]. `scan` is
-//! the one rule for a complete list, and `reader` lets a tenant's jobs share their reads. The worker's
-//! `check` and `look_up` decide from it.
+//! the one rule for a complete list, `reader` lets a tenant's jobs share their reads, and `obstacles`
+//! says which entries keep a step from being sent. The worker's `check` and `look_up` decide from it.
 
+mod obstacles;
 mod reader;
 mod scan;
 
 use serde_json::json;
 
 pub use self::{
+    obstacles::{Check, Obstacle},
     reader::{ReadStop, Reader},
     scan::{PageScan, Progress, ROWS_PER_STATEMENT},
 };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Listed, PageScan, Progress};
+use super::{Listed, PageScan, Progress, ROWS_PER_STATEMENT};
 use crate::{
     job::{Job, List, Time},
     opco::{Caller, DOSSIERS_PER_READ, Dossier, Opco, Page, ReadError},
@@ -21,6 +21,9 @@ use crate::{
 
 /// How long, beyond the OPCO's timeout, a reader keeps its lock while it waits for a slot.
 const LOCK_MARGIN: Duration = Duration::from_secs(30);
+
+/// A listing this young is finished even by a job that cannot use it, or new jobs could keep any from ending.
+const FINISH_WITHIN: Duration = Duration::from_mins(10);
 
 /// A pass through a tenant's list.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -164,11 +167,16 @@ impl Reader<'_> {
                 return Ok(listing);
             }
             self.check_job().await?;
+            let is_worth_finishing = |listing: &Listing| {
+                serves(listing) || self.relay.store.now() < listing.began_at + FINISH_WITHIN
+            };
             let (listing, scan) =
-                shared.under_way.take().filter(|(listing, _)| serves(listing)).unwrap_or_else(|| {
-                    let began_at = self.relay.store.now().max(begun_after);
-                    (Listing { began_at, modified_since, last_sent_at: None }, PageScan::new())
-                });
+                shared.under_way.take().filter(|(listing, _)| is_worth_finishing(listing)).unwrap_or_else(
+                    || {
+                        let began_at = self.relay.store.now().max(begun_after);
+                        (Listing { began_at, modified_since, last_sent_at: None }, PageScan::new())
+                    },
+                );
             let (caller, cursor) = (&self.caller, &scan.cursor);
             match self.list {
                 List::Dossiers => {
@@ -200,10 +208,17 @@ impl Reader<'_> {
         let mut transaction = self.relay.store.begin().await?;
         let mut outcome = page.as_ref().map(drop).map_err(ReadError::clone);
         if let Ok(page) = &page {
-            let entered = scan
-                .enter(&mut transaction, self.tenant_list(), &page.rows, listing.began_at, Stamp::Listing)
-                .await?;
-            listing.last_sent_at = listing.last_sent_at.max(entered.last_sent_at);
+            for (index, rows) in page.rows.chunks(ROWS_PER_STATEMENT).enumerate() {
+                // A V1 OPCO's one page may be huge, and a delivery that it shows waits for the lock on its entry.
+                if index > 0 {
+                    transaction.commit(&[]).await?;
+                    transaction = self.relay.store.begin().await?;
+                }
+                let entered = scan
+                    .enter(&mut transaction, self.tenant_list(), rows, listing.began_at, Stamp::Listing)
+                    .await?;
+                listing.last_sent_at = listing.last_sent_at.max(entered.last_sent_at);
+            }
             match scan.finish_page(page) {
                 Progress::Unfinished => shared.under_way = Some((listing, scan)),
                 Progress::Whole => shared.complete = Some(listing),

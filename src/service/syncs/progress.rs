@@ -54,6 +54,9 @@ pub struct SyncProgress {
     pub(super) first_failure: Option<(i32, String)>,
     #[serde(rename = "tally")]
     pub(super) stats: SyncStats,
+    /// False for a sync that version 0.1.0 began, which entered nothing in the register.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) fills_register: bool,
 }
 
 impl SyncProgress {
@@ -70,6 +73,7 @@ impl SyncProgress {
             batches_failed: 0,
             first_failure: None,
             stats: SyncStats { baseline, ..SyncStats::default() },
+            fills_register: true,
         }
     }
 
@@ -84,6 +88,14 @@ impl SyncProgress {
             return Ok(());
         }
         sync.note_progress(serde_json::to_string(self).expect("it holds no map"))
+    }
+
+    /// What this sync leaves for the next, which reads every dossier unless the register has them.
+    pub(super) fn next_checkpoint(&self) -> SyncCheckpoint {
+        SyncCheckpoint {
+            dossiers_as_of: self.checkpoint.dossiers_as_of.filter(|_| self.fills_register),
+            ..self.checkpoint
+        }
     }
 
     /// The sync asks only for dossiers modified since this time. None asks for them all.

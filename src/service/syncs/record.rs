@@ -132,7 +132,7 @@ impl Recording<'_> {
             self.queue_batches(self.progress.unbatched.len()).await?;
             self.progress.phase = Phase::Batches;
             self.progress.checkpoint.knows_dossiers |= is_whole;
-            self.transaction.save_checkpoint(&self.sync, self.progress.checkpoint).await?;
+            self.transaction.save_checkpoint(&self.sync, self.progress.next_checkpoint()).await?;
         }
         Ok(())
     }
@@ -148,7 +148,7 @@ impl Recording<'_> {
         if let Some(is_whole) = self.finish_page(&page) {
             self.progress.phase = Phase::Done;
             self.progress.checkpoint.knows_factures |= is_whole;
-            self.transaction.save_checkpoint(&self.sync, self.progress.checkpoint).await?;
+            self.transaction.save_checkpoint(&self.sync, self.progress.next_checkpoint()).await?;
         }
         Ok(())
     }
@@ -241,7 +241,8 @@ impl Recording<'_> {
         Ok(())
     }
 
-    /// Moves the sync to its next phase once all its batches have ended, and ends it after the last phase.
+    /// Leaves the `Batches` phase once every batch has ended. At `Done`, completes the sync, or fails it if
+    /// a batch failed.
     async fn advance_phase(&mut self) -> Result<()> {
         let (sync, progress) = (&mut self.sync, &mut self.progress);
         let (batches, failed) = (sync.batch_counts(), progress.batches_failed);
@@ -251,7 +252,7 @@ impl Recording<'_> {
         if progress.phase == Phase::Batches && batches.completed + failed == batches.total {
             if failed == 0 && !progress.stats.partial {
                 progress.checkpoint.dossiers_as_of = Some(sync.created_at());
-                self.transaction.save_checkpoint(sync, progress.checkpoint).await?;
+                self.transaction.save_checkpoint(sync, progress.next_checkpoint()).await?;
             }
             progress.phase = if progress.has_factures { Phase::Factures } else { Phase::Done };
             progress.scan = PageScan::new();

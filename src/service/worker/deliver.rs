@@ -11,7 +11,7 @@ use std::{
 
 use super::{Execution, Halt, Next, Unsealed, check::Verdict};
 use crate::{
-    job::{Arrival, Call, Failure, Job, PauseReason, RetryableFailure, Stage},
+    job::{Arrival, Call, Failure, FailureCode, Job, PauseReason, RetryableFailure, Stage},
     opco::{Bearer, Caller, LeaseCheck, Reply, SlotSource},
     secret::Secret,
     service::{
@@ -235,7 +235,11 @@ impl Execution<'_> {
             Reply::Throttled { failure, retry_after } => {
                 (failure, Arrival::No, retry_after, Signal::Throttled)
             }
-            Reply::NotReceived { failure, retry_after } => (failure, Arrival::No, retry_after, failed),
+            Reply::NotReceived { failure, retry_after } => {
+                // A proxy's 4xx may be about this tenant alone, and so must not pause the lane.
+                let is_down = failure.code() == FailureCode::OpcoUnavailable;
+                (failure, Arrival::No, retry_after, if is_down { failed } else { Signal::Answered })
+            }
             Reply::Unknown { failure, retry_after, opco_down } => {
                 (failure, Arrival::Unknown, retry_after, if opco_down { failed } else { Signal::Answered })
             }

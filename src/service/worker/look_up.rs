@@ -148,41 +148,44 @@ async fn find_invoices(reader: &Reader<'_>, sent: &InvoiceSummary) -> Result<Can
 
 /// Reads the dossiers that resemble ours, then those that nobody has read, until one is ours.
 async fn find_dossiers(reader: &Reader<'_>, sent: &SentDossier) -> Result<Candidates, ReadStop> {
+    // Only unread dossiers need the lock, which keeps two jobs from reading the same ones.
+    if reader.relay.store.unread_records(reader.tenant_list(), since(reader), 1).await?.is_empty() {
+        return search_dossiers(reader, sent, None).await;
+    }
+    let lock = reader.lock().await?;
+    let found = search_dossiers(reader, sent, Some(&lock)).await;
+    reader.unlock(lock).await;
+    found
+}
+
+async fn search_dossiers(
+    reader: &Reader<'_>,
+    sent: &SentDossier,
+    lock: Option<&ListingLock>,
+) -> Result<Candidates, ReadStop> {
     let (store, list, likenesses) = (&reader.relay.store, reader.tenant_list(), sent.possible_likenesses());
     let mut candidates = Candidates::default();
     loop {
-        // In this order, or a dossier that another job read between the two queries would be in neither.
-        let has_unread = !store.unread_records(list, since(reader), 1).await?.is_empty();
+        // In this order, or a dossier that a sync read between the two queries would be in neither.
+        let unread = store.unread_records(list, since(reader), UNREAD_PER_QUERY).await?;
         let alike = store.new_records(list, since(reader), likenesses.as_deref()).await?;
-        let alike = Vec::from_iter(alike.iter().filter(|entry| !candidates.compared.contains(&entry.id)));
+        let is_new = |entry: &&Entry| !candidates.compared.contains(&entry.id);
+        let unread = Vec::from_iter(
+            unread.iter().filter(is_new).filter(|entry| alike.iter().all(|other| other.id != entry.id)),
+        );
+        let alike = Vec::from_iter(alike.iter().filter(is_new));
         for entries in alike.chunks(DOSSIERS_PER_READ) {
-            compare(reader, sent, entries, None, &mut candidates).await?;
+            compare(reader, sent, entries, lock, &mut candidates).await?;
         }
-        if !has_unread || !candidates.same.is_empty() {
+        for entries in unread.chunks(DOSSIERS_PER_READ) {
+            if candidates.same.is_empty() {
+                compare(reader, sent, entries, lock, &mut candidates).await?;
+            }
+        }
+        if unread.is_empty() || !candidates.same.is_empty() {
             return Ok(candidates);
         }
-        let lock = reader.lock().await?;
-        let read = read_unread(reader, sent, &lock, &mut candidates).await;
-        reader.unlock(lock).await;
-        read?;
     }
-}
-
-async fn read_unread(
-    reader: &Reader<'_>,
-    sent: &SentDossier,
-    lock: &ListingLock,
-    candidates: &mut Candidates,
-) -> Result<(), ReadStop> {
-    let unread =
-        reader.relay.store.unread_records(reader.tenant_list(), since(reader), UNREAD_PER_QUERY).await?;
-    for entries in Vec::from_iter(&unread).chunks(DOSSIERS_PER_READ) {
-        compare(reader, sent, entries, Some(lock), candidates).await?;
-        if !candidates.same.is_empty() {
-            break;
-        }
-    }
-    Ok(())
 }
 
 async fn compare(

@@ -17,8 +17,8 @@ fn not_ready(message: impl Into<String>) -> Failure {
 }
 
 impl Execution<'_> {
-    /// Makes the payload ready to send, and says whether it is. If not, this execution went on asking the
-    /// OPCO for the numbers that it lacks.
+    /// Fills in the numbers from earlier steps, and says whether the payload can be sent now. If one is
+    /// missing, it asks the OPCO for the dossier's numbers or fails the job, and then saves the job.
     pub(super) async fn prepare(&mut self, job: &mut Job, payload: &mut Unsealed<'_>) -> Result<bool, Halt> {
         match paperwork::prepare(job, &payload.call_body, || Numbers::of(job)) {
             Ok(prepared) => {

@@ -100,3 +100,20 @@ async fn resolving_with_another_tenants_number_neither_reveals_nor_changes_its_e
         assert_duplicate(&owner.outcome(&facture).await, &delivered);
     }
 }
+
+#[tokio::test]
+async fn a_wrong_number_from_another_tenants_resolve_does_not_swallow_our_paperwork() {
+    let app = quick().start().await;
+    for (api, (opco, kind)) in through_both(LISTED) {
+        let [owner, stranger] = [(); 2].map(|()| Caller::new(&app, api, opco));
+        let (unrelated, sample) = (owner.deliver(&Sample::of(kind)).await, Sample::of(kind));
+        stranger.meet(lost_request());
+        let id = stranger.submit(&sample).await;
+        stranger.waiting(&id, "lookup").await;
+        let arrived = json!({ "resolution": "arrived", "result": unrelated["result"] });
+        stranger.resolve(&id, arrived).await.unwrap();
+
+        let job = owner.deliver(&sample).await;
+        assert_eq!(owner.records(), [&unrelated, &job].map(number_of), "{job}");
+    }
+}

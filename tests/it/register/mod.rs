@@ -15,6 +15,7 @@ mod replies;
 mod resolving;
 mod synced;
 mod tenants;
+mod uncertain_checks;
 mod witness;
 
 use std::time::Duration;

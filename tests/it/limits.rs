@@ -25,7 +25,10 @@ fn padded(bytes: usize) -> Sample {
 }
 
 fn documents(count: usize) -> Sample {
-    Sample::composite(&vec![Kind::Document; count])
+    // Equal documents would be sent only once.
+    let distinct =
+        |all: Sample, index| all.with(&format!("/documents/{index}/reference"), format!("{index}"));
+    (0..count).fold(Sample::composite(&vec![Kind::Document; count]), distinct)
 }
 
 async fn expect_refusal_naming(cfa: &Cfa, sample: &Sample, limit: &str) {
@@ -59,6 +62,7 @@ async fn the_default_limits_hold_on_both_sides() {
     for within in [padded(MIB - 5000), nested(32), documents(20)] {
         cfa.deliver(&within).await;
     }
+    assert_eq!(app.sim.writes().len(), 3 + 20);
     cfa.posting(&Sample::dossier()).header("idempotency-key", "k".repeat(255)).reply().await.accepted();
 }
 

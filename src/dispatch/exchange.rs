@@ -1,12 +1,12 @@
 //! The arguments and the reply of `lane.lua`.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{collections::HashMap, sync::LazyLock, time::Duration};
 
 use deadpool_redis::redis::{Script, ScriptInvocation, aio::MultiplexedConnection};
 use uuid::Uuid;
 
-use super::{LaneLimits, RedisError};
-use crate::job::{PauseReason, Priority, Time};
+use super::{Hold, LaneLimits, Part, RedisError, Signal};
+use crate::job::{Call, PauseReason, Priority, Time};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lane.lua")));
 
@@ -44,42 +44,14 @@ impl Ticket {
 pub enum When {
     Now,
     After(Duration),
-    /// Once the lane is no longer paused, or as a probe when there is no other job.
-    Parked,
+    /// Once neither the lane nor the route of this call is held, or as a probe. Jobs that have not failed
+    /// probe first, so that a few bad ones cannot keep a route held.
+    Parked {
+        call: Call,
+        has_failed: bool,
+    },
     /// For the sweep: now, unless the job is parked.
     Restored,
-}
-
-/// What a call says about the OPCO as a whole.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Signal {
-    /// The OPCO is up, whether or not it accepted the paperwork.
-    Answered,
-    /// An operator resumed the lane. Unlike `Answered`, this does not show that our token works.
-    Resumed,
-    /// A 5xx, a timeout or no connection. Holds the job's id, or for a read the tenant's.
-    Failed(Uuid),
-    /// A fresh token was refused, for this tenant.
-    TokenRefused(Uuid),
-    /// No token can be had, so the lane pauses at once.
-    Down(PauseReason),
-    /// A 429, which halves the lane's rate for a while.
-    Throttled,
-}
-
-impl Signal {
-    fn encode(self) -> Vec<u8> {
-        let (letter, id) = match self {
-            Self::Answered => (b'A', None),
-            Self::Resumed => (b'U', None),
-            Self::Failed(job) => (b'F', Some(job)),
-            Self::TokenRefused(tenant) => (b'R', Some(tenant)),
-            Self::Down(PauseReason::Outage) => (b'O', None),
-            Self::Down(PauseReason::Credentials) => (b'C', None),
-            Self::Throttled => (b'T', None),
-        };
-        [letter].into_iter().chain(id.into_iter().flat_map(Uuid::into_bytes)).collect()
-    }
 }
 
 /// One run of `lane.lua`: what this replica reports, and what it asks for.
@@ -88,8 +60,10 @@ pub struct Exchange<'a> {
     pub replica: Uuid,
     pub limits: LaneLimits,
     pub in_flight: u32,
-    /// Rate permits that were granted and led to no call.
-    pub unspent: u32,
+    /// Rate permits that were granted and led to no call, less the calls that were made on credit.
+    pub unspent: i32,
+    /// The version of the holds that this replica has.
+    pub holds_version: u64,
     pub extra_slots_wanted: usize,
     pub jobs_wanted: u32,
     pub signals: &'a [Signal],
@@ -99,7 +73,14 @@ pub struct Exchange<'a> {
 /// What one exchange gave this replica.
 pub struct Granted {
     pub extra_slots: usize,
+    /// The nil id stands for a probe of a paused lane that has no job.
     pub jobs: Vec<Uuid>,
+    /// Those of the jobs that probe a held part of the lane.
+    pub probes: Vec<(Uuid, Part)>,
+    /// How long ago the API last answered.
+    pub quiet_for: Duration,
+    /// The held parts and their version, if they have changed.
+    pub holds: Option<(u64, HashMap<Part, Hold>)>,
     /// How long until the next exchange is due, if nothing happens on this replica before.
     pub wait: Duration,
     /// More jobs may be waiting in the lane.
@@ -109,34 +90,53 @@ pub struct Granted {
 
 #[derive(Clone, Copy, Default)]
 pub struct LaneStatus {
-    pub pause: Option<PauseReason>,
+    pub pause: Option<Hold>,
     /// The part of the configured rate that is allowed now.
     pub rate_share: f64,
     /// The present minute by Redis's clock, which names the key that counts calls.
     pub minute: u64,
 }
 
+/// The script's numbers for what is wrong, and when it began.
+fn hold(reason: u8, since_ms: i64) -> Option<Hold> {
+    let reasons =
+        [PauseReason::Outage, PauseReason::Credentials, PauseReason::ApiKey, PauseReason::Throttled];
+    Some(Hold {
+        reason: *reasons.get(usize::from(reason).checked_sub(1)?)?,
+        since: Time::from_timestamp_millis(since_ms)?,
+    })
+}
+
+/// As the last line of the script has it.
+type ScriptReply = (
+    usize,
+    Vec<u8>,
+    u64,
+    bool,
+    (u8, i64, f64, u64, u64),
+    Vec<(Vec<u8>, Vec<u8>)>,
+    u64,
+    Vec<(Vec<u8>, u8, i64)>,
+);
+
 impl Exchange<'_> {
     pub async fn run(&self, connection: &mut MultiplexedConnection) -> Result<Granted, RedisError> {
-        let (extra_slots, ids, wait_ms, down, has_more, share, minute): (
-            usize,
-            Vec<u8>,
-            u64,
-            u8,
-            bool,
-            f64,
-            u64,
-        ) = self.invocation().invoke_async(connection).await?;
-        let pause = [None, Some(PauseReason::Outage), Some(PauseReason::Credentials)]
-            .get(usize::from(down))
-            .copied()
-            .flatten();
+        let (extra_slots, ids, wait_ms, has_more, status, probes, holds_version, holds): ScriptReply =
+            self.invocation().invoke_async(connection).await?;
+        let (down, down_since, share, minute, quiet_ms) = status;
+        let probe = |(id, name): (Vec<u8>, Vec<u8>)| Some((Uuid::from_slice(&id).ok()?, Part::named(&name)?));
+        let held =
+            |(name, reason, since): (Vec<u8>, u8, i64)| Some((Part::named(&name)?, hold(reason, since)?));
         Ok(Granted {
             extra_slots,
             jobs: ids.as_chunks().0.iter().copied().map(Uuid::from_bytes).collect(),
+            probes: probes.into_iter().filter_map(probe).collect(),
+            quiet_for: Duration::from_millis(quiet_ms),
+            holds: (holds_version != self.holds_version)
+                .then(|| (holds_version, holds.into_iter().filter_map(held).collect())),
             wait: Duration::from_millis(wait_ms),
             has_more,
-            status: LaneStatus { pause, rate_share: share / 1000.0, minute },
+            status: LaneStatus { pause: hold(down, down_since), rate_share: share / 1000.0, minute },
         })
     }
 
@@ -148,7 +148,7 @@ impl Exchange<'_> {
             .arg(rate_per_second)
             .arg(lease.as_millis() as u64);
         call.arg(self.in_flight).arg(self.extra_slots_wanted).arg(self.jobs_wanted).arg(self.unspent);
-        call.arg(self.signals.len());
+        call.arg(self.holds_version).arg(self.signals.len());
         for signal in self.signals {
             call.arg(signal.encode());
         }
@@ -159,7 +159,8 @@ impl Exchange<'_> {
         for (ticket, when) in waiting {
             match when {
                 When::After(delay) => call.arg(delay.as_millis() as u64 + 1),
-                When::Parked => call.arg("P"),
+                When::Parked { call: held, has_failed } => call
+                    .arg([&b"P"[..], &Part::Route(*held).name(), &[b'0' + u8::from(*has_failed)]].concat()),
                 When::Now | When::Restored => call.arg("S"),
             };
             call.arg(ticket.entry());

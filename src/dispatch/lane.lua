@@ -5,35 +5,44 @@
 --   q:<queue>   ready job ids by creation time; a queue is a priority digit and a tenant id
 --   turns       queues that may hold jobs, by priority and then in round-robin order
 --   delayed     <queue><job id><creation time>, by the time it is due
---   parked      the same, for jobs that failed while the lane was paused, by time of failure
+--   parked      the same, for jobs that wait for the lane or a route: by route, then by time of failure
 --   slots       for each replica: calls in flight, extra slots wanted, time of the report
---   state       the token bucket, the slow-down after a 429, and the pause
---   suspects    jobs in the present run of failed calls
+--   state:2     the token bucket, the slow-down after 429s, and the pause
+--   holds       the routes and tenants that get only probes while the rest of the lane runs
+--   holds-due   those, by the time of their next probe
+--   failing:<route>   how often each job has failed in the route's present run of failures
 --   refused     tenants whose calls were refused with a fresh token
+--   throttled   the last tenant that met a 429
 --   cleared     set when a pause for credentials ended with a call that the OPCO took
 --   calls:<minute>   the number of calls made in that minute
 
 local lane, me = KEYS[1], ARGV[1]
 local limit, full_rate, lease = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local in_flight, extra_wanted, jobs_wanted = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
-local unspent = tonumber(ARGV[8])
+local unspent, known_holds = tonumber(ARGV[8]), tonumber(ARGV[9])
 local call, floor, min, max = redis.call, math.floor, math.min, math.max
 local rotation, delayed, parked, slots = lane .. 'turns', lane .. 'delayed', lane .. 'parked', lane .. 'slots'
+local holds, holds_due = lane .. 'holds', lane .. 'holds-due'
 
-local UP, OUTAGE, CREDENTIALS = 0, 1, 2
-local PRIORITY_STRIDE = 1e13
+local UP, OUTAGE, CREDENTIALS, API_KEY, THROTTLED = 0, 1, 2, 3, 4
+local LOSES_NOTHING, NEEDS_A_PERSON = '0', '2'
+local STRIDE = 1e13 -- between two priorities in `turns`, or two routes in `parked`
 local RECOVERY_MS = 30000 -- from a standstill back to the full rate
-local LONGEST_PROBE_GAP = 5000
+local PROBE_GAP, LONGEST_GAP = 5000, 3600000
+local ROUTE_PROBE_LEASE = 60000 -- for a probe whose replica dies
+local FORGET_AFTER = 600000
 
 local clock = call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
 
--- One packed value, since every exchange reads and writes it all.
-local LAYOUT = 'ddddddddd'
+-- One packed value, since every exchange reads and writes it all. `failing` has a bit for each route.
+local LAYOUT = 'dddddddddddddd'
 local tokens, refilled_at, share, slowed_at, sequence, streak, down, probe_at, owed = 1, now, 1, 0, 0, 0, UP, 0, 0
-local packed = call('GET', lane .. 'state')
+local down_since, answered_at, failing, hold_count, holds_version = 0, 0, 0, 0, 0
+local packed = call('GET', lane .. 'state:2')
 if packed then
-  tokens, refilled_at, share, slowed_at, sequence, streak, down, probe_at, owed = struct.unpack(LAYOUT, packed)
+  tokens, refilled_at, share, slowed_at, sequence, streak, down, probe_at, owed,
+    down_since, answered_at, failing, hold_count, holds_version = struct.unpack(LAYOUT, packed)
 end
 
 local elapsed = max(0, now - refilled_at)
@@ -41,63 +50,208 @@ share = min(1, share + elapsed / RECOVERY_MS)
 -- The bucket holds one call and 20 ms' worth, so that no second sees a burst.
 tokens = min(1 + full_rate * share / 50, tokens + unspent + elapsed * full_rate * share / 1000)
 
+local arrivals = {}
+local function add_to_rotation(list, queue)
+  sequence = sequence + 1
+  list[#list + 1] = string.format('%d', string.sub(queue, 1, 1) * STRIDE + sequence)
+  list[#list + 1] = queue
+end
+
+-- Puts a tenant's queues back in the rotation, and says whether it has any.
+local function wake(tenant)
+  local before = #arrivals
+  for priority = 1, 3 do
+    if call('EXISTS', lane .. 'q:' .. priority .. tenant) == 1 then
+      add_to_rotation(arrivals, priority .. tenant)
+    end
+  end
+  return #arrivals > before
+end
+
+-- Jobs whose route is still held are parked again by the worker that gets them.
+local function unpark()
+  call('ZUNIONSTORE', delayed, 2, delayed, parked, 'WEIGHTS', 1, 0)
+  call('DEL', parked)
+end
+
 local function recover()
   if down ~= UP then
-    call('ZUNIONSTORE', delayed, 2, delayed, parked, 'WEIGHTS', 1, 0)
+    unpark()
   end
-  call('DEL', parked, lane .. 'suspects', lane .. 'refused')
+  call('DEL', lane .. 'refused')
   streak, down = 0, UP
 end
 
 local function fail(as)
   streak = streak + 1
+  if as and down == UP then
+    down_since = now
+  end
   down = as or down
   if as == CREDENTIALS then
     call('DEL', lane .. 'cleared')
   end
-  probe_at = now + min(LONGEST_PROBE_GAP, 250 * streak)
+  probe_at = now + min(PROBE_GAP, 250 * streak)
 end
 
-local function count_distinct(set, member)
-  call('SADD', lane .. set, member)
-  call('PEXPIRE', lane .. set, 600000)
-  return call('SCARD', lane .. set)
+-- A hold's name is a route's digit or a tenant's id.
+local function read_hold(name)
+  local stored = hold_count > 0 and call('HGET', holds, name)
+  if stored then
+    local reason, since, gap, next_at, widened_at = struct.unpack('ddddd', stored)
+    return { reason = reason, since = since, gap = gap, next_at = next_at, widened_at = widened_at }
+  end
 end
 
--- Signals, in the order that they happened: a letter (see `Signal::encode`), then an id.
-local at = 10
-for i = at, at + ARGV[9] - 1 do
-  local signal, id = string.sub(ARGV[i], 1, 1), string.sub(ARGV[i], 2)
-  if signal == 'A' and streak > 0 then
+local function note_holds_changed()
+  hold_count, holds_version = call('HLEN', holds), max(floor(now), holds_version + 1)
+end
+
+local function write_hold(name, hold, next_at)
+  call('HSET', holds, name, struct.pack('ddddd', hold.reason, hold.since, hold.gap, next_at, hold.widened_at))
+  call('ZADD', holds_due, next_at, name)
+  if hold.is_new then
+    note_holds_changed()
+  end
+end
+
+local function hold_for(name, reason)
+  local hold = read_hold(name)
+  if hold and hold.reason == reason then
+    return hold
+  end
+  return { reason = reason, since = now, gap = 0, next_at = 0, widened_at = 0, is_new = true }
+end
+
+local function release(name)
+  if hold_count > 0 and call('HDEL', holds, name) == 1 then
+    call('ZREM', holds_due, name)
+    note_holds_changed()
+    if #name == 1 then
+      unpark()
+    else
+      wake(name)
+    end
+  end
+end
+
+local function probe_now(name)
+  local hold = read_hold(name)
+  if hold then
+    write_hold(name, hold, now)
+  end
+end
+
+local function route_answered(route)
+  local flag = 2 ^ (string.byte(route) - 48)
+  if bit.band(failing, flag) ~= 0 then
+    failing = failing - flag
+    call('DEL', lane .. 'failing:' .. route)
+    release(route)
+  end
+end
+
+-- Five failures in a row, of three jobs, hold a route. Two are enough if each needs a person.
+local function route_failed(route, loss, job)
+  local key, failures = lane .. 'failing:' .. route, 0
+  failing = bit.bor(failing, 2 ^ (string.byte(route) - 48))
+  local hold = hold_for(route, OUTAGE)
+  if hold.is_new then
+    call('HINCRBY', key, job, 1)
+    call('PEXPIRE', key, FORGET_AFTER)
+    local counts = call('HVALS', key)
+    for _, count in ipairs(counts) do
+      failures = failures + count
+    end
+    if not (#counts >= 3 and failures >= 5 or #counts >= 2 and loss == NEEDS_A_PERSON) then
+      return
+    end
+    call('DEL', key)
+  end
+  -- The more a failed probe costs, the faster the gaps grow. They double if it needs a person.
+  local age = now - hold.since
+  local gap = loss == LOSES_NOTHING and min(PROBE_GAP, 1000 + age / 2)
+    or max(PROBE_GAP, loss == NEEDS_A_PERSON and age or age / 10)
+  write_hold(route, hold, now + min(LONGEST_GAP, gap))
+end
+
+local function throttle(tenant, retry_after)
+  local hold = hold_for(tenant, THROTTLED)
+  -- The calls in flight all get their 429 together, so those within one gap count as one.
+  if now - hold.widened_at >= hold.gap then
+    hold.gap, hold.widened_at = min(PROBE_GAP, max(2 * hold.gap, 4000 / full_rate, 20)), now
+  end
+  write_hold(tenant, hold, max(hold.next_at, now + max(hold.gap, retry_after)))
+  -- One tenant may have a quota of its own. Two show that the limit is the OPCO's.
+  local other = call('GET', lane .. 'throttled')
+  call('SET', lane .. 'throttled', tenant, 'PX', PROBE_GAP)
+  if other and other ~= tenant and now - slowed_at > 1000 then
+    share, slowed_at, tokens = max(share / 2, 0.02), now, 0
+  end
+end
+
+local function served(tenant)
+  local hold = read_hold(tenant)
+  if hold and hold.reason == THROTTLED and hold.gap > max(1000 / full_rate, 10) then
+    hold.gap = hold.gap * 0.8
+    write_hold(tenant, hold, hold.next_at)
+  else
+    release(tenant)
+  end
+end
+
+-- Signals, in the order that they happened: a letter, then what it is about. See `Signal::encode`.
+local at = 11
+for i = at, at + ARGV[10] - 1 do
+  local signal, about = string.sub(ARGV[i], 1, 1), string.sub(ARGV[i], 2)
+  if signal == 'A' then
+    answered_at = now
     if down == CREDENTIALS then
       call('SET', lane .. 'cleared', 1)
     end
+    if streak > 0 then
+      recover()
+    end
+    if about ~= '' then
+      route_answered(about)
+    end
+  elseif signal == 'H' then
+    answered_at = now
+    if down == OUTAGE then
+      recover()
+    end
+  elseif signal == 'I' then
     recover()
+  elseif signal == 'O' or signal == 'C' then
+    answered_at = 0
+    fail(signal == 'O' and OUTAGE or CREDENTIALS)
   elseif signal == 'U' then
-    recover()
+    probe_at = 0
+    for _, name in ipairs(call('HKEYS', holds)) do
+      probe_now(name)
+    end
   elseif signal == 'F' then
-    fail((down ~= UP or (count_distinct('suspects', id) >= 3 and streak >= 4)) and OUTAGE)
+    route_failed(string.sub(about, 1, 1), string.sub(about, 2, 2), string.sub(about, 3))
   elseif signal == 'R' then
     if down == OUTAGE then
       recover()
     end
-    fail(count_distinct('refused', id) >= 2 and CREDENTIALS)
-  elseif signal == 'O' then
-    fail(OUTAGE)
-  elseif signal == 'C' then
-    fail(CREDENTIALS)
-  elseif signal == 'T' and now - slowed_at > 1000 then
-    -- The calls in flight all get their 429 together, so one second's worth counts as one.
-    share, slowed_at, tokens = max(share / 2, 0.02), now, 0
+    call('SADD', lane .. 'refused', about)
+    call('PEXPIRE', lane .. 'refused', FORGET_AFTER)
+    fail(call('SCARD', lane .. 'refused') >= 2 and CREDENTIALS)
+  elseif signal == 'T' then
+    throttle(string.sub(about, 1, 32), tonumber(string.sub(about, 33)))
+  elseif signal == 'K' then
+    -- A key may stay refused for weeks, so after ten minutes the gaps grow.
+    local hold = hold_for(about, API_KEY)
+    hold.gap = min(LONGEST_GAP, max(PROBE_GAP, (now - hold.since) / 120))
+    write_hold(about, hold, now + hold.gap)
+  elseif signal == 'S' then
+    served(about)
+  elseif signal == 'N' then
+    probe_now(about)
   end
   at = i + 1
-end
-
-local arrivals = {}
-local function add_to_rotation(list, queue)
-  sequence = sequence + 1
-  list[#list + 1] = string.format('%d', string.sub(queue, 1, 1) * PRIORITY_STRIDE + sequence)
-  list[#list + 1] = queue
 end
 
 local function make_ready(entry)
@@ -106,15 +260,16 @@ local function make_ready(entry)
   add_to_rotation(arrivals, queue)
 end
 
--- Tickets that may have to wait: a mode, then an entry. 'P' parks the job, 'S' makes it ready unless it is
--- parked, and a number delays it by that many milliseconds.
+-- Tickets that may have to wait: a mode, then an entry. 'P' parks the job, and is followed by its route and
+-- by 1 if it has failed. 'S' makes it ready unless it is parked. A number delays it by that many milliseconds.
 local waits = tonumber(ARGV[at])
 for i = at + 1, at + 2 * waits, 2 do
   local how, entry = ARGV[i], ARGV[i + 1]
-  if how == 'P' and down ~= UP then
-    call('ZADD', parked, now, entry)
-  elseif how == 'P' or how == 'S' then
-    if down == UP or not call('ZSCORE', parked, entry) then
+  local route = string.sub(how, 1, 1) == 'P' and string.sub(how, 2, 2)
+  if route and (down ~= UP or read_hold(route)) then
+    call('ZADD', parked, string.byte(route) * STRIDE + string.sub(how, 3) * floor(now), entry)
+  elseif route or how == 'S' then
+    if (down == UP and hold_count == 0) or not call('ZSCORE', parked, entry) then
       make_ready(entry)
     end
   else
@@ -145,6 +300,18 @@ if next_due and tonumber(next_due) <= now then
 end
 if next_due then
   wait = min(wait, next_due - now)
+end
+
+-- A tenant whose probe is due rejoins the rotation for one job. A hold that has no job to probe with ends.
+local due_routes = {}
+if hold_count > 0 and down == UP then
+  for _, name in ipairs(call('ZRANGEBYSCORE', holds_due, '-inf', now, 'LIMIT', 0, 100)) do
+    if #name == 1 then
+      due_routes[#due_routes + 1] = name
+    elseif call('ZREM', holds_due, name) and not wake(name) then
+      release(name)
+    end
+  end
 end
 if #arrivals > 0 then
   call('ZADD', rotation, 'NX', unpack(arrivals))
@@ -177,8 +344,27 @@ if down ~= UP then
   capacity = (busy + extra == 0 and now >= probe_at) and min(capacity, 1) or 0
 end
 
+local ids, probes = {}, {}
+local function take_probe(id, name, hold, next_at)
+  ids[#ids + 1] = id
+  probes[#probes + 1] = { id, name }
+  write_hold(name, hold, next_at)
+end
+
+for _, route in ipairs(due_routes) do
+  local hold, first = read_hold(route), string.byte(route) * STRIDE
+  local entry = call('ZRANGEBYSCORE', parked, first, first + STRIDE - 1, 'LIMIT', 0, 1)[1]
+  if entry and #ids < capacity then
+    call('ZREM', parked, entry)
+    take_probe(string.sub(entry, 34, 49), route, hold, now + ROUTE_PROBE_LEASE)
+  elseif entry then
+    wait = min(wait, jobs_wanted > 0 and 20 or wait)
+  elseif now - hold.next_at > FORGET_AFTER then
+    release(route)
+  end
+end
+
 -- Takes jobs from the highest priority that has any. Its tenants take turns, in equal shares.
-local ids = {}
 local is_drained = false
 while #ids < capacity do
   local queues = call('ZRANGE', rotation, 0, capacity - #ids - 1)
@@ -192,11 +378,17 @@ while #ids < capacity do
   end
   local quota, emptied, served = floor((capacity - #ids) / peers), {}, {}
   for i = 1, peers do
-    local popped = call('ZPOPMIN', lane .. 'q:' .. queues[i], quota)
+    local tenant = string.sub(queues[i], 2)
+    local hold = read_hold(tenant)
+    local popped = hold and now < hold.next_at and {} or call('ZPOPMIN', lane .. 'q:' .. queues[i], hold and 1 or quota)
     for j = 1, #popped, 2 do
-      ids[#ids + 1] = popped[j]
+      if hold then
+        take_probe(popped[j], tenant, hold, now + hold.gap)
+      else
+        ids[#ids + 1] = popped[j]
+      end
     end
-    if #popped < 2 * quota then
+    if hold or #popped < 2 * quota then
       emptied[#emptied + 1] = queues[i]
     else
       add_to_rotation(served, queues[i])
@@ -209,14 +401,18 @@ while #ids < capacity do
     call('ZADD', rotation, unpack(served))
   end
 end
--- A paused lane probes with parked jobs last, so that a few bad jobs cannot keep it paused.
+-- A paused lane probes with parked jobs last, and with no job if it has none.
 if down ~= UP and #ids < capacity then
   local entry = call('ZPOPMIN', parked)[1]
-  ids[1] = entry and string.sub(entry, 34, 49)
+  ids[1] = entry and string.sub(entry, 34, 49) or string.rep('\0', 16)
 end
 
 local taken = extra + #ids
-local has_more = not is_drained and call('EXISTS', rotation, parked) > 0
+local has_more = down ~= UP or (not is_drained and call('EXISTS', rotation) > 0)
+if hold_count > 0 and down == UP then
+  local next_probe = call('ZRANGEBYSCORE', holds_due, string.format('(%f', now), '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2]
+  wait = min(wait, next_probe and next_probe - now or wait)
+end
 tokens = tokens - taken
 owed = has_more and max(0, min(limit, owed + extra - #ids)) or 0
 if has_more and down ~= UP and probe_at > now then
@@ -236,6 +432,15 @@ local minute = floor(now / 60000)
 if taken ~= unspent and call('INCRBY', lane .. 'calls:' .. minute, taken - unspent) == taken - unspent then
   call('EXPIRE', lane .. 'calls:' .. minute, 3720)
 end
-call('SET', lane .. 'state', struct.pack(LAYOUT, tokens, now, share, slowed_at, sequence, streak, down, probe_at, owed))
+call('SET', lane .. 'state:2', struct.pack(LAYOUT, tokens, now, share, slowed_at, sequence, streak, down, probe_at, owed,
+  down_since, answered_at, failing, hold_count, holds_version))
 
-return { extra, table.concat(ids), math.ceil(max(0, wait)), down, has_more and 1 or 0, floor(share * 1000), minute }
+local changed_holds = {}
+if holds_version ~= known_holds then
+  for i, name in ipairs(call('HKEYS', holds)) do
+    local hold = read_hold(name)
+    changed_holds[i] = { name, hold.reason, hold.since }
+  end
+end
+local status = { down, down_since, floor(share * 1000), minute, max(0, now - answered_at) }
+return { extra, table.concat(ids), math.ceil(max(0, wait)), has_more and 1 or 0, status, probes, holds_version, changed_holds }

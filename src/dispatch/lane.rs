@@ -2,10 +2,10 @@
 //! both directions, in one exchange with Redis.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicI32, AtomicU32, Ordering},
     },
     time::Duration,
 };
@@ -16,13 +16,10 @@ use tokio::sync::{Notify, oneshot};
 use uuid::Uuid;
 
 use super::{
-    RedisError, Shared, Signal, Ticket, Topic, When,
+    Hold, Part, RedisError, Shared, Signal, Slot, Ticket, Topic, When,
     exchange::{Exchange, Granted, LaneStatus},
 };
-use crate::{
-    job::{PauseReason, random_id},
-    opco::SlotSource,
-};
+use crate::{job::random_id, opco::SlotSource};
 
 /// Lua's `unpack` takes 8,000 values at most, and a job needs up to two.
 const MAX_PER_EXCHANGE: usize = 1_000;
@@ -42,12 +39,13 @@ pub struct LaneLimits {
 pub trait JobRunner: Send + Sync {
     /// Whether this replica may take jobs from the OPCO's lane now.
     fn is_ready(&self, opco: &str) -> bool;
-    fn start(&self, job: Uuid, slot: Slot);
+    /// With no job, the slot is for a probe of the paused lane.
+    fn start(&self, job: Option<Uuid>, slot: Slot);
 }
 
 /// A lane's state, for operators.
 pub struct LaneReading {
-    pub pause: Option<PauseReason>,
+    pub pause: Option<Hold>,
     pub current_rate: f64,
     /// The last hour, oldest first; the last minute is the present one.
     pub calls_by_minute: Vec<u64>,
@@ -70,72 +68,13 @@ pub struct Lane {
     prefix: String,
     limits: LaneLimits,
     outbox: Mutex<Outbox>,
-    in_flight: AtomicU32,
-    unspent: AtomicU32,
+    pub(super) in_flight: AtomicU32,
+    pub(super) unspent: AtomicI32,
+    /// The held parts, and the version that the script gave them.
+    holds: Mutex<(u64, HashMap<Part, Hold>)>,
     status: Mutex<LaneStatus>,
     wake: Notify,
-    released: Notify,
-}
-
-/// The right to make one call now: a share of the lane's concurrency, and a rate permit.
-pub struct Slot {
-    lane: Arc<Lane>,
-    /// The lane is paused, and this job's call tests whether the OPCO is back.
-    pub is_probe: bool,
-    is_spent: bool,
-}
-
-impl Slot {
-    pub fn lane(&self) -> &Arc<Lane> {
-        &self.lane
-    }
-
-    /// Marks the slot as used for a call. An unspent slot gives its rate permit back when it is dropped, so
-    /// the stale tickets of cancelled or finished jobs cost none of the rate.
-    pub fn spend(&mut self) {
-        self.is_spent = true;
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.lane.unspent.fetch_add(u32::from(!self.is_spent), Ordering::Relaxed);
-        self.lane.in_flight.fetch_sub(1, Ordering::Relaxed);
-        self.lane.released.notify_one();
-    }
-}
-
-/// The slots for a job's reads: the job's own for the first, and an extra slot for each further one, such
-/// as the repeat after a 401. The latest slot is kept until this is dropped.
-pub struct ReadSlots<'a> {
-    lane: &'a Lane,
-    latest: Mutex<Option<Slot>>,
-}
-
-impl<'a> ReadSlots<'a> {
-    pub fn new(lane: &'a Lane, own: Option<Slot>) -> Self {
-        Self { lane, latest: Mutex::new(own) }
-    }
-
-    /// The job's own slot, if no read has used it.
-    pub fn into_unspent(self) -> Option<Slot> {
-        self.latest.into_inner().filter(|slot| !slot.is_spent)
-    }
-}
-
-impl SlotSource for ReadSlots<'_> {
-    type Slot = ();
-
-    async fn next(&self) -> Option<()> {
-        let unspent = self.latest.lock().take().filter(|slot| !slot.is_spent);
-        let mut slot = match unspent {
-            Some(slot) => slot,
-            None => self.lane.next().await?,
-        };
-        slot.spend();
-        *self.latest.lock() = Some(slot);
-        Some(())
-    }
+    pub(super) released: Notify,
 }
 
 impl SlotSource for Lane {
@@ -159,7 +98,8 @@ impl Lane {
             limits,
             outbox: Mutex::default(),
             in_flight: AtomicU32::new(0),
-            unspent: AtomicU32::new(0),
+            unspent: AtomicI32::new(0),
+            holds: Mutex::default(),
             status: Mutex::default(),
             wake: Notify::new(),
             released: Notify::new(),
@@ -175,8 +115,20 @@ impl Lane {
     }
 
     /// Why the lane is paused, as of the last exchange. Exchanges are at most a second apart.
-    pub fn pause(&self) -> Option<PauseReason> {
+    pub fn pause(&self) -> Option<Hold> {
         self.status.lock().pause
+    }
+
+    /// Why this part of the lane is held, as of the last exchange.
+    pub fn hold_of(&self, part: Part) -> Option<Hold> {
+        self.holds.lock().1.get(&part).copied()
+    }
+
+    /// Eases the tenant's hold, if it has one.
+    pub fn note_served(&self, tenant: Uuid) {
+        if self.hold_of(Part::Tenant(tenant)).is_some() {
+            self.signal(Signal::Served(tenant));
+        }
     }
 
     /// Adds a job. The future resolves once Redis has it.
@@ -194,16 +146,17 @@ impl Lane {
     /// Queues a signal for the next exchange. Signals keep their order.
     pub fn signal(&self, signal: Signal) {
         let signals = &mut self.outbox.lock().signals;
-        if signal != Signal::Answered || signals.last() != Some(&signal) {
+        let mut answers = signals.iter().rev().take_while(|queued| matches!(queued, Signal::Answered(_)));
+        if !answers.any(|&queued| queued == signal) {
             signals.push(signal);
         }
         self.released.notify_one();
     }
 
-    /// Sends a signal now, and returns why the lane is paused after it, if it is.
-    pub async fn report(&self, signal: Signal) -> Option<PauseReason> {
+    /// Sends a signal now, and returns once [`Self::pause`] and [`Self::hold_of`] show what came of it.
+    pub async fn report(&self, signal: Signal) {
         self.signal(signal);
-        self.flush().await.ok()?.pause
+        self.flush().await.ok();
     }
 
     /// Whether the lane's last pause for credentials ended with a call whose token the OPCO accepted.
@@ -266,6 +219,7 @@ impl Lane {
                 limits: self.limits,
                 in_flight,
                 unspent: self.unspent.swap(0, Ordering::Relaxed),
+                holds_version: self.holds.lock().0,
                 extra_slots_wanted,
                 jobs_wanted: if runner.is_some() { free } else { 0 },
                 signals: &signals,
@@ -355,25 +309,27 @@ impl Lane {
     }
 
     fn hand_out(self: &Arc<Self>, granted: Granted, runner: Option<&impl JobRunner>) -> LaneStatus {
-        let Granted { extra_slots, jobs, status, .. } = granted;
+        let Granted { extra_slots, jobs, probes, quiet_for, holds, status, .. } = granted;
+        if let Some(holds) = holds {
+            *self.holds.lock() = holds;
+        }
         let before = std::mem::replace(&mut *self.status.lock(), status);
         match status.pause {
             pause if pause == before.pause => {}
-            Some(pause) => tracing::error!(opco = self.opco, cause = ?pause, "the lane is paused"),
+            Some(pause) => tracing::error!(opco = self.opco, cause = ?pause.reason, "the lane is paused"),
             None => tracing::info!(opco = self.opco, "the lane runs again"),
         }
 
-        let slot = |is_probe, is_spent| {
-            self.in_flight.fetch_add(1, Ordering::Relaxed);
-            Slot { lane: self.clone(), is_probe, is_spent }
-        };
         let waiters = Vec::from_iter(self.outbox.lock().extra_slots.drain(..extra_slots));
         for waiter in waiters {
-            waiter.send(slot(false, true)).ok();
+            waiter.send(Slot::new(self, true)).ok();
         }
         if let Some(runner) = runner {
             for job in jobs {
-                runner.start(job, slot(status.pause.is_some(), false));
+                let mut slot = Slot::new(self, false);
+                (slot.is_lane_probe, slot.quiet_for) = (status.pause.is_some(), quiet_for);
+                slot.probe = probes.iter().find(|(id, _)| *id == job).map(|&(_, part)| part);
+                runner.start(Some(job).filter(|job| !job.is_nil()), slot);
             }
         }
         status

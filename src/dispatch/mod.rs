@@ -8,6 +8,8 @@ mod connection;
 mod exchange;
 mod hints;
 mod lane;
+mod signal;
+mod slot;
 
 use std::{
     collections::BTreeMap,
@@ -20,9 +22,11 @@ use std::{
 
 pub use connection::{Redis, RedisError, Sentinel};
 use deadpool_redis::redis;
-pub use exchange::{Signal, Ticket, When};
+pub use exchange::{Ticket, When};
 pub use hints::{Hints, Topic};
-pub use lane::{JobRunner, Lane, LaneLimits, LaneReading, ReadSlots, Slot};
+pub use lane::{JobRunner, Lane, LaneLimits, LaneReading};
+pub use signal::{Hold, Loss, Part, Signal};
+pub use slot::{OnCredit, ReadSlots, Slot};
 use uuid::Uuid;
 
 /// How often the lanes are checked against PostgreSQL when nothing is known to be wrong.

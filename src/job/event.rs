@@ -32,6 +32,12 @@ pub enum Event {
     SyncBatch = 8,
     #[strum(serialize = "sync.completed")]
     SyncCompleted = 9,
+    #[strum(serialize = "key.refused")]
+    KeyRefused = 10,
+    #[strum(serialize = "key.expiring")]
+    KeyExpiring = 11,
+    #[strum(serialize = "job.waiting")]
+    JobWaiting = 12,
 }
 
 impl Event {

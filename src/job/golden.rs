@@ -142,7 +142,7 @@ fn enums_have_their_released_numbers() {
     assert_numbers!(State: Pending = 1, Processing = 2, Completed = 3, Failed = 4, Cancelled = 5);
     assert_numbers!(Stage: Queued = 0, Calling = 1, Retrying = 2, InDoubt = 3, AwaitingDeca = 4,
         HeldByOutage = 5, HeldByCredentials = 6, Completed = 7, Failed = 8, Cancelled = 9, Syncing = 10,
-        AwaitingEarlierJob = 11);
+        AwaitingEarlierJob = 11, HeldByApiKey = 12, Throttled = 13);
     assert_numbers!(Kind: Dossier = 0, Convention = 1, Facture = 2, Certificat = 3, Document = 4);
     assert_numbers!(Call: DossierV1 = 0, DossierV2 = 1, Convention = 2, Facture = 3, Certificat = 4,
         Document = 5);
@@ -154,7 +154,8 @@ fn enums_have_their_released_numbers() {
         OpcoReplyInvalid = 4, OutcomeUnknown = 5, NotReady = 6, WorkerLost = 7, PayloadUnreadable = 8,
         AlreadySent = 9);
     assert_numbers!(Event: Test = 0, DossierEtatChanged = 1, DossierUpdated = 2, FactureEtatChanged = 3,
-        JobCompleted = 4, JobFailed = 5, JobProgress = 6, SyncStarted = 7, SyncBatch = 8, SyncCompleted = 9);
+        JobCompleted = 4, JobFailed = 5, JobProgress = 6, SyncStarted = 7, SyncBatch = 8, SyncCompleted = 9,
+        KeyRefused = 10, KeyExpiring = 11, JobWaiting = 12);
 }
 
 #[test]

@@ -62,6 +62,10 @@ pub enum Stage {
     Syncing = 10,
     /// Another job is sending the same paperwork, or may have. As `Queued`, once that job gives up its claim.
     AwaitingEarlierJob = 11,
+    /// As `Queued`, once the tenant's key works again or is replaced.
+    HeldByApiKey = 12,
+    /// As `Queued`, at the slower pace of a tenant that has met a 429.
+    Throttled = 13,
 }
 
 /// A step as it was accepted.
@@ -215,7 +219,9 @@ impl History {
             | Stage::AwaitingDeca
             | Stage::AwaitingEarlierJob
             | Stage::HeldByOutage
-            | Stage::HeldByCredentials => State::Pending,
+            | Stage::HeldByCredentials
+            | Stage::HeldByApiKey
+            | Stage::Throttled => State::Pending,
             Stage::Completed => State::Completed,
             Stage::Failed => State::Failed,
             Stage::Cancelled => State::Cancelled,

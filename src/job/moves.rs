@@ -30,11 +30,25 @@ pub enum Arrival {
     Unknown,
 }
 
-/// Why a lane stops calling its OPCO. It is no job's fault, so it costs no job an attempt.
+/// Why a lane holds calls back: all of them, a route's or a tenant's. It is no job's fault, so it costs no
+/// job an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PauseReason {
     Outage,
     Credentials,
+    ApiKey,
+    Throttled,
+}
+
+impl PauseReason {
+    pub fn stage(self) -> Stage {
+        match self {
+            Self::Outage => Stage::HeldByOutage,
+            Self::Credentials => Stage::HeldByCredentials,
+            Self::ApiKey => Stage::HeldByApiKey,
+            Self::Throttled => Stage::Throttled,
+        }
+    }
 }
 
 /// A call that failed in a way that another try may mend.
@@ -42,7 +56,7 @@ pub struct RetryableFailure {
     pub failure: Failure,
     pub arrival: Arrival,
     pub retry_after: Option<Duration>,
-    /// Set if the failure is the whole lane's.
+    /// Set if the failure is not the job's own.
     pub pause: Option<PauseReason>,
 }
 
@@ -59,8 +73,8 @@ impl Job {
     /// call may have left.
     pub fn begin_call(&mut self, now: Time, holder: Uuid, identity: Uuid) -> Moved {
         self.require("begin a call", self.is_ready_to_call() && !self.may_have_left())?;
-        if self.stage() == Stage::AwaitingEarlierJob {
-            // The time spent waiting for another job is no part of this one's patience with an outage.
+        if matches!(self.stage(), Stage::AwaitingEarlierJob | Stage::HeldByApiKey) {
+            // The time spent waiting for another job or a key is no part of this one's patience with an outage.
             (self.history.retry.since_ms, self.outcome.last_failure) = (Some(now.timestamp_millis()), None);
         }
         self.note_identity(identity);
@@ -117,9 +131,7 @@ impl Job {
     ) -> Moved {
         self.require("fail a call", self.holder.is_some())?;
         let RetryableFailure { failure, arrival, retry_after, pause } = failed;
-        let pause = pause.filter(|&reason| {
-            reason == PauseReason::Credentials || self.waited(now) < policy.outage_patience
-        });
+        let pause = pause.filter(|&reason| self.can_wait_for(reason, now, policy));
         let (is_uncertain, must_not_repeat) =
             (arrival == Arrival::Unknown, self.call().spec().must_not_repeat);
         let retry_after = retry_after.unwrap_or_default();
@@ -140,11 +152,7 @@ impl Job {
             self.fail_step(now, failure);
         } else if let Some(reason) = pause {
             self.outcome.last_failure = Some(failure);
-            let stage = match reason {
-                PauseReason::Outage => Stage::HeldByOutage,
-                PauseReason::Credentials => Stage::HeldByCredentials,
-            };
-            self.wait(now, stage, retry_after);
+            self.wait(now, reason.stage(), retry_after);
         } else {
             let backoff = Policy::backoff(self.history.retry.attempts_spent).max(retry_after);
             self.retry_or_fail(now, failure, backoff, policy);
@@ -153,6 +161,26 @@ impl Job {
             change.uncertain_calls = uncertain_calls;
         }
         Ok(())
+    }
+
+    /// Keeps a step from its call, which would meet a fault that is not its own. `cause` is what a read showed.
+    pub fn hold(&mut self, now: Time, reason: PauseReason, cause: Option<Failure>, policy: &Policy) -> Moved {
+        self.require("be held", self.is_ready_to_call())?;
+        match cause {
+            Some(cause) if !self.can_wait_for(reason, now, policy) => self.fail_step(now, cause),
+            _ if self.stage() == reason.stage() => {}
+            cause => {
+                self.enter(now, reason.stage(), |_| ());
+                self.outcome.last_failure = cause;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the step has failed before, and fails for good if its next call spends an attempt.
+    pub fn is_at_last_retry(&self, policy: &Policy) -> bool {
+        let spent = self.history.retry.attempts_spent;
+        spent > 0 && spent + 1 >= policy.attempts
     }
 
     /// Ends the job for a cause that is not the OPCO's answer to a call, such as an unreadable payload.
@@ -222,6 +250,8 @@ impl Job {
             | Stage::AwaitingEarlierJob
             | Stage::HeldByOutage
             | Stage::HeldByCredentials
+            | Stage::HeldByApiKey
+            | Stage::Throttled
             | Stage::Syncing => {
                 self.enter(now, Stage::Cancelled, |_| ());
                 Ok(())
@@ -236,13 +266,15 @@ impl Job {
         if is_allowed { Ok(()) } else { Err(IllegalMove { action, stage: self.stage() }) }
     }
 
-    pub(super) fn is_ready_to_call(&self) -> bool {
+    pub fn is_ready_to_call(&self) -> bool {
         match self.stage() {
             Stage::Queued
             | Stage::Retrying
             | Stage::AwaitingEarlierJob
             | Stage::HeldByOutage
-            | Stage::HeldByCredentials => !self.job_type().is_sync(),
+            | Stage::HeldByCredentials
+            | Stage::HeldByApiKey
+            | Stage::Throttled => !self.job_type().is_sync(),
             Stage::Calling
             | Stage::InDoubt
             | Stage::AwaitingDeca
@@ -324,6 +356,12 @@ impl Job {
     pub(super) fn wait(&mut self, now: Time, stage: Stage, delay: Duration) {
         self.enter(now, stage, |_| ());
         self.due_at = (!delay.is_zero()).then(|| now + delay);
+    }
+
+    /// What only a person can mend is waited for without limit.
+    fn can_wait_for(&self, reason: PauseReason, now: Time, policy: &Policy) -> bool {
+        matches!(reason, PauseReason::Credentials | PauseReason::ApiKey)
+            || self.waited(now) < policy.outage_patience
     }
 
     /// How long ago the present step could first be tried.

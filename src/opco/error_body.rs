@@ -38,6 +38,7 @@ pub fn refusal(reply: &HttpReply, mask: &Mask) -> Failure {
         _ => FailureCode::OpcoRejected,
     };
     let remark = match reply.status.as_u16() {
+        200..300 if reply.is_page() => " with something other than JSON",
         200..300 => " with an error",
         300..400 => ", a redirect, which is never followed (check base_url)",
         _ => "",

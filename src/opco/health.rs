@@ -92,7 +92,7 @@ impl Opco {
 
 /// Whether the OPCO lacks this route. No source says which OPCOs have these two reads, so only a reply
 /// tells.
-fn lacks_route(reply: &HttpReply) -> bool {
+pub(super) fn lacks_route(reply: &HttpReply) -> bool {
     [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED]
         .contains(&reply.status)
 }
@@ -102,7 +102,11 @@ impl Status {
         Self { status: "unhealthy".to_owned(), supported_versions: Vec::new(), uptime: 0.0 }
     }
 
-    fn read(reply: &HttpReply, mask: &Mask) -> Result<Self, ReadError> {
+    pub(super) fn is_down(&self) -> bool {
+        self.status == "unhealthy"
+    }
+
+    pub(super) fn read(reply: &HttpReply, mask: &Mask) -> Result<Self, ReadError> {
         match reply.status {
             _ if lacks_route(reply) => return Err(ReadError::Unsupported),
             status if status.is_server_error() => return Ok(Self::down()),

@@ -9,6 +9,7 @@ mod error_body;
 mod health;
 mod mask;
 mod page;
+mod probe;
 mod profile;
 mod read;
 mod reply;
@@ -31,6 +32,7 @@ pub use self::{
     body::LeaseCheck,
     health::{KeyInfo, Status},
     page::{Cursor, Page},
+    probe::{Health, KeyVerdict},
     profile::Read,
     read::{Caller, DOSSIERS_PER_READ, ReadError, SlotSource},
     reply::Reply,
@@ -56,6 +58,7 @@ pub struct Opco {
     write_urls: BTreeMap<Call, Url>,
     tokens: token::Tokens,
     health: health::Cache,
+    probes: probe::Probes,
 }
 
 impl Opco {
@@ -76,6 +79,7 @@ impl Opco {
             write_urls: Call::iter().map(|call| (call, settings.url(call.spec().path))).collect(),
             tokens: token::Tokens::new(client_for(&settings.token_url)?, &settings, &profile),
             health: health::Cache::default(),
+            probes: probe::Probes::default(),
             profile,
             settings,
         })
@@ -136,7 +140,9 @@ impl Opco {
         key.set_sensitive(true);
         let mut headers = self.headers.clone();
         headers.insert(http::header::AUTHORIZATION, bearer.header());
-        headers.insert(const { http::HeaderName::from_static("x-api-key") }, key);
+        if !key.is_empty() {
+            headers.insert(const { http::HeaderName::from_static("x-api-key") }, key);
+        }
         Ok(headers)
     }
 

@@ -28,6 +28,9 @@ pub trait SlotSource: Sync {
 
     /// Waits for a slot. `None` means that none can be had, and the call must not be made.
     fn next(&self) -> impl Future<Output = Option<Self::Slot>> + Send;
+
+    /// A read of dossiers or invoices has succeeded.
+    fn note_answer(&self) {}
 }
 
 /// On whose behalf a read is made.
@@ -45,7 +48,10 @@ pub enum ReadError {
     /// A 401 with a fresh token: either the tenant's key or our own credentials are at fault.
     #[error("{}", .0.message)]
     Unauthorized(Failure),
-    /// A 3xx, any other 4xx, or a 2xx with `status: "error"`.
+    /// A redirect, or something other than JSON with a status below 500. It is not the API's word.
+    #[error("{}", .0.message)]
+    Page(Failure),
+    /// Any other 4xx, or a 2xx with `status: "error"`.
     #[error("{}", .0.message)]
     Refused(Failure),
     #[error("The OPCO answered 429.")]
@@ -66,7 +72,7 @@ impl ReadError {
             {
                 FailureCode::OpcoForbidden
             }
-            Self::Invalid(_) => FailureCode::OpcoReplyInvalid,
+            Self::Invalid(_) | Self::Page(_) => FailureCode::OpcoReplyInvalid,
             _ => FailureCode::OpcoUnavailable,
         }
     }
@@ -87,9 +93,8 @@ impl ReadError {
             StatusCode::TOO_MANY_REQUESTS => Self::Throttled { retry_after: reply.retry_after() },
             StatusCode::UNAUTHORIZED => Self::Unauthorized(error_body::refusal(reply, mask)),
             StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED => Self::Unsupported,
-            status if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT => {
-                Self::Unavailable(error_body::refusal(reply, mask))
-            }
+            _ if reply.is_server_trouble() => Self::Unavailable(error_body::refusal(reply, mask)),
+            _ if reply.is_page() => Self::Page(error_body::refusal(reply, mask)),
             _ => Self::Refused(error_body::refusal(reply, mask)),
         }
     }
@@ -183,8 +188,10 @@ impl Opco {
     ) -> Result<String, ReadError> {
         let (bearer, reply) = self.get(caller, read, query).await?;
         let (reply, mask) = (reply?, self.mask(&bearer, caller.api_key));
-        if reply.status.is_success() && !Fields::parse(&reply.text).is_some_and(|fields| fields.says_error())
-        {
+        let is_error =
+            Fields::parse(&reply.text).map_or_else(|| reply.is_page(), |fields| fields.says_error());
+        if reply.status.is_success() && !is_error {
+            caller.slots.note_answer();
             // The tenant's key is not masked: one that resembled a name or a SIRET would spoil a look-up.
             let ours = Mask::new([bearer.expose(), self.settings.client_secret.expose(), ""]);
             return Ok(ours.json(&reply.text).into_owned());
@@ -199,6 +206,20 @@ impl Opco {
         read: Read,
         query: &[(&str, &str)],
     ) -> Result<(Bearer, Result<HttpReply, TransportError>), ReadError> {
+        let (bearer, reply) = self.get_once(caller, read, query).await?;
+        if !reply.as_ref().is_ok_and(|reply| reply.status == StatusCode::UNAUTHORIZED) {
+            return Ok((bearer, reply));
+        }
+        self.renew(&bearer).await?;
+        self.get_once(caller, read, query).await
+    }
+
+    pub(super) async fn get_once(
+        &self,
+        caller: &Caller<'_, impl SlotSource>,
+        read: Read,
+        query: &[(&str, &str)],
+    ) -> Result<(Bearer, Result<HttpReply, TransportError>), ReadError> {
         if !self.offers_read(read) {
             return Err(ReadError::Unsupported);
         }
@@ -206,24 +227,14 @@ impl Opco {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        let mut may_renew = true;
-        loop {
-            let slot = caller.slots.next().await;
-            let slot =
-                slot.ok_or_else(|| ReadError::unavailable("The read was stopped before its turn came."))?;
-            let bearer = self.bearer().await?;
-            let mut request = Request::new(Method::GET, url.clone());
-            *request.headers_mut() =
-                self.call_headers(&bearer, caller.api_key).map_err(ReadError::Refused)?;
-            // Boxed, to keep reads from enlarging the future of every job that might make one.
-            let reply = Box::pin(transport::exchange(&self.client, request, self.settings.timeout)).await;
-            drop(slot);
-            let unauthorized = reply.as_ref().is_ok_and(|reply| reply.status == StatusCode::UNAUTHORIZED);
-            if !(unauthorized && may_renew) {
-                return Ok((bearer, reply));
-            }
-            may_renew = false;
-            self.renew(&bearer).await?;
-        }
+        let slot = caller.slots.next().await;
+        let _slot =
+            slot.ok_or_else(|| ReadError::unavailable("The read was stopped before its turn came."))?;
+        let bearer = self.bearer().await?;
+        let mut request = Request::new(Method::GET, url);
+        *request.headers_mut() = self.call_headers(&bearer, caller.api_key).map_err(ReadError::Refused)?;
+        // Boxed, to keep reads from enlarging the future of every job that might make one.
+        let reply = Box::pin(transport::exchange(&self.client, request, self.settings.timeout)).await;
+        Ok((bearer, reply))
     }
 }

@@ -37,8 +37,8 @@ pub enum Reply {
     Throttled { failure: Failure, retry_after: Option<Duration> },
     /// The API surely does not have the request, and has passed no verdict on it.
     NotReceived { failure: Failure, retry_after: Option<Duration> },
-    /// It may have arrived. `opco_down` is false when the OPCO did answer, with something unusable.
-    Unknown { failure: Failure, retry_after: Option<Duration>, opco_down: bool },
+    /// It may have arrived.
+    Unknown { failure: Failure, retry_after: Option<Duration> },
     /// The lease ran out before the request was whole, so the OPCO cannot have it.
     Withheld,
 }
@@ -62,23 +62,19 @@ impl Reply {
                 Err(_) => Self::NotReceived { failure, retry_after },
             },
             // A redirect may mean "stored, see there", and any server error may come after storing.
-            status => Self::Unknown { failure, retry_after, opco_down: status.is_server_error() },
+            _ => Self::Unknown { failure, retry_after },
         }
     }
 
     pub(super) fn from_transport_error(error: &TransportError) -> Self {
-        Self::Unknown {
-            failure: error.failure(),
-            retry_after: None,
-            opco_down: *error != TransportError::TooLarge,
-        }
+        Self::Unknown { failure: error.failure(), retry_after: None }
     }
 
     fn from_success(call: Call, reply: &HttpReply, mask: &Mask) -> Self {
         let unusable = |fault: &str| {
             let lead = format!("The OPCO answered {} {fault}", reply.status.as_u16());
             let failure = error_body::failure(FailureCode::OpcoReplyInvalid, &lead, &reply.text, mask);
-            Self::Unknown { failure, retry_after: None, opco_down: false }
+            Self::Unknown { failure, retry_after: None }
         };
         let json = if reply.text.is_empty() { "{}" } else { &reply.text };
         let fields = match Fields::parse(json) {
@@ -124,7 +120,7 @@ fn was_turned_away(reply: &HttpReply) -> bool {
 
 /// No source shows the reply to a convention, a certificat or a document. So any JSON counts as a
 /// success, unless its words say otherwise.
-fn reports_trouble(json: &str, fields: &Fields<'_>) -> bool {
+pub(super) fn reports_trouble(json: &str, fields: &Fields<'_>) -> bool {
     let texts = fields.iter().map(|(_, json)| json).chain([json]).filter_map(fields::text);
     let says_success = fields.text("status").is_some_and(|status| status.eq_ignore_ascii_case("success"));
     !says_success

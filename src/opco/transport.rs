@@ -99,6 +99,16 @@ pub struct HttpReply {
 }
 
 impl HttpReply {
+    /// Whether it is a redirect or has a body that is not JSON, and so is a proxy's and not the API's.
+    pub fn is_page(&self) -> bool {
+        self.status.is_redirection()
+            || (!self.text.is_empty() && serde_json::from_str::<serde::de::IgnoredAny>(&self.text).is_err())
+    }
+
+    pub fn is_server_trouble(&self) -> bool {
+        self.status.is_server_error() || self.status == StatusCode::REQUEST_TIMEOUT
+    }
+
     /// The wait that `Retry-After` asks for. A date is compared with the reply's `Date`, since the server's
     /// clock may be hours from ours.
     pub fn retry_after(&self) -> Option<Duration> {

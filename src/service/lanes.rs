@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use strum::IntoEnumIterator;
+
 use super::{
     Relay,
-    dispatch::{LaneReading, Signal},
+    dispatch::{LaneReading, Part, Signal},
 };
-use crate::{proto, refusal::Refusal, view};
+use crate::{job::Call, proto, refusal::Refusal, view};
 
 pub struct Lanes {
     relay: Arc<Relay>,
@@ -36,6 +38,11 @@ impl Lanes {
                 rate_limit: lane.limits().rate_per_second,
                 concurrency_limit: lane.limits().concurrency,
                 calls_by_minute,
+                down_time: pause.map(|pause| view::timestamp(pause.since)),
+                down_routes: Call::iter()
+                    .filter(|&call| lane.hold_of(Part::Route(call)).is_some())
+                    .map(|call| call.spec().path.to_owned())
+                    .collect(),
             });
         }
         Ok(lanes)
@@ -46,7 +53,7 @@ impl Lanes {
         self.set_paused(opco_id, true).await
     }
 
-    /// Ends an operator's pause, and also one caused by an outage or by refused credentials.
+    /// Ends an operator's pause, and has all that the lane holds for another reason probed now.
     pub async fn resume(&self, opco_id: &str) -> Result<(), Refusal> {
         self.set_paused(opco_id, false).await?;
         self.relay.opco(opco_id)?.1.report(Signal::Resumed).await;

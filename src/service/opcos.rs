@@ -72,7 +72,7 @@ async fn read_directly<T>(
             ReadError::Throttled { retry_after } => {
                 Refusal { retry_after: *retry_after, ..refusal(Code::Unavailable) }
             }
-            ReadError::Token(_) => refusal(Code::OpcoError),
+            ReadError::Token(_) | ReadError::Page(_) => refusal(Code::OpcoError),
             ReadError::Unauthorized(failure)
             | ReadError::Refused(failure)
             | ReadError::Unavailable(failure)

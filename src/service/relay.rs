@@ -6,14 +6,14 @@ use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    dispatch::{Dispatch, Lane, Ticket, Topic, When},
+    dispatch::{Dispatch, Hold, Lane, Part, Ticket, Topic, When},
     lease::{self, Lease},
     register,
     store::{RegisterWrite, Store, StoreError, Transaction, Written},
     webhooks::{PendingEvents, WebhookSender},
 };
 use crate::{
-    job::{IllegalMove, Job, PauseReason, Policy, Stage, State},
+    job::{IllegalMove, Job, Policy, Stage, State},
     opco::Opco,
     paperwork::{self, Numbers},
     proto::{self, WaitReason},
@@ -157,7 +157,7 @@ impl Relay {
         let Some(lane) = self.dispatch.lane(job.opco()).filter(|_| !job.state().is_final()) else { return };
         let when = match job.due_at().and_then(|due| (due - self.store.now()).to_std().ok()) {
             Some(delay) => When::After(delay),
-            None if matches!(job.stage(), Stage::HeldByOutage | Stage::HeldByCredentials) => When::Parked,
+            None if matches!(job.stage(), Stage::HeldByOutage | Stage::HeldByCredentials) => parked(job),
             None => When::Now,
         };
         lane.put_back(ticket(job), when);
@@ -172,15 +172,23 @@ impl Relay {
         Ok(())
     }
 
-    /// The wait that callers are shown for a paused lane. An operator's pause comes before the lane's own.
-    pub fn lane_wait(&self, opco: &str, pause: Option<PauseReason>) -> Option<proto::Wait> {
-        Some(view::wait(match pause {
-            _ if self.store.cached_settings().is_paused(opco) => WaitReason::Paused,
-            Some(PauseReason::Outage) => WaitReason::Outage,
-            Some(PauseReason::Credentials) => WaitReason::Credentials,
-            None => return None,
-        }))
+    /// The wait that callers are shown for a held lane, or part of one. An operator's pause comes first.
+    pub fn lane_wait(&self, opco: &str, hold: Option<Hold>) -> Option<proto::Wait> {
+        if self.store.cached_settings().is_paused(opco) {
+            return Some(view::wait(WaitReason::Paused));
+        }
+        view::wait_in(hold?.reason.stage())
     }
+
+    /// What holds the job's lane, or else its tenant in that lane. Neither writes anything to the job.
+    pub fn hold_on(&self, job: &Job) -> Option<Hold> {
+        let lane = self.dispatch.lane(job.opco())?;
+        lane.pause().or_else(|| lane.hold_of(Part::Tenant(job.tenant())))
+    }
+}
+
+pub fn parked(job: &Job) -> When {
+    When::Parked { call: job.call(), has_failed: job.outcome().last_failure.is_some() }
 }
 
 pub fn ticket(job: &Job) -> Ticket {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::{Relay, Syncs, store::KeyChange};
+use super::{Relay, Syncs, dispatch::Signal, store::KeyChange};
 use crate::{
     job::TenantHash,
     refusal::{Code, Refusal},
@@ -75,6 +75,9 @@ impl Tenants {
                 self.relay.store.reseal_api_key(tenant, new).await?;
                 sleep(REQUESTS_UNDER_WAY).await;
                 self.relay.store.reseal_api_key(tenant, new).await?;
+                for lane in self.relay.dispatch.lanes() {
+                    lane.report(Signal::Served(tenant)).await;
+                }
                 self.syncs.wake_polls();
                 Ok(())
             }

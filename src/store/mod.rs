@@ -25,6 +25,7 @@ mod syncs;
 mod transaction;
 mod upgrade;
 mod upkeep;
+mod working_keys;
 mod write;
 
 use std::{sync::Arc, time::Duration};

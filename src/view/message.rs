@@ -79,7 +79,9 @@ fn step_message(job: &Job, change: Change) -> proto::Step {
         | Stage::AwaitingDeca
         | Stage::AwaitingEarlierJob
         | Stage::HeldByOutage
-        | Stage::HeldByCredentials => StepState::Waiting,
+        | Stage::HeldByCredentials
+        | Stage::HeldByApiKey
+        | Stage::Throttled => StepState::Waiting,
         Stage::Completed => StepState::Completed,
         Stage::Failed => StepState::Failed,
         Stage::Cancelled => StepState::Cancelled,
@@ -96,7 +98,7 @@ fn step_message(job: &Job, change: Change) -> proto::Step {
     }
 }
 
-fn wait_in(stage: Stage) -> Option<proto::Wait> {
+pub fn wait_in(stage: Stage) -> Option<proto::Wait> {
     Some(wait(match stage {
         Stage::Retrying => WaitReason::Retry,
         Stage::InDoubt => WaitReason::Lookup,
@@ -104,6 +106,8 @@ fn wait_in(stage: Stage) -> Option<proto::Wait> {
         Stage::AwaitingEarlierJob => WaitReason::EarlierJob,
         Stage::HeldByOutage => WaitReason::Outage,
         Stage::HeldByCredentials => WaitReason::Credentials,
+        Stage::HeldByApiKey => WaitReason::ApiKey,
+        Stage::Throttled => WaitReason::Throttled,
         Stage::Queued
         | Stage::Calling
         | Stage::Syncing
@@ -119,11 +123,15 @@ pub fn wait(reason: WaitReason) -> proto::Wait {
         WaitReason::Retry => "The call will be tried again.",
         WaitReason::Lookup => "The call may have arrived, so it is being looked up.",
         WaitReason::DecaNumber => "The OPCO has not assigned the DECA number yet.",
-        WaitReason::Outage => "The OPCO is down. Jobs resume when it is back.",
+        WaitReason::Outage => "The OPCO, or its route for this call, is down. Jobs resume when it is back.",
         WaitReason::Credentials => {
             "The OPCO refuses the relay's client credentials. Its operator must check them."
         }
         WaitReason::EarlierJob => "An earlier job is sending the same paperwork, or may have sent it.",
+        WaitReason::ApiKey => {
+            "The OPCO refuses this API key. Jobs resume when it is replaced or works again."
+        }
+        WaitReason::Throttled => "The OPCO has asked for fewer calls.",
         WaitReason::Paused => "An operator has paused this OPCO's lane.",
     };
     proto::Wait { reason: reason.into(), message: message.to_owned() }

@@ -5,4 +5,4 @@ mod message;
 pub(crate) mod work;
 
 pub use json::{ChangeView, DetailView, ErrorView, JobView, WaitView, enum_values, time_text};
-pub use message::{change_message, job_message, time_from, timestamp, wait};
+pub use message::{change_message, job_message, time_from, timestamp, wait, wait_in};

@@ -57,10 +57,16 @@ fn the_status_decides_what_may_be_done_next() {
     assert!(matches!(of(408), Reply::NotReceived { .. }));
     assert!(matches!(of(429), Reply::Throttled { .. }));
     for status in [301, 302, 303, 307] {
-        assert!(matches!(of(status), Reply::Unknown { opco_down: false, .. }), "{status}");
+        assert!(
+            matches!(of(status), Reply::Unknown { failure, .. } if failure.code() == FailureCode::OpcoReplyInvalid),
+            "{status}"
+        );
     }
     for status in [500, 502, 503, 504, 520] {
-        assert!(matches!(of(status), Reply::Unknown { opco_down: true, .. }), "{status}");
+        assert!(
+            matches!(of(status), Reply::Unknown { failure, .. } if failure.code() == FailureCode::OpcoUnavailable),
+            "{status}"
+        );
     }
 }
 
@@ -101,10 +107,7 @@ fn a_200_that_is_no_success_does_not_complete() {
         r#"{"numeroInterne":null}"#,
         r#"{"numeroInterne":"1""#,
     ] {
-        assert!(
-            matches!(reply(Call::DossierV1, 200, body), Reply::Unknown { opco_down: false, .. }),
-            "{body}"
-        );
+        assert!(matches!(reply(Call::DossierV1, 200, body), Reply::Unknown { .. }), "{body}");
     }
     for body in
         ["<html>", r#"{"message":"Site en maintenance"}"#, r#"{"errors":["NIR"],"numeroInterne":"1"}"#]

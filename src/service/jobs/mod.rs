@@ -78,8 +78,7 @@ impl Jobs {
         let mut message = view::job_message(job, job.revision());
         // Pausing a lane writes nothing to its jobs, so the reason for the wait is added here.
         if job.holder().is_none() && !job.state().is_final() && message.wait.is_none() {
-            let pause = self.relay.dispatch.lane(job.opco()).and_then(|lane| lane.pause());
-            message.wait = self.relay.lane_wait(job.opco(), pause);
+            message.wait = self.relay.lane_wait(job.opco(), self.relay.hold_on(job));
         }
         if !scope.shows_results() {
             message.result_json.clear();

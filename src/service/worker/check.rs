@@ -10,7 +10,6 @@ use crate::{
     job::{Failure, FailureCode, Job, JobType, Kind},
     opco::{Caller, ReadError},
     service::{
-        dispatch::ReadSlots,
         register::{Check, Obstacle, ReadStop, Reader},
         store::Claim,
     },
@@ -44,7 +43,7 @@ impl Execution<'_> {
         let obstacles = match job.call().spec().listed_in.filter(|_| !entries.is_empty()) {
             None => Ok(check.without_reading(&entries)),
             Some(list) => {
-                let slots = ReadSlots::new(self.lane, self.slot.take());
+                let slots = self.read_slots(job.tenant());
                 let caller = Caller { api_key: &payload.api_key, slots: &slots };
                 let reader = Reader { relay: self.relay, opco: self.opco, job: &unchanged, list, caller };
                 let read = check.by_reading(&reader, claim, &mut entries);
@@ -62,12 +61,15 @@ impl Execution<'_> {
                 // An OPCO may fail on every read of another CFA's record, and that must not hold this job up.
                 if let ReadStop::Opco(ReadError::Unavailable(failure)) = &stop
                     && !has_own_entry
-                    && self.lane.pause().is_none()
                 {
-                    stop = ReadError::Invalid(failure.clone()).into();
+                    stop = ReadError::Page(failure.clone()).into();
                 }
-                match self.wait_out(job, stop).await? {
+                match self.wait_out(job, &payload.api_key, stop).await? {
                     Ok(next) => return Ok(Verdict::Settled(next)),
+                    // A server with no such read shows its page for a missing path.
+                    Err(ReadError::Page(page)) if page.code() == FailureCode::OpcoNotFound => {
+                        check.without_reading(&entries)
+                    }
                     Err(_) if !has_own_entry => check.without_reading(&entries),
                     Err(error) => {
                         let message = format!(

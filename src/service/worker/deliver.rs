@@ -9,22 +9,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Execution, Halt, Next, Unsealed, check::Verdict};
+use super::{Execution, Halt, Next, Unsealed, blame::Refused, check::Verdict};
 use crate::{
     job::{Arrival, Call, Failure, FailureCode, Job, PauseReason, RetryableFailure, Stage},
-    opco::{Bearer, Caller, LeaseCheck, Reply, SlotSource},
+    opco::{Bearer, LeaseCheck, Reply, SlotSource},
     secret::Secret,
     service::{
         Relay,
-        dispatch::{ReadSlots, Signal, Slot},
+        dispatch::{Part, Signal, Slot},
         lease::LeaseEpoch,
         register,
         store::{NewEntry, RegisterWrite, Work},
     },
 };
 
-/// How long a job whose fresh token was refused waits to see if other tenants meet the same.
-const WAIT_FOR_OTHER_TENANTS: Duration = Duration::from_secs(1);
+/// The wait of a job whose key was replaced during its call, while its payload gets the new one.
+const NEW_KEY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Execution<'_> {
     pub(super) async fn deliver(&mut self, work: &mut Work) -> Result<Next, Halt> {
@@ -40,6 +40,11 @@ impl Execution<'_> {
         {
             return self.look_again_later(&mut work.job);
         }
+        if !self.is_clear_to_write(&work.job)
+            && let Some(next) = Box::pin(self.preflight(work)).await?
+        {
+            return Ok(next);
+        }
         let bearer = match self.opco.bearer().await {
             Ok(bearer) => bearer,
             Err(error) => {
@@ -53,19 +58,13 @@ impl Execution<'_> {
             return Ok(Next::Requeue);
         }
 
-        if self.is_costly_probe(job) && !Box::pin(self.probe_by_reading(job, &payload.api_key)).await {
-            return Ok(Next::Park);
-        }
-
-        // If the lane came back through somebody's success, the token cannot be what is wrong.
-        let token_is_cleared =
-            job.stage() == Stage::HeldByCredentials && Box::pin(self.lane.has_cleared_the_token()).await;
         let epoch = match self.claim(job, &payload).await? {
             ControlFlow::Continue(epoch) => epoch,
             ControlFlow::Break(next) => return Ok(next),
         };
 
         self.slot.iter_mut().for_each(Slot::spend);
+        self.probe.take_if(|part| matches!(part, Part::Tenant(_)));
         let lease_holds: LeaseCheck = Arc::new(move || epoch.holds());
         let mut reply = self.call(&bearer, &payload, job.call(), &lease_holds).await;
         if let Reply::Unauthorized(failure) = reply {
@@ -75,8 +74,9 @@ impl Execution<'_> {
             }
         }
         let Reply::Accepted(result) = reply else {
+            let api_key = payload.api_key.clone();
             drop(payload);
-            return Box::pin(self.record_failure(job, reply, token_is_cleared)).await;
+            return Box::pin(self.record_failure(job, &api_key, reply)).await;
         };
         let entries = register::entries_of(store, job, &payload.call_body, &result, job.stage_since());
         drop(payload);
@@ -125,28 +125,6 @@ impl Execution<'_> {
                 return Ok(ControlFlow::Break(Next::Requeue));
             }
         }
-    }
-
-    /// Whether this probe would need a person if the outage took its reply.
-    fn is_costly_probe(&self, job: &Job) -> bool {
-        self.slot.as_ref().is_some_and(|slot| slot.is_probe)
-            && self.lane.pause() == Some(PauseReason::Outage)
-            && job.call().spec().must_not_repeat
-            && !self.recovery(job).look_up
-            && self.relay.store.now() < job.created_at() + self.relay.policy.outage_patience
-    }
-
-    /// Asks the OPCO's status first, and says whether the call may follow.
-    async fn probe_by_reading(&mut self, job: &Job, api_key: &Secret) -> bool {
-        let slots = ReadSlots::new(self.lane, self.slot.take());
-        let status = self.opco.status(&Caller { api_key, slots: &slots }).await;
-        if status.is_ok_and(|status| status.status == "unhealthy") {
-            self.lane.signal(Signal::Failed(job.id()));
-            return false;
-        }
-        drop(slots);
-        self.slot = self.lane.next().await;
-        self.slot.is_some()
     }
 
     async fn call(
@@ -202,7 +180,7 @@ impl Execution<'_> {
         result: String,
         entries: &[NewEntry],
     ) -> Result<Next, Halt> {
-        self.lane.signal(Signal::Answered);
+        self.note_answer(job).await;
         // A composite keeps its slot until its next step is in the lane, ahead of lower priorities.
         if job.step() + 1 == job.history().steps.len() {
             self.slot = None;
@@ -223,56 +201,62 @@ impl Execution<'_> {
         saved.map(|_| Next::Requeue)
     }
 
-    async fn record_failure(
-        &mut self,
-        job: &mut Job,
-        reply: Reply,
-        token_is_cleared: bool,
-    ) -> Result<Next, Halt> {
-        let (lane, store) = (self.lane, &self.relay.store);
-        let failed = Signal::Failed(job.id());
-        let (failure, arrival, retry_after, signal) = match reply {
+    /// The API has judged the job's paperwork, so the route and the tenant's key both work.
+    async fn note_answer(&mut self, job: &Job) {
+        self.report_route(Signal::Answered(Some(job.call())));
+        self.note_served(job.tenant(), self.stage_at_start == Stage::HeldByApiKey).await;
+    }
+
+    async fn record_failure(&mut self, job: &mut Job, api_key: &Secret, reply: Reply) -> Result<Next, Halt> {
+        let (is_401, may_have_arrived) =
+            (matches!(reply, Reply::Unauthorized(_)), matches!(reply, Reply::Unknown { .. }));
+        let arrival = if may_have_arrived { Arrival::Unknown } else { Arrival::No };
+        let (failure, retry_after, pause) = match reply {
+            Reply::NotReceived { failure, retry_after } | Reply::Unknown { failure, retry_after } => {
+                let pause = self.blame_write(job, api_key, &failure, arrival).await;
+                (failure, retry_after, pause)
+            }
             Reply::Throttled { failure, retry_after } => {
-                (failure, Arrival::No, retry_after, Signal::Throttled)
+                self.lane.signal(Signal::Throttled {
+                    tenant: job.tenant(),
+                    retry_after: retry_after.unwrap_or_default(),
+                });
+                (failure, retry_after, Some(PauseReason::Throttled))
             }
-            Reply::NotReceived { failure, retry_after } => {
-                // A proxy's 4xx may be about this tenant alone, and so must not pause the lane.
-                let is_down = failure.code() == FailureCode::OpcoUnavailable;
-                (failure, Arrival::No, retry_after, if is_down { failed } else { Signal::Answered })
-            }
-            Reply::Unknown { failure, retry_after, opco_down } => {
-                (failure, Arrival::Unknown, retry_after, if opco_down { failed } else { Signal::Answered })
-            }
-            Reply::Rejected(failure) => {
-                lane.signal(Signal::Answered);
-                job.reject_call(store.now(), failure, self.recovery(job), &self.relay.policy)?;
-                return self.record(job).await;
-            }
-            Reply::Unauthorized(failure) => {
-                if !token_is_cleared && self.is_token_at_fault(job).await {
-                    return self.wait_for_lane(job, failure, PauseReason::Credentials).await;
+            Reply::Rejected(failure) | Reply::Unauthorized(failure)
+                if failure.code() == FailureCode::OpcoForbidden =>
+            {
+                // The call is recorded whatever happens, since no other worker would take it over.
+                match self.blame_refusal(job, api_key, is_401).await.unwrap_or(Refused::Unclear) {
+                    Refused::Waits(PauseReason::ApiKey) if !self.is_key_held(job.tenant()) => {
+                        (failure, Some(NEW_KEY_PAUSE), Some(PauseReason::ApiKey))
+                    }
+                    Refused::Waits(reason) => (failure, None, Some(reason)),
+                    Refused::Unclear => (failure, None, None),
+                    Refused::ForGood => {
+                        if !is_401 {
+                            self.report_route(Signal::Answered(Some(job.call())));
+                        }
+                        return self.record_rejection(job, failure).await;
+                    }
                 }
-                job.reject_call(store.now(), failure, self.recovery(job), &self.relay.policy)?;
-                return self.record(job).await;
+            }
+            Reply::Rejected(failure) | Reply::Unauthorized(failure) => {
+                self.note_answer(job).await;
+                return self.record_rejection(job, failure).await;
             }
             Reply::Accepted(_) | Reply::Withheld => {
-                job.withdraw_call(store.now())?;
+                job.withdraw_call(self.relay.store.now())?;
                 return self.record(job).await;
             }
         };
-        let pause = lane.report(signal).await.filter(|_| signal == failed);
         self.fail_call(job, RetryableFailure { failure, arrival, retry_after, pause })?;
         self.record(job).await
     }
 
-    pub(super) async fn is_token_at_fault(&mut self, job: &Job) -> bool {
-        let mut pause = self.lane.report(Signal::TokenRefused(job.tenant())).await;
-        if pause.is_none() {
-            self.slot = None;
-            tokio::time::sleep(WAIT_FOR_OTHER_TENANTS).await;
-            pause = self.lane.flush().await.ok().and_then(|status| status.pause);
-        }
-        pause == Some(PauseReason::Credentials)
+    async fn record_rejection(&mut self, job: &mut Job, failure: Failure) -> Result<Next, Halt> {
+        job.reject_call(self.relay.store.now(), failure, self.recovery(job), &self.relay.policy)?;
+        self.record(job).await
     }
 
     async fn wait_for_lane(

@@ -12,7 +12,6 @@ use crate::{
     opco::{Caller, DOSSIERS_PER_READ, Read, Row},
     paperwork::{self, InvoiceSummary, Match, Numbers, SentDossier, Standing},
     service::{
-        dispatch::ReadSlots,
         register::{Listed, ReadStop, Reader},
         relay::ArrivalRecord,
         store::{Entry, ListingLock, Record, Work},
@@ -58,7 +57,7 @@ impl Execution<'_> {
             return self.save(&mut work.job).await;
         };
         let (api_key, job) = (store.api_key(work)?, work.job.clone());
-        let slots = ReadSlots::new(self.lane, self.slot.take());
+        let slots = self.read_slots(job.tenant());
         let caller = Caller { api_key: &api_key, slots: &slots };
         let reader = Reader { relay: self.relay, opco: self.opco, job: &job, list, caller };
 
@@ -86,7 +85,7 @@ impl Execution<'_> {
         let (listing, Candidates { same, unclear, .. }) = match found {
             Ok(found) => found?,
             Err(stop) => {
-                let error = match self.wait_out(job, stop).await? {
+                let error = match self.wait_out(job, &api_key, stop).await? {
                     Ok(next) => return Ok(next),
                     Err(error) => error,
                 };

@@ -3,15 +3,18 @@
 //!
 //! Before anything here runs, the lane has granted the execution a slot.
 
+mod blame;
 mod check;
 mod deliver;
 mod look_up;
 mod numbers;
+mod preflight;
 mod sync;
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::sleep,
@@ -20,16 +23,16 @@ use uuid::Uuid;
 
 use crate::{
     job::{
-        Arrival, CallBody, Failure, FailureCode, IllegalMove, Job, JobType, PauseReason, RecoveryOptions,
-        RetryClass, RetryableFailure, Stage,
+        Arrival, CallBody, Failure, FailureCode, IllegalMove, Job, JobType, RecoveryOptions, RetryClass,
+        RetryableFailure, Stage,
     },
-    opco::{Opco, ReadError, TokenError},
+    opco::{Opco, ReadError},
     secret::{OpenError, Secret},
     service::{
         Syncs,
-        dispatch::{JobRunner, Lane, Signal, Slot, When},
+        dispatch::{JobRunner, Lane, Part, ReadSlots, Signal, Slot},
         register::ReadStop,
-        relay::{ChangeError, Relay, ticket},
+        relay::{ChangeError, Relay, parked, ticket},
         store::{RegisterWrite, StoreError, Work, Written},
         syncs::Finding,
     },
@@ -50,11 +53,13 @@ pub struct Worker {
     relay: Arc<Relay>,
     syncs: Syncs,
     memory: Semaphore,
+    /// The tenants whose key PostgreSQL already knows to work at this OPCO.
+    working_keys: Mutex<HashSet<Uuid>>,
 }
 
 impl Worker {
     pub fn new(relay: Arc<Relay>, syncs: Syncs) -> Arc<Self> {
-        Arc::new(Self { relay, syncs, memory: Semaphore::new(MEMORY_BUDGET) })
+        Arc::new(Self { relay, syncs, memory: Semaphore::new(MEMORY_BUDGET), working_keys: Mutex::default() })
     }
 }
 
@@ -66,7 +71,7 @@ impl JobRunner for Arc<Worker> {
             && !relay.store.cached_settings().is_paused(opco)
     }
 
-    fn start(&self, id: Uuid, slot: Slot) {
+    fn start(&self, id: Option<Uuid>, slot: Slot) {
         let worker = self.clone();
         self.relay.tasks.spawn(async move {
             let lane = slot.lane().clone();
@@ -77,10 +82,17 @@ impl JobRunner for Arc<Worker> {
                 memory,
                 opco: &relay.opcos[lane.opco()],
                 lane: &lane,
+                working_keys: &worker.working_keys,
+                stage_at_start: Stage::Queued,
+                probe: slot.probe,
                 slot: Some(slot),
             };
+            let Some(id) = id else { return Box::pin(execution.probe_without_job()).await };
             if AssertUnwindSafe(execution.run(id)).catch_unwind().await.is_err() {
                 Box::pin(execution.after_panic(id)).await;
+            }
+            if let Some(part) = execution.probe {
+                lane.signal(Signal::NotProbed(part));
             }
         });
     }
@@ -135,6 +147,10 @@ struct Execution<'a> {
     memory: &'a Semaphore,
     opco: &'a Opco,
     lane: &'a Lane,
+    working_keys: &'a Mutex<HashSet<Uuid>>,
+    stage_at_start: Stage,
+    /// The held part of the lane that this job is to test, until it has made a call that does.
+    probe: Option<Part>,
     /// None once the slot is released or passed on. The job must then go back to the lane for another.
     slot: Option<Slot>,
 }
@@ -174,6 +190,7 @@ impl<'a> Execution<'a> {
         if job.state().is_final() || (job.holder().is_some() && !work.holder_lost) {
             return Ok(());
         }
+        self.stage_at_start = job.stage();
         let outcome = if let Some(error) = work.unreadable {
             Err(Halt::Store(error.into()))
         } else if work.holder_lost {
@@ -200,7 +217,7 @@ impl<'a> Execution<'a> {
                 }
                 self.relay.requeue(&work.job);
             }
-            Next::Park => self.lane.put_back(ticket(&work.job), When::Parked),
+            Next::Park => self.lane.put_back(ticket(&work.job), parked(&work.job)),
             Next::Leave => {}
         }
         Ok(())
@@ -215,6 +232,12 @@ impl<'a> Execution<'a> {
         let (api_key, call_body) =
             self.relay.store.unseal(work.job.id(), payload).await?.ok_or(Halt::Stale)?;
         Ok(Unsealed { api_key, call_body, _memory: memory })
+    }
+
+    /// Hands the job's slot to its reads. They test a held tenant, but not a route.
+    fn read_slots(&mut self, tenant: Uuid) -> ReadSlots<'a> {
+        self.probe.take_if(|part| matches!(part, Part::Tenant(_)));
+        ReadSlots::new(self.lane, tenant, self.slot.take())
     }
 
     async fn save(&self, job: &mut Job) -> Result<Next, Halt> {
@@ -295,25 +318,21 @@ impl<'a> Execution<'a> {
         }
     }
 
-    /// Pauses the lane because no token can be had: our credentials are refused, or the token server is
-    /// down. No job spends an attempt on that.
-    async fn report_no_token(&self, error: &TokenError) -> PauseReason {
-        tracing::error!(opco = self.opco.id(), %error, "no token");
-        let reason = if error.refused { PauseReason::Credentials } else { PauseReason::Outage };
-        self.lane.report(Signal::Down(reason)).await;
-        reason
-    }
-
     /// Schedules the job for another try at the reads that `stop` ended. The inner error is a fault of the
     /// OPCO's that is not worth another.
-    async fn wait_out(&self, job: &mut Job, stop: ReadStop) -> Result<Result<Next, ReadError>, Halt> {
+    async fn wait_out(
+        &mut self,
+        job: &mut Job,
+        api_key: &Secret,
+        stop: ReadStop,
+    ) -> Result<Result<Next, ReadError>, Halt> {
         let now = self.relay.store.now();
         match stop {
             ReadStop::Busy => job.postpone(now + BUSY_LISTING_PAUSE)?,
             ReadStop::JobChanged => return Err(Halt::Stale),
             ReadStop::Store(error) => return Err(error.into()),
             ReadStop::Opco(error) => {
-                let passing = self.report_read(job, &error).await;
+                let passing = self.blame_read(job, api_key, &error).await?;
                 if !job.repeat_read(now, passing, &self.relay.policy)? {
                     return Ok(Err(error));
                 }
@@ -321,27 +340,5 @@ impl<'a> Execution<'a> {
             }
         }
         Ok(Ok(Next::Requeue))
-    }
-
-    /// Tells the lane what a failed read says about the OPCO. If the fault should pass by itself, returns
-    /// the shortest wait before a retry.
-    async fn report_read(&self, job: &Job, error: &ReadError) -> Option<Duration> {
-        match error {
-            ReadError::Token(error) => _ = self.report_no_token(error).await,
-            // A tenant's jobs share one listing, so its failure is counted by tenant and not by job.
-            ReadError::Unavailable(_) => self.lane.signal(Signal::Failed(job.tenant())),
-            ReadError::Throttled { retry_after } => {
-                self.lane.signal(Signal::Throttled);
-                return Some(retry_after.unwrap_or_default());
-            }
-            ReadError::Unauthorized(_) => {
-                self.lane
-                    .report(Signal::TokenRefused(job.tenant()))
-                    .await
-                    .filter(|&reason| reason == PauseReason::Credentials)?;
-            }
-            ReadError::Unsupported | ReadError::Refused(_) | ReadError::Invalid(_) => return None,
-        }
-        Some(Duration::ZERO)
     }
 }

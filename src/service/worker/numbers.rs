@@ -6,10 +6,9 @@ use serde_json::json;
 
 use super::{Execution, Halt, Unsealed};
 use crate::{
-    job::{Failure, FailureCode, IllegalMove, Job, Kind},
+    job::{Failure, FailureCode, Job, Kind},
     opco::{Caller, DossierNumbers, ReadError},
     paperwork::{self, MissingNumber, Numbers, Standing},
-    service::dispatch::ReadSlots,
 };
 
 fn not_ready(message: impl Into<String>) -> Failure {
@@ -34,14 +33,14 @@ impl Execution<'_> {
         Box::pin(self.save(job)).await.map(|_| false)
     }
 
-    async fn read_numbers(&mut self, job: &mut Job, payload: &mut Unsealed<'_>) -> Result<(), IllegalMove> {
+    async fn read_numbers(&mut self, job: &mut Job, payload: &mut Unsealed<'_>) -> Result<(), Halt> {
         let read = {
-            let slots = ReadSlots::new(self.lane, self.slot.take());
+            let slots = self.read_slots(job.tenant());
             let caller = Caller { api_key: &payload.api_key, slots: &slots };
             self.opco.dossier(&caller, &Numbers::of(job).numero_interne.unwrap_or_default()).await
         };
         let (now, policy) = (self.relay.store.now(), &self.relay.policy);
-        match read {
+        Ok(match read {
             Ok(DossierNumbers { numero_externe, numero_deca, etat }) => {
                 let read = json!({"numeroExterne": numero_externe, "numeroDeca": numero_deca}).to_string();
                 let mut numbers = Numbers::of(job);
@@ -58,14 +57,13 @@ impl Execution<'_> {
                 now,
                 not_ready("This OPCO cannot be asked for the DECA number. Give it in the facture."),
             ),
-            Err(ReadError::Refused(failure)) if failure.code() == FailureCode::OpcoForbidden => {
-                job.fail(now, failure)
-            }
-            // A new dossier may take a while to show in reads, so even a 404 only means waiting.
-            Err(error) => {
-                let at_least = self.report_read(job, &error).await.unwrap_or_default();
-                job.await_deca(now, at_least, policy)
-            }
-        }
+            Err(error) => match (self.blame_read(job, &payload.api_key, &error).await?, error) {
+                (None, ReadError::Refused(failure)) if failure.code() == FailureCode::OpcoForbidden => {
+                    job.fail(now, failure)
+                }
+                // A new dossier may take a while to show in reads, so even a 404 only means waiting.
+                (at_least, _) => job.await_deca(now, at_least.unwrap_or_default(), policy),
+            },
+        }?)
     }
 }

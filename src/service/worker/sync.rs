@@ -2,11 +2,11 @@
 
 use super::{Execution, Halt, Next};
 use crate::{
-    job::{Failure, FailureCode, Job, JobType, RetryClass, Stage, Time},
+    job::{Failure, FailureCode, Job, JobType, PauseReason, RetryClass, Time},
     opco::{Caller, DossierState, ReadError},
     secret::{OpenError, Secret},
     service::{
-        dispatch::{ReadSlots, Signal},
+        dispatch::ReadSlots,
         store::{StoreError, Work, Written},
         syncs::{Finding, Phase, SyncProgress},
     },
@@ -47,19 +47,19 @@ impl Execution<'_> {
         let job = &mut work.job;
         // The slot is kept until the reply is recorded, so that the lane's concurrency also bounds the
         // replies in memory.
-        let slots = ReadSlots::new(self.lane, self.slot.take());
+        let slots = self.read_slots(job.tenant());
         let caller = Caller { api_key: &api_key, slots: &slots };
         let read_at = self.relay.store.now();
         let read = self.relay.stopping.run_until_cancelled(self.read(&caller, request)).await;
         let Some(read) = read else { return Ok(Next::Requeue) };
         let finding = match read {
             Ok(finding) => {
-                self.lane.signal(Signal::Answered);
+                self.note_served(job.tenant(), false).await;
                 finding
             }
             Err(error) => {
                 drop(slots);
-                self.classify_failure(job, &api_key, error).await
+                self.classify_failure(job, &api_key, error).await?
             }
         };
         self.record_finding(job, finding, read_at).await
@@ -90,31 +90,37 @@ impl Execution<'_> {
     }
 
     /// Decides whether, and for how long, a failed read is retried.
-    async fn classify_failure(&mut self, job: &Job, api_key: &Secret, error: ReadError) -> Finding {
-        let is_401 = matches!(error, ReadError::Unauthorized(_));
-        let passing = if is_401 { None } else { self.report_read(job, &error).await };
+    async fn classify_failure(
+        &mut self,
+        job: &Job,
+        api_key: &Secret,
+        error: ReadError,
+    ) -> Result<Finding, Halt> {
+        let passing = self.blame_read(job, api_key, &error).await?;
+        let is_forbidden = error.failure_code() == FailureCode::OpcoForbidden;
+        let is_ours = self.lane.pause().is_some_and(|pause| pause.reason == PauseReason::Credentials);
+        let class = match passing {
+            Some(_) if is_forbidden && is_ours => RetryClass::Credentials,
+            // The key was replaced while the read was out, and the next try has the new one.
+            _ if is_forbidden && self.relay.store.cached_settings().tenant_of(api_key).is_none() => {
+                RetryClass::Attempts
+            }
+            // For a batch, a 403 need not mean a bad key: the key has just listed these dossiers, and one
+            // of them may be another CFA's.
+            _ if is_forbidden && job.job_type() == JobType::SyncBatch => RetryClass::Attempts,
+            // A sync that waited for the key would keep the next from starting, and it loses nothing by failing.
+            _ if is_forbidden => RetryClass::KeyRefused,
+            Some(at_least) => RetryClass::Passing(at_least),
+            None => RetryClass::Attempts,
+        };
+        let code = error.failure_code();
         let failure = match error {
             ReadError::Unauthorized(failure)
             | ReadError::Refused(failure)
             | ReadError::Unavailable(failure)
             | ReadError::Invalid(failure) => failure,
-            other => Failure::new(FailureCode::OpcoUnavailable, other.to_string()),
+            other => Failure::new(code, other.to_string()),
         };
-        let token_is_cleared =
-            job.stage() == Stage::HeldByCredentials && self.lane.has_cleared_the_token().await;
-        let class = match passing {
-            Some(at_least) => RetryClass::Passing(at_least),
-            None if failure.code() != FailureCode::OpcoForbidden => RetryClass::Attempts,
-            // The key was replaced while the read was out, and the next try has the new one.
-            None if self.relay.store.cached_settings().tenant_of(api_key).is_none() => RetryClass::Attempts,
-            None if is_401 && !token_is_cleared && self.is_token_at_fault(job).await => {
-                RetryClass::Credentials
-            }
-            // For a batch, a 403 need not mean a bad key: the key has just listed these dossiers, and one
-            // of them may be another CFA's.
-            None if job.job_type() == JobType::SyncBatch => RetryClass::Attempts,
-            None => RetryClass::KeyRefused,
-        };
-        Finding::Fault(failure, class)
+        Ok(Finding::Fault(failure, class))
     }
 }

@@ -1,0 +1,32 @@
+//! Which OPCOs have accepted a tenant's API key, and whether they refuse it now.
+
+use uuid::Uuid;
+
+use super::{Result, Store, Transaction};
+
+impl Store {
+    pub async fn note_key_works(&self, tenant: Uuid, opco: &str) -> Result<()> {
+        let note = sqlx::query(
+            "INSERT INTO working_keys VALUES ($1, $2)
+             ON CONFLICT (tenant, opco) DO UPDATE SET refused_at = NULL WHERE working_keys.refused_at IS NOT NULL",
+        );
+        note.bind(tenant).bind(opco).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn has_key_worked(&self, tenant: Uuid, opco: &str) -> Result<bool> {
+        let has =
+            sqlx::query_scalar("SELECT EXISTS (SELECT FROM working_keys WHERE tenant = $1 AND opco = $2)");
+        Ok(has.bind(tenant).bind(opco).fetch_one(&self.pool).await?)
+    }
+}
+
+impl Transaction<'_> {
+    /// Says whether this is the first refusal since the key last worked.
+    pub async fn note_key_refused(&mut self, tenant: Uuid, opco: &str) -> Result<bool> {
+        let note = sqlx::query(
+            "UPDATE working_keys SET refused_at = now() WHERE tenant = $1 AND opco = $2 AND refused_at IS NULL",
+        );
+        Ok(note.bind(tenant).bind(opco).execute(&mut *self.transaction).await?.rows_affected() > 0)
+    }
+}

@@ -98,8 +98,8 @@ end
 local function read_hold(name)
   local stored = hold_count > 0 and call('HGET', holds, name)
   if stored then
-    local reason, since, gap, next_at, widened_at = struct.unpack('ddddd', stored)
-    return { reason = reason, since = since, gap = gap, next_at = next_at, widened_at = widened_at }
+    local reason, since, gap, next_at, widened_at, not_before = struct.unpack('dddddd', stored)
+    return { reason = reason, since = since, gap = gap, next_at = next_at, widened_at = widened_at, not_before = not_before }
   end
 end
 
@@ -108,7 +108,8 @@ local function note_holds_changed()
 end
 
 local function write_hold(name, hold, next_at)
-  call('HSET', holds, name, struct.pack('ddddd', hold.reason, hold.since, hold.gap, next_at, hold.widened_at))
+  local stored = struct.pack('dddddd', hold.reason, hold.since, hold.gap, next_at, hold.widened_at, hold.not_before)
+  call('HSET', holds, name, stored)
   call('ZADD', holds_due, next_at, name)
   if hold.is_new then
     note_holds_changed()
@@ -120,7 +121,7 @@ local function hold_for(name, reason)
   if hold and hold.reason == reason then
     return hold
   end
-  return { reason = reason, since = now, gap = 0, next_at = 0, widened_at = 0, is_new = true }
+  return { reason = reason, since = now, gap = 0, next_at = 0, widened_at = 0, not_before = 0, is_new = true }
 end
 
 local function release(name)
@@ -138,7 +139,7 @@ end
 local function probe_now(name)
   local hold = read_hold(name)
   if hold then
-    write_hold(name, hold, now)
+    write_hold(name, hold, max(now, hold.not_before))
   end
 end
 
@@ -181,7 +182,8 @@ local function throttle(tenant, retry_after)
   if now - hold.widened_at >= hold.gap then
     hold.gap, hold.widened_at = min(PROBE_GAP, max(2 * hold.gap, 4000 / full_rate, 20)), now
   end
-  write_hold(tenant, hold, max(hold.next_at, now + max(hold.gap, retry_after)))
+  hold.not_before = max(hold.not_before, now + max(hold.gap, retry_after))
+  write_hold(tenant, hold, hold.not_before)
   -- One tenant may have a quota of its own. Two show that the limit is the OPCO's.
   local other = call('GET', lane .. 'throttled')
   call('SET', lane .. 'throttled', tenant, 'PX', PROBE_GAP)
@@ -302,14 +304,20 @@ if next_due then
   wait = min(wait, next_due - now)
 end
 
--- A tenant whose probe is due rejoins the rotation for one job. A hold that has no job to probe with ends.
+-- A tenant whose probe is due rejoins the rotation for one job. A hold that has had no job to probe
+-- with for a while ends.
 local due_routes = {}
 if hold_count > 0 and down == UP then
   for _, name in ipairs(call('ZRANGEBYSCORE', holds_due, '-inf', now, 'LIMIT', 0, 100)) do
     if #name == 1 then
       due_routes[#due_routes + 1] = name
     elseif call('ZREM', holds_due, name) and not wake(name) then
-      release(name)
+      local ends_at = read_hold(name).next_at + PROBE_GAP
+      if now >= ends_at then
+        release(name)
+      else
+        call('ZADD', holds_due, ends_at, name)
+      end
     end
   end
 end
@@ -351,9 +359,15 @@ local function take_probe(id, name, hold, next_at)
   write_hold(name, hold, next_at)
 end
 
+-- The first job parked for a route, and when it failed.
+local function first_parked(route)
+  local from = string.byte(route) * STRIDE
+  local first = call('ZRANGEBYSCORE', parked, from, from + STRIDE - 1, 'WITHSCORES', 'LIMIT', 0, 1)
+  return first[1], first[2] and first[2] - from
+end
+
 for _, route in ipairs(due_routes) do
-  local hold, first = read_hold(route), string.byte(route) * STRIDE
-  local entry = call('ZRANGEBYSCORE', parked, first, first + STRIDE - 1, 'LIMIT', 0, 1)[1]
+  local hold, entry = read_hold(route), first_parked(route)
   if entry and #ids < capacity then
     call('ZREM', parked, entry)
     take_probe(string.sub(entry, 34, 49), route, hold, now + ROUTE_PROBE_LEASE)
@@ -403,7 +417,14 @@ while #ids < capacity do
 end
 -- A paused lane probes with parked jobs last, and with no job if it has none.
 if down ~= UP and #ids < capacity then
-  local entry = call('ZPOPMIN', parked)[1]
+  local entry, oldest = nil, math.huge
+  for route in string.gmatch('0123456789', '.') do
+    local first, failed_at = first_parked(route)
+    if first and failed_at < oldest then
+      entry, oldest = first, failed_at
+    end
+  end
+  call('ZREM', parked, entry or '')
   ids[1] = entry and string.sub(entry, 34, 49) or string.rep('\0', 16)
 end
 

@@ -16,7 +16,7 @@ use crate::{
     secret::Secret,
     service::{
         Relay,
-        dispatch::{Part, Signal, Slot},
+        dispatch::{Loss, Part, Signal, Slot},
         lease::LeaseEpoch,
         register,
         store::{NewEntry, RegisterWrite, Work},
@@ -221,6 +221,9 @@ impl Execution<'_> {
                     tenant: job.tenant(),
                     retry_after: retry_after.unwrap_or_default(),
                 });
+                if let Some(Part::Route(call)) = self.probe {
+                    self.report_route(Signal::RouteFailed { call, job: job.id(), loss: Loss::Nothing });
+                }
                 (failure, retry_after, Some(PauseReason::Throttled))
             }
             Reply::Rejected(failure) | Reply::Unauthorized(failure)

@@ -23,18 +23,22 @@ impl Execution<'_> {
     /// Gives what to do with the job instead, if its write must not go now.
     pub(super) async fn preflight(&mut self, work: &mut Work) -> Result<Option<Next>, Halt> {
         let (api_key, job) = (self.relay.store.api_key(work)?, &mut work.job);
-        if self.is_route_held(job) {
-            return self.hold(job, PauseReason::Outage, None).await.map(Some);
-        }
-        if self.is_key_held(job.tenant()) {
+        let (is_route_held, is_key_held) = (self.is_route_held(job), self.is_key_held(job.tenant()));
+        if is_key_held {
             match self.try_key(job.tenant(), &api_key).await? {
                 Ok(KeyVerdict::Accepted) | Err(ReadError::Unsupported) => {}
-                Ok(KeyVerdict::Refused(_)) => return Ok(Some(Next::Requeue)),
-                Err(error) => {
-                    return self.blame_read(job, &api_key, &error).await.map(|_| Some(Next::Requeue));
+                verdict => {
+                    if let Err(error) = verdict {
+                        self.blame_read(job, &api_key, &error).await?;
+                    }
+                    return self.hold(job, PauseReason::ApiKey, None).await.map(Some);
                 }
             }
-        } else if let Err((reason, failure)) = self.probe(&api_key).await {
+        }
+        if is_route_held {
+            return self.hold(job, PauseReason::Outage, None).await.map(Some);
+        }
+        if !is_key_held && let Err((reason, failure)) = self.probe(&api_key).await {
             return self.hold(job, reason, Some(failure)).await.map(Some);
         }
         // A new slot, or the jobs that waited for one read would all write at once.
@@ -66,7 +70,7 @@ impl Execution<'_> {
 
     async fn hold(&self, job: &mut Job, reason: PauseReason, cause: Option<Failure>) -> Result<Next, Halt> {
         if !job.is_ready_to_call() {
-            return Ok(Next::Park);
+            return Ok(if reason == PauseReason::ApiKey { Next::Requeue } else { Next::Park });
         }
         job.hold(self.relay.store.now(), reason, cause, &self.relay.policy)?;
         if job.revision() == job.stored_revision() { Ok(Next::Requeue) } else { self.save(job).await }

@@ -14,6 +14,7 @@ enum Move {
     Complete,
     Reject,
     FailCall(Arrival, Option<PauseReason>),
+    Hold { reason: PauseReason, has_cause: bool },
     Fail,
     Recover,
     ListNothing { has_witness: bool },
@@ -35,7 +36,13 @@ enum Move {
 fn any_move() -> impl Strategy<Value = Move> {
     use Move::*;
     let arrival = prop::sample::select(vec![Arrival::No, Arrival::Unknown]);
-    let pause = prop::sample::select(vec![None, Some(PauseReason::Outage), Some(PauseReason::Credentials)]);
+    let reason = prop::sample::select(vec![
+        PauseReason::Outage,
+        PauseReason::Credentials,
+        PauseReason::ApiKey,
+        PauseReason::Throttled,
+    ]);
+    let pause = prop::option::weighted(0.7, reason.clone());
     let rare = vec![
         Withdraw,
         Complete,
@@ -59,6 +66,7 @@ fn any_move() -> impl Strategy<Value = Move> {
     prop_oneof![
         4 => Just(Begin),
         3 => (arrival, pause).prop_map(|(arrival, pause)| FailCall(arrival, pause)),
+        1 => (reason, any::<bool>()).prop_map(|(reason, has_cause)| Hold { reason, has_cause }),
         3 => any::<bool>().prop_map(|has_witness| ListNothing { has_witness }),
         4 => prop::sample::select(rare),
     ]
@@ -78,6 +86,7 @@ fn play(job: &mut Job, next: Move, now: Time, recovery: RecoveryOptions) -> bool
             recovery,
             &policy,
         ),
+        Move::Hold { reason, has_cause } => job.hold(now, reason, has_cause.then_some(failure), &policy),
         Move::Fail => job.fail(now, failure),
         Move::Recover => job.recover(now, "{}".into()),
         Move::ListNothing { has_witness } => {
@@ -129,10 +138,21 @@ proptest! {
                 prop_assert!(fields(&job) == fields(&before), "the refused {next:?} changed the job");
                 continue;
             }
+            if let Move::Hold { reason, .. } | Move::FailCall(Arrival::No, Some(reason)) = next {
+                let needs_a_person = matches!(reason, PauseReason::Credentials | PauseReason::ApiKey);
+                if needs_a_person || now < before.step_since() + Policy::default().outage_patience {
+                    prop_assert_eq!(job.stage(), reason.stage(), "after {:?}", next);
+                    prop_assert_eq!(job.history.retry.attempts_spent, before.history.retry.attempts_spent);
+                }
+            }
             known[step] = match (next, known[step]) {
                 (Move::Begin, was) => {
                     prop_assert_eq!(was, Known::NotAtTheOpco);
                     Known::CallOut
+                }
+                (Move::Hold { .. }, was) => {
+                    prop_assert_eq!(was, Known::NotAtTheOpco);
+                    was
                 }
                 (Move::Complete | Move::Recover | Move::ResolveArrived | Move::CompleteAsDuplicate, _) => Known::Arrived,
                 (Move::Withdraw | Move::Reject | Move::FailCall(Arrival::No, _), Known::CallOut) => Known::NotAtTheOpco,

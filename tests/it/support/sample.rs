@@ -150,7 +150,8 @@ impl Sample {
 }
 
 fn serial() -> u32 {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
+    // A NIR that ends in six zeros is read as a filler.
+    static NEXT: AtomicU32 = AtomicU32::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 

@@ -137,6 +137,8 @@ async fn each_opcos_own_refusal_is_understood() {
         let error = cfa.failed(&cfa.submit(&sample).await).await["error"].take();
         assert!(error["code"] == "OPCO_REJECTED" && error.to_string().contains("must be"), "{opco}: {error}");
 
+        // The job of a key that has worked would wait instead.
+        let cfa = app.cfa().at(opco);
         app.sim.configure(opco, |settings| settings.refused_keys.push(cfa.key.clone()));
         let error = cfa.failed(&cfa.submit(&Sample::of(Kind::Document)).await).await["error"].take();
         let text = error.to_string();

@@ -118,10 +118,8 @@ async fn gauges_follow_a_lane() {
 #[tokio::test]
 async fn an_outage_shows_as_a_paused_lane() {
     let app = App::start().await;
-    app.sim.add_rule(Rule::writes().fail(503));
-    for _ in 0..5 {
-        app.cfa().submit(&Sample::dossier()).await;
-    }
+    app.sim.configure(OPCO, |opco| opco.outage = true);
+    app.cfa().submit(&Sample::dossier()).await;
     reaches(&app, &paused("outage"), 1.0).await;
 }
 

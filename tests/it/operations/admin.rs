@@ -45,7 +45,7 @@ async fn a_lane_shows_its_jobs_and_its_limits() {
     let lane = lane(replica).await;
     assert_eq!((lane.waiting, lane.in_flight, lane.unresolved), (3, 2, 1));
     assert_eq!((lane.concurrency_limit, lane.rate_limit, lane.current_rate), (2, 50.0, 50.0));
-    assert_eq!(lane.calls_by_minute.iter().sum::<u64>(), 3);
+    assert_eq!(lane.calls_by_minute.iter().sum::<u64>(), 3 + app.sim.calls(is_status_read).len() as u64);
     assert!(lane.pause.is_none() && lane.oldest_create_time.is_some());
 
     let unknown = operator(replica).pause_lane(PauseLaneRequest { opco_id: "akto".into() }).await;

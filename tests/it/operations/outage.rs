@@ -21,7 +21,8 @@ async fn five_hundred_jobs_sit_out_a_minute_of_outage() {
     assert_eq!(pause_reason(&app.replicas[1]).await, Some(WaitReason::Outage));
     outage.await;
 
-    let refused = app.sim.writes().len();
+    assert!(app.sim.writes().is_empty(), "a write was risked");
+    let refused = app.sim.calls(|call| !call.is_token_request()).len();
     app.sim.configure(OPCO, |opco| opco.outage = false);
     let back = Instant::now();
     expect_all_completed(&app, 500).await;
@@ -42,26 +43,27 @@ async fn a_lone_job_that_always_gets_503_fails_and_pauses_nothing() {
         let job = cfa.failed(&cfa.submit(&document()).await).await;
         assert_eq!(job["error"]["code"], "OPCO_UNAVAILABLE");
         assert_eq!(app.sim.writes().len(), calls);
-        assert_eq!(pause_reason(&app.replicas[0]).await, None);
+        assert_eq!((pause_reason(&app.replicas[0]).await, app.down_routes().await), (None, vec![]));
     }
 }
 
 #[tokio::test]
-async fn a_few_jobs_that_always_fail_do_not_keep_the_lane_down() {
+async fn a_few_jobs_that_always_fail_do_not_keep_their_route_down() {
     let app = App::start().await;
     let (cfa, unlucky) = (app.cfa(), app.cfa());
     app.sim.add_rule(Rule::writes().api_key(&unlucky.key).fail(503));
     let poisoned = submit_many(&unlucky, Kind::Document, 6).await;
-    until("an outage", async || pause_reason(&app.replicas[0]).await == Some(WaitReason::Outage)).await;
+    until("the route to be held", async || !app.down_routes().await.is_empty()).await;
+    assert_eq!(pause_reason(&app.replicas[0]).await, None);
 
-    // Each sound job shows that the OPCO is up, so the others spend their attempts.
+    // Each sound job shows that the route is up, so the others spend their attempts.
     let all_failed = async || {
         cfa.deliver(&document()).await;
         app.count("jobs WHERE error_code = 'OPCO_UNAVAILABLE'").await == poisoned.len() as i64
     };
     until("the poisoned jobs to fail", all_failed).await;
     cfa.deliver(&document()).await;
-    assert_eq!(pause_reason(&app.replicas[0]).await, None);
+    assert_eq!((pause_reason(&app.replicas[0]).await, app.down_routes().await), (None, vec![]));
 }
 
 #[tokio::test]
@@ -89,12 +91,17 @@ async fn an_outage_outlives_a_redis_flush_and_fails_no_job() {
     expect_all_completed(&app, 30).await;
 }
 
-/// A gateway answers every call with 502, which leaves its outcome unknown, until 2 probes have met it.
+/// While the first write is out, a gateway starts to answer every call with 502, which leaves a write's
+/// outcome unknown. It stops once 2 probes have met it.
 async fn sit_out_a_bad_gateway(kind: Kind) -> App {
     let app = Setup::new().set_opcos("concurrency", 1).set("jobs.settle", "200ms").start().await;
-    let gateway = app.sim.add_rule(Rule::any().fail(502));
+    let first_write = app.sim.add_rule(Rule::writes().times(1).hold().fail(502));
     submit_many(&app.cfa(), kind, 20).await;
-    app.wait_for_calls(5 + 2, |call| call.status() == Some(502)).await;
+    app.wait_for_writes(1).await;
+    let gateway = app.sim.add_rule(Rule::any().fail(502));
+    app.sim.release(first_write);
+    app.wait_for_calls(1 + 2, |call| is_status_read(call) && call.status() == Some(502)).await;
+    assert_eq!(app.sim.writes().len(), 1);
     assert_eq!(pause_reason(&app.replicas[0]).await, Some(WaitReason::Outage));
     app.sim.release(gateway);
     app
@@ -111,5 +118,5 @@ async fn dossiers_that_meet_a_bad_gateway_are_looked_up_and_arrive_once() {
 async fn factures_that_cannot_be_looked_up_are_not_spent_as_probes() {
     let app = sit_out_a_bad_gateway(Kind::Facture).await;
     until("every job to end", async || app.count("jobs WHERE finished_at IS NULL").await == 0).await;
-    assert_eq!(app.count("jobs WHERE error_code IS NOT NULL").await, 5, "only those that showed the outage");
+    assert_eq!(app.count("jobs WHERE error_code IS NOT NULL").await, 1, "only the one that was in flight");
 }

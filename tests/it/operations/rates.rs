@@ -45,14 +45,18 @@ async fn the_slots_of_a_killed_replica_are_given_to_the_others() {
 }
 
 #[tokio::test]
-async fn a_429_slows_the_lane_and_it_recovers() {
+async fn a_429_for_each_of_two_tenants_slows_the_lane_and_it_recovers() {
     let app = Setup::new().replicas(2).set_opcos("rate_per_second", 20).start().await;
-    let cfa = app.cfa();
+    let tenants = [app.cfa(), app.cfa()];
     pause(&app.replicas[0]).await;
-    submit_many(&cfa, Kind::Document, 330).await;
+    for cfa in &tenants {
+        submit_many(cfa, Kind::Document, 165).await;
+    }
     resume(&app.replicas[0]).await;
     app.wait_for_writes(10).await;
-    app.sim.add_rule(Rule::writes().times(1).fail(429));
+    for cfa in &tenants {
+        app.sim.add_rule(Rule::writes().api_key(&cfa.key).times(1).fail(429));
+    }
 
     let other = &app.replicas[1];
     until("the lane to slow", async || lane(other).await.current_rate < 15.0).await;
@@ -60,7 +64,7 @@ async fn a_429_slows_the_lane_and_it_recovers() {
     expect_all_completed(&app, 330).await;
 
     let calls = app.sim.writes();
-    let throttled = calls.iter().position(|call| call.status() == Some(429)).unwrap();
+    let throttled = calls.iter().rposition(|call| call.status() == Some(429)).unwrap();
     let rate_from = |first: usize| 40.0 / seconds_between(&calls[first], &calls[first + 40]);
     let (slowed, recovered) = (rate_from(throttled), rate_from(calls.len() - 41));
     println!("{slowed:.1} calls a second after the 429, and {recovered:.1} at the end");

@@ -91,7 +91,7 @@ async fn replicas_whose_clocks_differ_retry_on_time_and_steal_no_lease() {
     app.sql("CREATE TABLE first_leases AS SELECT id, lease_until AS first_end FROM replicas").await;
     for cfa in &callers {
         let retried = document();
-        app.sim.add_rule(Rule::writes().body_contains(&retried.marker).times(2).fail(429));
+        app.sim.add_rule(Rule::writes().body_contains(&retried.marker).times(2).fail(503));
         let job = cfa.deliver(&retried).await;
         let calls = app.writes_of(&retried);
         let gaps = [0, 1].map(|at| seconds_between(&calls[at], &calls[at + 1]));
@@ -112,6 +112,6 @@ async fn replicas_whose_clocks_differ_retry_on_time_and_steal_no_lease() {
         let job = cfa.job(id).await;
         assert_eq!(json!([job["attempts"], job["progress"]["steps"][0]["recovered"]]), json!([1, false]));
     }
-    assert!(app.sim.calls(|call| call.method == "GET").is_empty(), "a job was taken over and looked up");
+    assert!(app.sim.calls(is_record_read).is_empty(), "a job was taken over and looked up");
     assert!(!app.logs().contains("lease"), "{}", app.logs());
 }

@@ -44,6 +44,7 @@ async fn cancelled_jobs_do_not_use_up_the_rate_limit() {
 #[tokio::test]
 async fn a_call_that_is_out_in_doubt_or_done_cannot_be_cancelled() {
     let app = quick().start().await;
+    app.keep_status_up();
     both(async |api| {
         let (cfa, dossier) = (app.cfa(), Sample::dossier());
         let call = app.sim.add_rule(Rule::writes().api_key(&cfa.key).store_first().hold().drop_connection());

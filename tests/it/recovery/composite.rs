@@ -136,7 +136,7 @@ async fn a_facture_waits_for_the_deca_number_and_holds_no_slot() {
     let ids = [awaiting_deca(&app, &cfa, Api::Rest).await, awaiting_deca(&app, &cfa, Api::Grpc).await];
     let waiting = cfa.job(&ids[0]).await;
     cfa.deliver(&Sample::dossier()).await;
-    app.wait_for_calls(10, |call| call.method == "GET").await;
+    app.wait_for_calls(10, is_record_read).await;
     assert_eq!(cfa.job(&ids[0]).await, waiting, "a poll changes nothing that a caller sees");
     assert!(app.sim.invoices(OPCO).is_empty());
 

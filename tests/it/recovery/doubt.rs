@@ -12,7 +12,7 @@ fn stored_without_reply() -> Rule {
 }
 
 fn reads(app: &App) -> Vec<Arc<Call>> {
-    app.sim.calls(|call| call.method == "GET")
+    app.sim.calls(is_record_read)
 }
 
 #[tokio::test]
@@ -55,7 +55,7 @@ async fn what_is_absent_from_two_listings_is_sent_again() {
             let job = cfa.completed(&api.submit(&cfa, &sample).await).await;
             assert_eq!((&job["attempts"], steps(&job, "recovered")), (&json!(2), json!([false])));
 
-            let calls = app.sim.calls(|call| call.api_key == cfa.key);
+            let calls = app.sim.calls(|call| call.api_key == cfa.key && !is_status_read(call));
             assert_eq!(Vec::from_iter(calls.iter().map(|call| &call.method)), ["POST", "GET", "GET", "POST"]);
             let since_the_call = |read: usize| (calls[read].time - calls[0].time).to_std().unwrap();
             assert!(since_the_call(1) >= SETTLE && since_the_call(2) >= 2 * SETTLE);
@@ -77,6 +77,7 @@ async fn what_shows_only_in_the_second_listing_is_not_sent_again() {
 #[tokio::test]
 async fn a_listing_that_fails_is_not_an_absence() {
     let app = quick().start().await;
+    app.keep_status_up();
     let (cfa, dossier) = (app.cfa(), Sample::dossier());
     app.sim.add_rule(stored_without_reply());
     app.sim.add_rule(Rule::reads().fail(503).times(2));
@@ -87,6 +88,7 @@ async fn a_listing_that_fails_is_not_an_absence() {
 #[tokio::test]
 async fn a_match_with_other_content_is_left_to_a_person() {
     let app = quick().start().await;
+    app.keep_status_up();
     let (cfa, dossier) = (app.cfa(), Sample::dossier());
     app.sim.add_rule(stored_without_reply());
     let listing = app.sim.add_rule(Rule::reads().hold());
@@ -168,6 +170,7 @@ async fn jobs_in_doubt_share_one_reading_of_5000_dossiers() {
     const JOBS: usize = 20;
     const HELD: usize = 5_000;
     let app = quick().start().await;
+    app.keep_status_up();
     let cfa = app.cfa().at(FULL_OPCO);
     app.sim.seed_dossiers(FULL_OPCO, &cfa.key, HELD);
     let listing = app.sim.add_rule(Rule::reads().hold());
@@ -210,6 +213,7 @@ async fn look_ups_keep_to_the_rate_limit() {
 #[tokio::test]
 async fn one_failed_read_of_a_shared_listing_is_no_outage() {
     let app = quick().start().await;
+    app.keep_status_up();
     let cfa = app.cfa();
     let listing = app.sim.add_rule(Rule::reads().hold().fail(503).times(1));
     let ids = put_in_doubt(&app, &cfa, 8).await;
@@ -228,7 +232,7 @@ async fn a_long_listing_holds_up_no_other_tenant() {
     app.sim.seed_dossiers(FULL_OPCO, &cfa.key, PAGES);
     app.sim.add_rule(stored_without_reply().times(1));
     cfa.submit(&Sample::dossier()).await;
-    app.wait_for_calls(2, |call| call.method == "GET").await;
+    app.wait_for_calls(2, is_record_read).await;
 
     let other = app.cfa().at(FULL_OPCO);
     all_completed(&other, &submit_dossiers(&other, 10).await).await;

@@ -46,6 +46,7 @@ async fn a_late_report_changes_nothing() {
 #[tokio::test]
 async fn a_late_success_stops_the_resend_of_a_dossier_that_no_listing_shows() {
     let mut app = short_lease().start().await;
+    app.keep_status_up();
     app.sim.configure(OPCO, |opco| opco.read_lag = Duration::from_hours(1));
     let (call, listing) = (app.sim.add_rule(Rule::writes().hold()), app.sim.add_rule(Rule::reads().hold()));
     let cfa = app.cfa();
@@ -92,7 +93,7 @@ async fn work_resumes_soon_after_a_worker_is_killed_with_every_slot() {
     app.replicas[0].stop(Signal::SIGKILL).await;
     let killed = Instant::now();
     app.wait_for_writes(3).await;
-    app.wait_for_calls(1, |call| call.method == "GET").await;
+    app.wait_for_calls(1, is_record_read).await;
     assert!(killed.elapsed() < SHORT_LEASE + RESUME_MARGIN, "{:?}", killed.elapsed());
     all_completed(&cfa.via(&app.replicas[second]), &ids).await;
     assert_eq!(app.sim.writes().len(), 10);

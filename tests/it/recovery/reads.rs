@@ -36,6 +36,7 @@ async fn a_listing_that_fails_carries_on_from_the_page_that_failed() {
 async fn look_ups_whose_fresh_token_is_refused_pause_the_lane_and_fail_no_job() {
     const ATTEMPTS: usize = 2;
     let app = quick().set("jobs.attempts", ATTEMPTS).start().await;
+    app.keep_status_up();
     let first_reads = app.sim.add_rule(Rule::reads().hold().fail(401));
     let later_reads = app.sim.add_rule(Rule::reads().fail(401));
     let mut jobs = Vec::new();
@@ -43,12 +44,12 @@ async fn look_ups_whose_fresh_token_is_refused_pause_the_lane_and_fail_no_job() 
         jobs.push((submit_and_lose_the_reply(&app, &cfa, &Sample::dossier()).await, cfa));
     }
     // It takes two tenants to show that the token is at fault, so both are refused together.
-    app.wait_for_calls(2, |call| call.method == "GET").await;
+    app.wait_for_calls(2, is_record_read).await;
     app.sim.release(first_reads);
 
     for (id, cfa) in &jobs {
         // A look-up makes two reads, the second with a fresh token.
-        let reads = || app.sim.calls(|call| call.method == "GET" && call.api_key == cfa.key).len();
+        let reads = || app.sim.calls(|call| is_record_read(call) && call.api_key == cfa.key).len();
         cfa.wait_for(id, |_| reads() > 2 * ATTEMPTS).await;
     }
     let lanes = AdminServiceClient::new(app.replicas[0].admin()).list_lanes(ListLanesRequest {}).await;
@@ -65,6 +66,7 @@ async fn look_ups_whose_fresh_token_is_refused_pause_the_lane_and_fail_no_job() 
 #[tokio::test]
 async fn a_deca_poll_whose_fresh_token_is_refused_is_repeated() {
     let app = quick().set("jobs.deca_poll", "100ms").start().await;
+    app.keep_status_up();
     let cfa = app.cfa();
     app.sim.configure(OPCO, |opco| opco.withhold_deca = true);
     let refusal = app.sim.add_rule(Rule::reads().fail(401));

@@ -4,6 +4,8 @@ use futures_util::future::join_all;
 use opco_relay::simulator::{Gateway, NirDisplay};
 
 use super::*;
+use crate::support::proto::ResumeLaneRequest;
+use crate::support::proto::admin_service_client::AdminServiceClient;
 
 /// Replies that a gateway or the OPCO may give after the paperwork was stored.
 fn doubtful_replies() -> [Rule; 6] {
@@ -64,18 +66,34 @@ async fn with_no_list_of_invoices_a_gateways_error_is_an_unknown_outcome() {
     }
 }
 
+/// Awaits `work` while an operator keeps resuming the lane, so that a held route is probed without its gaps.
+async fn with_prompt_probes<T>(app: &App, work: impl Future<Output = T>) -> T {
+    let mut operator = AdminServiceClient::new(app.replicas[0].admin());
+    let resume = async || {
+        if !app.down_routes().await.is_empty() {
+            operator.resume_lane(ResumeLaneRequest { opco_id: OPCO.into() }).await.unwrap();
+        }
+        None
+    };
+    tokio::select! {
+        done = work => done,
+        never = eventually("the jobs of a held route", resume) => never,
+    }
+}
+
 #[tokio::test]
 async fn factures_that_are_stored_and_answered_with_a_500_are_each_sent_once_even_in_an_outage() {
     let app = impatient().start().await;
     app.sim.add_rule(Rule::writes().store_first().fail(500));
     for api in Api::BOTH {
         let (caller, factures) = (Caller::new(&app, api, OPCO), [Kind::Facture; 3].map(Sample::of));
-        for job in join_all(factures.iter().map(|facture| caller.outcome(facture))).await {
+        let outcomes = join_all(factures.iter().map(|facture| caller.outcome(facture)));
+        for job in with_prompt_probes(&app, outcomes).await {
             assert_failed(&job, "OUTCOME_UNKNOWN", &[]);
         }
         assert_eq!(caller.records().len(), 3);
     }
-    assert!(app.logs().contains("the lane is paused"));
+    assert_eq!(app.down_routes().await.len(), 1);
 }
 
 #[tokio::test]
@@ -122,16 +140,17 @@ async fn a_convention_is_not_completed_by_a_200_that_reports_trouble() {
 async fn other_paperwork_that_may_have_arrived_is_sent_at_most_jobs_attempts_times_even_in_an_outage() {
     let app = quick().set("jobs.attempts", 2).start().await;
     app.sim.add_rule(Rule::writes().store_first().fail(502));
-    let cases = through_both([Kind::Convention, Kind::Document]);
-    join_all(cases.map(async |(api, kind)| {
+    // Each route is held before all its six jobs have made their first call.
+    let cases = through_both([Kind::Convention, Kind::Document].repeat(3));
+    let outcomes = join_all(cases.map(async |(api, kind)| {
         let caller = Caller::new(&app, api, OPCO);
         let job = caller.outcome(&Sample::of(kind)).await;
         assert_failed(&job, "OPCO_UNAVAILABLE", &["may have arrived"]);
         assert_eq!(steps(&job, "uncertainAttempts"), json!([2]));
         assert_eq!(caller.stored().len(), 2);
-    }))
-    .await;
-    assert!(app.logs().contains("the lane is paused"));
+    }));
+    with_prompt_probes(&app, outcomes).await;
+    assert_eq!(app.down_routes().await.len(), 2);
 }
 
 #[tokio::test]

@@ -117,6 +117,7 @@ async fn a_job_can_be_resolved_while_its_look_up_waits() {
 #[tokio::test]
 async fn a_listing_that_ends_after_a_decision_does_not_undo_it() {
     let app = impatient().set_opcos("concurrency", 1).start().await;
+    app.keep_status_up();
     for api in Api::BOTH {
         let caller = Caller::new(&app, api, V2_OPCO);
         caller.meet(lost_reply());

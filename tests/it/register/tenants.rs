@@ -63,6 +63,7 @@ async fn another_tenants_call_in_flight_holds_nothing_up() {
 #[tokio::test]
 async fn another_tenants_look_up_holds_nothing_up_and_is_not_settled_by_our_copy() {
     let app = quick().start().await;
+    app.keep_status_up();
     for (api, (opco, kind)) in through_both(LISTED) {
         let (owner, sample) = (Caller::new(&app, api, opco), Sample::of(kind));
         owner.meet(lost_reply());

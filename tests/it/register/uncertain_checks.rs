@@ -5,6 +5,7 @@ use super::*;
 #[tokio::test]
 async fn a_resend_whose_read_is_refused_is_neither_completed_nor_sent_and_can_be_repeated() {
     let app = quick().set("jobs.attempts", 1).start().await;
+    app.keep_status_up();
     for (api, (opco, kind)) in through_both(LISTED) {
         let (caller, sample) = (Caller::new(&app, api, opco), Sample::of(kind));
         let refused = caller.deliver(&sample).await;
@@ -47,6 +48,7 @@ async fn a_synced_amendment_to_which_the_opco_added_a_field_is_not_sent_again() 
 #[tokio::test]
 async fn reads_that_always_fail_for_another_tenants_record_hold_nothing_up() {
     let app = quick().start().await;
+    app.keep_status_up();
     for (api, (opco, kind)) in through_both(LISTED) {
         let ([owner, stranger], sample) = ([(); 2].map(|()| Caller::new(&app, api, opco)), Sample::of(kind));
         owner.deliver(&sample).await;

@@ -101,7 +101,7 @@ async fn a_rejection_after_a_doubted_call_is_reported_once_a_look_up_has_found_n
         caller.meet(Rule::writes().answer(400, json!({ "description": "SIRET inconnu" })));
         assert_failed(&caller.outcome(&Sample::dossier()).await, "OPCO_REJECTED", &["SIRET inconnu"]);
 
-        let calls = app.sim.calls(|call| call.api_key == caller.cfa.key);
+        let calls = app.sim.calls(|call| call.api_key == caller.cfa.key && !is_status_read(call));
         let methods = Vec::from_iter(calls.iter().map(|call| &call.method));
         assert_eq!(methods, ["POST", "GET", "GET", "POST", "GET", "GET"]);
     }

@@ -11,8 +11,10 @@ use opco_relay::simulator::Simulator;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tempfile::TempDir;
 
+use super::proto::ListLanesRequest;
+use super::proto::admin_service_client::AdminServiceClient;
 use super::stores::{self, Database};
-use super::{BINARY, Call, Cfa, Replica, Sample, Setup, Signal, eventually, in_time};
+use super::{BINARY, Call, Cfa, Replica, Rule, STATUS_READ, Sample, Setup, Signal, eventually, in_time};
 
 // Fields drop in this order: the users of a store before it, the folder last.
 pub struct App {
@@ -100,6 +102,17 @@ impl App {
     pub async fn wait_for_calls(&self, count: usize, filter: impl Fn(&Call) -> bool) -> Vec<Arc<Call>> {
         let enough = async || Some(self.sim.calls(&filter)).filter(|calls| calls.len() >= count);
         eventually(&format!("{count} calls to the OPCO"), enough).await
+    }
+
+    /// Spares the status route from every rule that is added later, so that none looks like an outage.
+    pub fn keep_status_up(&self) {
+        self.sim.add_rule(Rule::get(STATUS_READ));
+    }
+
+    /// The routes that are held, in all lanes.
+    pub async fn down_routes(&self) -> Vec<String> {
+        let lanes = AdminServiceClient::new(self.replicas[0].admin()).list_lanes(ListLanesRequest {}).await;
+        lanes.unwrap().into_inner().lanes.into_iter().flat_map(|lane| lane.down_routes).collect()
     }
 
     /// The logs of all replicas.

@@ -38,8 +38,19 @@ pub use setup::{ADMIN_TOKEN, ENCRYPTION_KEY, KEYS_VARIABLE, OPCO, Setup};
 pub use stores::folder;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_opco-relay");
+const STATUS_READ: &str = "/v1/status";
 const DEADLINE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(25);
+
+/// Whether the call asks if the OPCO is up, as the relay does on a quiet lane and after a failed call.
+pub fn is_status_read(call: &Call) -> bool {
+    call.path == STATUS_READ
+}
+
+/// Whether the call is any other read.
+pub fn is_record_read(call: &Call) -> bool {
+    call.method == "GET" && !is_status_read(call)
+}
 
 /// Awaits `future`, and panics with `what` at the deadline.
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {

@@ -104,7 +104,9 @@ async fn settings(State(sim): Sim, Path(opco): Path<String>) -> JsonResult {
 
 async fn change_settings(State(sim): Sim, Path(opco): Path<String>, body: Bytes) -> JsonResult {
     sim.configure(opco_id(&opco)?, |settings| {
-        *settings = merged(settings, parse(&body)?)?;
+        let changed = merged(settings, parse(&body)?)?;
+        changed.check()?;
+        *settings = changed;
         Ok(Json(json!(settings)))
     })
 }

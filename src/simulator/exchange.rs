@@ -6,6 +6,7 @@ use axum::response::Response;
 use serde_json::json;
 
 use super::encoding;
+use super::gateway::html_page;
 use super::handle::Simulator;
 use super::ledger::Ending;
 use super::reads::Read;
@@ -90,6 +91,12 @@ fn respond(request: &Request, opco: &mut Opco) -> (Reply, Numbers) {
     if request.call.is_token_request() {
         return (opco.tokens.issue(request, &opco.settings), Numbers::new());
     }
+    if let Some(status) = opco.settings.maintenance_page {
+        return (html_page(status, "Site en maintenance"), Numbers::new());
+    }
+    if let Some(route) = opco.settings.broken_route.as_ref().filter(|route| route.path == request.call.path) {
+        return (html_page(route.status, &format!("Error {}", route.status)), Numbers::new());
+    }
     let handled = check_request(request, opco).and_then(|()| match request.call.method.as_str() {
         "GET" => Ok((Read { request, opco }.answer()?, Numbers::new())),
         "POST" => {
@@ -108,15 +115,19 @@ fn respond(request: &Request, opco: &mut Opco) -> (Reply, Numbers) {
     }
 }
 
-fn check_request(Request { call, body_error, .. }: &Request, opco: &Opco) -> Result<(), ApiError> {
+fn check_request(Request { call, body_error, .. }: &Request, opco: &mut Opco) -> Result<(), ApiError> {
     if opco.settings.outage {
         return Err(ApiError::new(503, "the service is down"));
     }
     if !opco.tokens.accept(call) {
         return Err(ApiError::new(401, "the bearer token is missing, unknown or expired"));
     }
-    if call.api_key.is_empty() || opco.settings.refused_keys.contains(&call.api_key) {
-        return Err(ApiError::new(403, format!("X-API-KEY '{}' is not valid", call.api_key)));
+    if call.api_key.is_empty() || opco.settings.refuses_key(&call.api_key) {
+        let message = format!("X-API-KEY '{}' is not valid", call.api_key);
+        return Err(ApiError::new(opco.settings.refused_key_status, message));
+    }
+    if opco.settings.key_quota.is_some_and(|quota| !opco.quotas.admit(&call.api_key, quota)) {
+        return Err(ApiError::new(429, "this key has used its quota"));
     }
     if let Some(name) =
         ["editeur", "logiciel", "version"].into_iter().find(|name| call.header(name).is_empty())

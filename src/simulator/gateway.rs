@@ -1,9 +1,10 @@
-//! The error replies of reverse proxies whose backend has closed the connection without answering.
+//! The replies that reverse proxies give in place of the API's.
 
 use serde::Deserialize;
 
 use super::reply::Reply;
 
+/// A proxy whose backend has closed the connection without answering.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Gateway {
@@ -46,5 +47,18 @@ impl Gateway {
             headers: headers.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             body,
         }
+    }
+}
+
+/// The page of a proxy that has not passed the call on. A redirect leads to `/maintenance`.
+pub(super) fn html_page(status: u16, title: &str) -> Reply {
+    let location = (300..400).contains(&status).then_some(("location", "/maintenance"));
+    let headers = [("content-type", "text/html; charset=utf-8")].into_iter().chain(location);
+    Reply {
+        status,
+        headers: headers.map(|(name, value)| (name.into(), value.into())).collect(),
+        body: format!(
+            "<!DOCTYPE html>\n<html><head><title>{title}</title></head><body><h1>{title}</h1></body></html>\n"
+        ),
     }
 }

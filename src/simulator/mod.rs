@@ -14,6 +14,7 @@ mod handle;
 mod keys;
 mod ledger;
 mod lossy;
+mod quotas;
 mod reads;
 mod records;
 mod reply;
@@ -35,7 +36,7 @@ pub use handle::Simulator;
 pub use ledger::{Call, Ending, Upload};
 pub use records::{Dossier, Invoice};
 pub use rules::{Action, Rule, RuleId};
-pub use settings::{NirDisplay, Settings};
+pub use settings::{BrokenRoute, NirDisplay, Settings};
 pub use tokens::{CLIENT_ID, CLIENT_SECRET};
 
 #[derive(clap::Args)]

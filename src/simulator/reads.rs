@@ -85,10 +85,12 @@ impl Read<'_> {
     fn key_info(&self) -> Result<Value, ApiError> {
         self.required("siren")?;
         let key = self.required("XAPIKEY")?;
-        Ok(if self.opco.settings.refused_keys.iter().any(|refused| refused == key) {
+        let settings = &self.opco.settings;
+        Ok(if settings.refuses_key(key) {
             json!({ "status": "error", "dateFinValidite": null, "comment": format!("the key {key} has expired") })
         } else {
-            let end = self.opco.settings.now().date_naive() + Days::new(365);
+            let expiry = settings.key_expiries.get(key).copied();
+            let end = expiry.unwrap_or_else(|| settings.now() + Days::new(365)).date_naive();
             json!({ "status": "success", "dateFinValidite": end, "comment": null })
         })
     }

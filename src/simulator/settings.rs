@@ -1,5 +1,6 @@
 //! The settings of one simulated OPCO.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -12,14 +13,23 @@ use super::dialect::PageShape;
 pub struct Settings {
     /// Every call gets a 503. The token server, a separate service, stays up.
     pub outage: bool,
+    /// Every call gets an HTML page with this status, from a proxy in front of the API.
+    pub maintenance_page: Option<u16>,
+    pub broken_route: Option<BrokenRoute>,
+    /// The calls that each CFA key may make in a second. Further ones get a 429.
+    pub key_quota: Option<u32>,
     #[serde(with = "humantime_serde")]
     pub token_lifetime: Duration,
     /// The token server refuses the client's credentials.
     pub refuse_client: bool,
     /// A DPoP proof must carry this nonce. The token server sends it when it refuses a proof without it.
     pub dpop_nonce: Option<String>,
-    /// CFA keys that get a 403. The error message contains the key.
+    /// CFA keys that are refused. The error message contains the key.
     pub refused_keys: Vec<String>,
+    /// When each of these CFA keys starts to be refused, by the OPCO's clock.
+    pub key_expiries: BTreeMap<String, DateTime<Utc>>,
+    /// The status for a refused or expired key: 403 or 401.
+    pub refused_key_status: u16,
     /// New dossiers get no DECA number until one is assigned.
     pub withhold_deca: bool,
     /// How long a new dossier or invoice stays out of the reads.
@@ -47,6 +57,14 @@ pub struct Settings {
     pub latin1: bool,
 }
 
+/// A path whose calls a proxy answers with an error page, while the rest of the API works.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct BrokenRoute {
+    pub path: String,
+    pub status: u16,
+}
+
 /// How reads show a NIR.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,10 +79,15 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             outage: false,
+            maintenance_page: None,
+            broken_route: None,
+            key_quota: None,
             token_lifetime: Duration::from_secs(3600),
             refuse_client: false,
             dpop_nonce: None,
             refused_keys: Vec::new(),
+            key_expiries: BTreeMap::new(),
+            refused_key_status: 403,
             withhold_deca: false,
             read_lag: Duration::ZERO,
             page_size: 100,
@@ -83,6 +106,22 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        let is_status = |status| (200..600).contains(&status);
+        anyhow::ensure!(self.maintenance_page.is_none_or(is_status), "maintenancePage is 200 to 599");
+        if let Some(route) = &self.broken_route {
+            anyhow::ensure!(route.path.starts_with('/'), "brokenRoute.path starts with /");
+            anyhow::ensure!(is_status(route.status), "brokenRoute.status is 200 to 599");
+        }
+        anyhow::ensure!(matches!(self.refused_key_status, 401 | 403), "refusedKeyStatus is 401 or 403");
+        Ok(())
+    }
+
+    pub(super) fn refuses_key(&self, key: &str) -> bool {
+        self.refused_keys.iter().any(|refused| refused == key)
+            || self.key_expiries.get(key).is_some_and(|expiry| *expiry <= self.now())
+    }
+
     pub(super) fn now(&self) -> DateTime<Utc> {
         Utc::now() + TimeDelta::seconds(self.clock_offset_seconds.into())
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::dialect::opco_ids;
 use super::keys::Keys;
 use super::ledger::Call;
+use super::quotas::Quotas;
 use super::records::Records;
 use super::rules::Rules;
 use super::settings::Settings;
@@ -24,6 +25,7 @@ pub struct Opco {
     pub settings: Settings,
     pub tokens: Tokens,
     pub keys: Keys,
+    pub quotas: Quotas,
     pub records: Records,
     pub in_flight: usize,
     pub peak_in_flight: usize,

@@ -1,6 +1,7 @@
 //! `opco-relay simulate`, called and controlled over HTTP as a user would. Every other test relies on
 //! the simulator to refuse a wrong call, so these tests show that it does.
 
+mod faults;
 mod records;
 mod replies;
 

@@ -14,6 +14,7 @@ mod observability;
 mod opco_status;
 mod operations;
 mod paperwork;
+mod passing;
 mod recovery;
 mod register;
 mod rest_input;

@@ -1,0 +1,46 @@
+//! A maintenance page stands in for the whole API.
+
+use super::*;
+
+/// An OPCO for each status, so that one relay meets them all at once.
+const PAGES: [(&str, u16); 4] = [(OPCO, 200), ("opco-2i", 302), ("constructys", 403), ("akto", 404)];
+
+fn setup() -> Setup {
+    Setup::new().opcos(PAGES.map(|(opco, _)| opco))
+}
+
+/// Submits twenty jobs under the page, and takes it down once they have waited. Returns their ids.
+async fn sit_out(app: &App, cfa: &Cfa, status: u16, kinds: [Kind; 2]) -> Vec<String> {
+    app.sim.configure(cfa.opco, |opco| opco.maintenance_page = Some(status));
+    let ids = join_all(kinds.map(|kind| submit_many(cfa, kind, 10))).await.concat();
+    until("the lane to pause", async || is_down(app, cfa.opco).await).await;
+    outlive_three_attempts(app, cfa.opco).await;
+    until("the lane to be paused still", async || is_down(app, cfa.opco).await).await;
+    app.sim.configure(cfa.opco, |opco| opco.maintenance_page = None);
+    ids
+}
+
+#[tokio::test]
+async fn a_page_on_a_quiet_lane_fails_none_of_twenty_jobs() {
+    let app = setup().start().await;
+    join_all(PAGES.map(async |(opco, status)| {
+        let cfa = app.cfa().at(opco);
+        all_completed(&cfa, &sit_out(&app, &cfa, status, [Kind::Dossier, Kind::Facture]).await).await;
+        assert_eq!((app.sim.dossiers(opco).len(), app.sim.invoices(opco).len()), (10, 10), "{status}");
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_page_that_meets_writes_fails_none_of_twenty_jobs() {
+    let app = setup().set("jobs.settle", "300ms").start().await;
+    join_all(PAGES.map(async |(opco, status)| {
+        let cfa = served_cfa(&app, opco).await;
+        let ids = sit_out(&app, &cfa, status, [Kind::Dossier, Kind::Convention]).await;
+        // A later dossier in the OPCO's list shows that those in doubt never arrived.
+        cfa.deliver(&Sample::dossier()).await;
+        all_completed(&cfa, &ids).await;
+        assert_eq!(app.sim.dossiers(opco).len(), 11, "{status}");
+    }))
+    .await;
+}

@@ -11,6 +11,7 @@
 --   holds       the routes and tenants that get only probes while the rest of the lane runs
 --   holds-due   those, by the time of their next probe
 --   failing:<route>   how often each job has failed in the route's present run of failures
+--   tried:<route>     the tenants of those jobs
 --   refused     tenants whose calls were refused with a fresh token
 --   throttled   the last tenant that met a 429
 --   cleared     set when a pause for credentials ended with a call that the OPCO took
@@ -147,15 +148,16 @@ local function route_answered(route)
   local flag = 2 ^ (string.byte(route) - 48)
   if bit.band(failing, flag) ~= 0 then
     failing = failing - flag
-    call('DEL', lane .. 'failing:' .. route)
+    call('DEL', lane .. 'failing:' .. route, lane .. 'tried:' .. route)
     release(route)
   end
 end
 
 -- Five failures in a row, of three jobs, hold a route. Two are enough if each needs a person.
-local function route_failed(route, loss, job)
+local function route_failed(route, loss, job, tenant)
   local key, failures = lane .. 'failing:' .. route, 0
   failing = bit.bor(failing, 2 ^ (string.byte(route) - 48))
+  call('SADD', lane .. 'tried:' .. route, tenant)
   local hold = hold_for(route, OUTAGE)
   if hold.is_new then
     call('HINCRBY', key, job, 1)
@@ -194,7 +196,9 @@ end
 
 local function served(tenant)
   local hold = read_hold(tenant)
-  if hold and hold.reason == THROTTLED and hold.gap > max(1000 / full_rate, 10) then
+  if hold and now < hold.not_before then
+    return -- That call left before the 429.
+  elseif hold and hold.reason == THROTTLED and hold.gap > max(1000 / full_rate, 10) then
     hold.gap = hold.gap * 0.8
     write_hold(tenant, hold, hold.next_at)
   else
@@ -218,8 +222,9 @@ for i = at, at + ARGV[10] - 1 do
       route_answered(about)
     end
   elseif signal == 'H' then
+    -- It shows that a token can be had, but not that the API takes it.
     answered_at = now
-    if down == OUTAGE then
+    if down == OUTAGE or (down == CREDENTIALS and call('SCARD', lane .. 'refused') < 2) then
       recover()
     end
   elseif signal == 'I' then
@@ -233,7 +238,7 @@ for i = at, at + ARGV[10] - 1 do
       probe_now(name)
     end
   elseif signal == 'F' then
-    route_failed(string.sub(about, 1, 1), string.sub(about, 2, 2), string.sub(about, 3))
+    route_failed(string.sub(about, 1, 1), string.sub(about, 2, 2), string.sub(about, 3, 18), string.sub(about, 19))
   elseif signal == 'R' then
     if down == OUTAGE then
       recover()
@@ -269,7 +274,14 @@ for i = at + 1, at + 2 * waits, 2 do
   local how, entry = ARGV[i], ARGV[i + 1]
   local route = string.sub(how, 1, 1) == 'P' and string.sub(how, 2, 2)
   if route and (down ~= UP or read_hold(route)) then
-    call('ZADD', parked, string.byte(route) * STRIDE + string.sub(how, 3) * floor(now), entry)
+    -- The fault may lie in one tenant's paperwork, so other tenants probe first, and a second one at once.
+    local tried, tenant = lane .. 'tried:' .. route, string.sub(entry, 2, 33)
+    local order = string.sub(how, 3) == '1' and floor(now) or call('SISMEMBER', tried, tenant)
+    call('ZADD', parked, string.byte(route) * STRIDE + order, entry)
+    if order == 0 and read_hold(route) and call('SCARD', tried) == 1 then
+      call('SADD', tried, tenant)
+      probe_now(route)
+    end
   elseif route or how == 'S' then
     if (down == UP and hold_count == 0) or not call('ZSCORE', parked, entry) then
       make_ready(entry)
@@ -373,7 +385,7 @@ for _, route in ipairs(due_routes) do
     take_probe(string.sub(entry, 34, 49), route, hold, now + ROUTE_PROBE_LEASE)
   elseif entry then
     wait = min(wait, jobs_wanted > 0 and 20 or wait)
-  elseif now - hold.next_at > FORGET_AFTER then
+  elseif now - hold.next_at > FORGET_AFTER and #arrivals == 0 then
     release(route)
   end
 end

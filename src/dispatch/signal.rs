@@ -56,14 +56,14 @@ pub enum Signal {
     Answered(Option<Call>),
     /// A probe shows that the API is up. Unlike `Answered`, this does not show that our token works.
     Up,
-    /// A probe made with no tenant's key found nothing wrong. The next job still reads before it writes.
+    /// A probe found nothing wrong, but could not show that all is well. The next job still reads before it writes.
     SeemsUp,
     /// A probe failed, or no token can be had.
     Down(PauseReason),
     /// An operator resumed the lane, so all that is held is probed now.
     Resumed,
     /// A write met a 5xx, a timeout or no connection, while the API was not down.
-    RouteFailed { call: Call, job: Uuid, loss: Loss },
+    RouteFailed { call: Call, job: Uuid, tenant: Uuid, loss: Loss },
     /// A fresh token was refused, for a tenant whose key has never worked.
     TokenRefused(Uuid),
     /// A 429.
@@ -86,8 +86,8 @@ impl Signal {
             Self::Down(PauseReason::Credentials) => (b'C', Vec::new()),
             Self::Down(_) => (b'O', Vec::new()),
             Self::Resumed => (b'U', Vec::new()),
-            Self::RouteFailed { call, job, loss } => {
-                (b'F', [route(call), vec![b'0' + loss as u8], job.into()].concat())
+            Self::RouteFailed { call, job, tenant: id, loss } => {
+                (b'F', [route(call), vec![b'0' + loss as u8], job.into(), tenant(id)].concat())
             }
             Self::TokenRefused(id) => (b'R', tenant(id)),
             Self::Throttled { tenant: id, retry_after } => {

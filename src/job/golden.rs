@@ -94,6 +94,7 @@ fn the_fields_for_the_register_have_their_tags() {
     let retry = RetryState { identity: vec![0xaa], was_rejected: true, ..RetryState::default() };
     assert_stored_as(&retry, &["4201aa", "4801"]);
     assert_stored_as(&RetryState { is_cleared: true, ..RetryState::default() }, &["5001"]);
+    assert_stored_as(&RetryState { held_since_ms: Some(2), ..RetryState::default() }, &["5802"]);
     assert_stored_as(&StepSpec { may_have_left: true, ..StepSpec::default() }, &["2001"]);
     assert_stored_as(&Change { uncertain_calls: 2, ..Change::default() }, &["4802"]);
     assert_stored_as(&History { allows_duplicates: true, ..History::default() }, &["1a00", "2801"]);

@@ -155,6 +155,9 @@ pub struct RetryState {
     /// A person, or the operator's settings, decided to send the step again whatever the register shows.
     #[prost(bool, tag = "10")]
     pub is_cleared: bool,
+    /// When the step first met the outage or the 429s that it is waiting out.
+    #[prost(int64, optional, tag = "11")]
+    pub held_since_ms: Option<i64>,
 }
 
 /// Stored in the clear: it holds nothing that a caller or an OPCO wrote.

@@ -73,9 +73,8 @@ impl Job {
     /// call may have left.
     pub fn begin_call(&mut self, now: Time, holder: Uuid, identity: Uuid) -> Moved {
         self.require("begin a call", self.is_ready_to_call() && !self.may_have_left())?;
-        if matches!(self.stage(), Stage::AwaitingEarlierJob | Stage::HeldByApiKey) {
-            // The time spent waiting for another job or a key is no part of this one's patience with an outage.
-            (self.history.retry.since_ms, self.outcome.last_failure) = (Some(now.timestamp_millis()), None);
+        if self.stage() == Stage::AwaitingEarlierJob {
+            self.outcome.last_failure = None;
         }
         self.note_identity(identity);
         self.enter(now, Stage::Calling, |change| change.calls += 1);
@@ -131,7 +130,7 @@ impl Job {
     ) -> Moved {
         self.require("fail a call", self.holder.is_some())?;
         let RetryableFailure { failure, arrival, retry_after, pause } = failed;
-        let pause = pause.filter(|&reason| self.can_wait_for(reason, now, policy));
+        let pause = pause.filter(|&reason| self.note_held(reason, now, policy));
         let (is_uncertain, must_not_repeat) =
             (arrival == Arrival::Unknown, self.call().spec().must_not_repeat);
         let retry_after = retry_after.unwrap_or_default();
@@ -167,7 +166,7 @@ impl Job {
     pub fn hold(&mut self, now: Time, reason: PauseReason, cause: Option<Failure>, policy: &Policy) -> Moved {
         self.require("be held", self.is_ready_to_call())?;
         match cause {
-            Some(cause) if !self.can_wait_for(reason, now, policy) => self.fail_step(now, cause),
+            Some(cause) if !self.note_held(reason, now, policy) => self.fail_step(now, cause),
             _ if self.stage() == reason.stage() => {}
             cause => {
                 self.enter(now, reason.stage(), |_| ());
@@ -358,10 +357,15 @@ impl Job {
         self.due_at = (!delay.is_zero()).then(|| now + delay);
     }
 
-    /// What only a person can mend is waited for without limit.
-    fn can_wait_for(&self, reason: PauseReason, now: Time, policy: &Policy) -> bool {
-        matches!(reason, PauseReason::Credentials | PauseReason::ApiKey)
-            || self.waited(now) < policy.outage_patience
+    /// Says whether the step can still wait for `reason`. What only a person can mend is waited for without
+    /// limit, and that time does not count against the patience with an outage.
+    fn note_held(&mut self, reason: PauseReason, now: Time, policy: &Policy) -> bool {
+        let since = &mut self.history.retry.held_since_ms;
+        if matches!(reason, PauseReason::Credentials | PauseReason::ApiKey) {
+            *since = None;
+            return true;
+        }
+        *since.get_or_insert(now.timestamp_millis()) > (now - policy.outage_patience).timestamp_millis()
     }
 
     /// How long ago the present step could first be tried.

@@ -1,5 +1,7 @@
 //! Cheap reads that tell whose fault a failed call was: whether the API is up, and whether it takes a key.
 
+use std::time::Duration;
+
 use http::StatusCode;
 use serde::de::IgnoredAny;
 use tokio::{sync::Mutex, time::Instant};
@@ -9,6 +11,9 @@ use super::{
     health::lacks_route, reply::reports_trouble,
 };
 use crate::job::{Failure, FailureCode};
+
+/// How often the token is renewed while a key keeps meeting a 401.
+const RENEWAL_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Health {
@@ -26,32 +31,39 @@ pub enum KeyVerdict {
     Refused(Failure),
 }
 
-/// Locked during a probe, so that the jobs which ask meanwhile share it.
 #[derive(Default)]
-pub struct Probes(Mutex<LastProbe>);
+pub struct Probes {
+    /// Locked during a probe, so that the jobs which ask meanwhile share it.
+    last: Mutex<LastProbe>,
+    /// Since when tries of keys have met a 401 with the present token.
+    unauthorized_since: parking_lot::Mutex<Option<Instant>>,
+}
 
 #[derive(Default)]
 struct LastProbe {
     ended: Option<(Instant, Health)>,
-    has_been_up: bool,
+    /// One of the reads has succeeded, so it exists.
+    has_succeeded: bool,
     /// The status route is missing, so it is asked second.
     lacks_status: bool,
 }
 
 /// What one read says of the API.
 enum Answer {
-    Up,
+    /// With whether the read itself succeeded.
+    Up(bool),
     /// The API says itself that it is down.
     Unhealthy(Failure),
     NoSuchRoute(Failure),
-    Failed(Failure),
+    /// With the reply's status, if there was one.
+    Failed(Failure, Option<StatusCode>),
 }
 
 impl Opco {
     /// Whether the API answers, by a read that ends after this call began. The key may be empty.
     pub async fn health(&self, caller: &Caller<'_, impl SlotSource>) -> Result<Health, TokenError> {
         let asked = Instant::now();
-        let mut last = self.probes.0.lock().await;
+        let mut last = self.probes.last.lock().await;
         if let Some((_, health)) = last.ended.as_ref().filter(|(ended, _)| *ended >= asked) {
             return Ok(health.clone());
         }
@@ -61,22 +73,35 @@ impl Opco {
         let reads = if last.lacks_status { [other, status] } else { [status, other] };
         let mut health = Health::Unknown;
         for read in reads.into_iter().flatten() {
-            let answer = self.ask(caller, read).await?;
+            let mut answer = self.ask(caller, read).await?;
+            // The page may be for this key alone, and must not stop the other tenants.
+            if matches!(answer, Answer::Failed(_, Some(StatusCode::FORBIDDEN)))
+                && !caller.api_key.expose().is_empty()
+            {
+                answer = self.ask(&Caller { api_key: &"".into(), slots: caller.slots }, read).await?;
+            }
             if read == Read::Status {
                 last.lacks_status = matches!(answer, Answer::NoSuchRoute(_));
             }
-            let is_sure = matches!(answer, Answer::Up | Answer::Unhealthy(_));
+            let is_sure = matches!(answer, Answer::Up(_) | Answer::Unhealthy(_));
+            last.has_succeeded |= matches!(answer, Answer::Up(true));
             health = match answer {
-                Answer::Up => Health::Up,
-                Answer::Unhealthy(failure) | Answer::Failed(failure) => Health::Down(failure),
-                Answer::NoSuchRoute(failure) if last.has_been_up => Health::Down(failure),
-                Answer::NoSuchRoute(_) => health,
+                Answer::Up(_) => Health::Up,
+                // A sound API may fail on the dossier that the other read makes up.
+                Answer::Failed(_, Some(StatusCode::INTERNAL_SERVER_ERROR))
+                    if read != Read::Status && !last.has_succeeded =>
+                {
+                    health
+                }
+                Answer::NoSuchRoute(_) if !last.has_succeeded => health,
+                Answer::Unhealthy(failure) | Answer::Failed(failure, _) | Answer::NoSuchRoute(failure) => {
+                    Health::Down(failure)
+                }
             };
             if is_sure {
                 break;
             }
         }
-        last.has_been_up |= health == Health::Up;
         last.ended = Some((Instant::now(), health.clone()));
         Ok(health)
     }
@@ -85,10 +110,13 @@ impl Opco {
         let query = if read == Read::DossierList { &[("numerosInternes", "0")][..] } else { &[] };
         let (bearer, reply) = match self.get_once(caller, read, query).await {
             Ok((bearer, Ok(reply))) => (bearer, reply),
-            Ok((_, Err(error))) => return Ok(Answer::Failed(error.failure())),
+            Ok((_, Err(error))) => return Ok(Answer::Failed(error.failure(), None)),
             Err(ReadError::Token(error)) => return Err(error),
             Err(error) => {
-                return Ok(Answer::Failed(Failure::new(FailureCode::OpcoUnavailable, error.to_string())));
+                return Ok(Answer::Failed(
+                    Failure::new(FailureCode::OpcoUnavailable, error.to_string()),
+                    None,
+                ));
             }
         };
         let mask = self.mask(&bearer, caller.api_key);
@@ -99,23 +127,23 @@ impl Opco {
             Status::read(&reply, &mask).ok().filter(|_| read == Read::Status && reply.status.is_success());
         Ok(match reply.status {
             _ if status.as_ref().is_some_and(Status::is_down) => Answer::Unhealthy(failure),
-            _ if status.is_some() => Answer::Up,
+            _ if status.is_some() => Answer::Up(true),
             // The other read's JSON 404 is about the dossier that it names.
             _ if lacks_route(&reply) && (read == Read::Status || !is_json) => Answer::NoSuchRoute(failure),
-            StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => Answer::Up,
+            StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => Answer::Up(false),
             StatusCode::NOT_IMPLEMENTED => Answer::NoSuchRoute(failure),
-            _ if reply.is_page() || reply.is_server_trouble() => Answer::Failed(failure),
+            _ if reply.is_page() || reply.is_server_trouble() => Answer::Failed(failure, Some(reply.status)),
             code if code.is_success()
                 && reports_trouble(&reply.text, &Fields::parse(&reply.text).unwrap_or_default()) =>
             {
-                Answer::Failed(failure)
+                Answer::Failed(failure, Some(reply.status))
             }
-            _ => Answer::Up,
+            code => Answer::Up(code.is_success()),
         })
     }
 
     /// Tries the caller's key on a read that names no record, so that a refusal can only be about the key.
-    /// A 401 is not repeated with a new token.
+    /// A 401 may also be about the token, which is therefore renewed now and then.
     pub async fn try_key(&self, caller: &Caller<'_, impl SlotSource>) -> Result<KeyVerdict, ReadError> {
         let today = chrono::Utc::now().date_naive().to_string();
         let reads = [
@@ -128,6 +156,16 @@ impl Opco {
             reads.into_iter().find(|(read, _)| self.offers_read(*read)).ok_or(ReadError::Unsupported)?;
         let (bearer, reply) = self.get_once(caller, read, query).await?;
         let reply = reply?;
+        if reply.status == StatusCode::UNAUTHORIZED {
+            let is_due = {
+                let mut since = self.probes.unauthorized_since.lock();
+                since.get_or_insert_with(Instant::now);
+                since.take_if(|since| since.elapsed() >= RENEWAL_GAP).is_some()
+            };
+            if is_due {
+                self.renew(&bearer).await?;
+            }
+        }
         if reply.status.is_success() && !reply.is_page() {
             return Ok(KeyVerdict::Accepted);
         }

@@ -105,10 +105,13 @@ impl Execution<'_> {
         };
         // A page, such as a proxy's 413, is about this request, and must hold up no other.
         if failure.code() != FailureCode::OpcoUnavailable && loss != Loss::Person {
-            self.report_route(Signal::Answered(Some(call)));
-            return None;
+            self.note_no_verdict_on_route(job);
+            let may_be_the_key = failure.code() == FailureCode::OpcoForbidden;
+            return (may_be_the_key
+                && matches!(self.blame_refusal(job, api_key, false).await, Ok(Refused::Waits(_))))
+            .then_some(PauseReason::ApiKey);
         }
-        self.report_route(Signal::RouteFailed { call, job: job.id(), loss });
+        self.report_route(Signal::RouteFailed { call, job: job.id(), tenant: job.tenant(), loss });
         self.lane.flush().await.ok();
         self.lane.hold_of(Part::Route(call)).map(|hold| hold.reason)
     }
@@ -119,12 +122,24 @@ impl Execution<'_> {
         self.lane.signal(signal);
     }
 
+    /// For a write that shows nothing of its route. If it was that route's probe, the next comes soon.
+    pub(super) fn note_no_verdict_on_route(&mut self, job: &Job) {
+        if let Some(Part::Route(call)) = self.probe {
+            self.report_route(Signal::RouteFailed {
+                call,
+                job: job.id(),
+                tenant: job.tenant(),
+                loss: Loss::Nothing,
+            });
+        }
+    }
+
     /// Whether the job's next write would need a person if its reply were lost.
     pub(super) fn is_costly_to_lose(&self, job: &Job) -> bool {
         job.call().spec().must_not_repeat && !self.recovery(job).look_up
     }
 
-    /// For the API's own 403, or a 401 with a fresh token.
+    /// For a 403, or a 401 with a fresh token.
     pub(super) async fn blame_refusal(
         &mut self,
         job: &Job,
@@ -158,13 +173,23 @@ impl Execution<'_> {
         tenant: Uuid,
         api_key: &Secret,
     ) -> Result<Result<KeyVerdict, ReadError>, Halt> {
-        let verdict = {
+        let mut verdict = {
             let slots = self.read_slots(tenant);
             self.opco.try_key(&Caller { api_key, slots: &slots }).await
         };
+        // A gateway may refuse a key with a page of its own.
+        if let Err(ReadError::Page(page)) = &verdict
+            && page.code() == FailureCode::OpcoForbidden
+            && self.probe(api_key).await == Ok(Health::Up)
+        {
+            verdict = Ok(KeyVerdict::Refused(page.clone()));
+        }
         match &verdict {
             Ok(KeyVerdict::Accepted) => self.note_served(tenant, true).await,
             Ok(KeyVerdict::Refused(failure)) => self.report_refused_key(tenant, failure).await?,
+            Err(ReadError::Throttled { retry_after }) => {
+                self.lane.signal(Signal::Throttled { tenant, retry_after: retry_after.unwrap_or_default() });
+            }
             Err(_) => {}
         }
         Ok(verdict)
@@ -248,7 +273,7 @@ impl Execution<'_> {
                 if error.failure_code() == FailureCode::OpcoForbidden =>
             {
                 let is_401 = matches!(error, ReadError::Unauthorized(_));
-                matches!(self.blame_refusal(job, api_key, is_401).await?, Refused::Waits(_))
+                !matches!(self.blame_refusal(job, api_key, is_401).await?, Refused::ForGood)
             }
             ReadError::Unsupported
             | ReadError::Unauthorized(_)

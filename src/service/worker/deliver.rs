@@ -16,7 +16,7 @@ use crate::{
     secret::Secret,
     service::{
         Relay,
-        dispatch::{Loss, Part, Signal, Slot},
+        dispatch::{Part, Signal, Slot},
         lease::LeaseEpoch,
         register,
         store::{NewEntry, RegisterWrite, Work},
@@ -25,6 +25,8 @@ use crate::{
 
 /// The wait of a job whose key was replaced during its call, while its payload gets the new one.
 const NEW_KEY_PAUSE: Duration = Duration::from_secs(1);
+/// The wait of a job whose call was refused, when no read could tell whether that was for its key.
+const UNCLEAR_REFUSAL_PAUSE: Duration = Duration::from_secs(5);
 
 impl Execution<'_> {
     pub(super) async fn deliver(&mut self, work: &mut Work) -> Result<Next, Halt> {
@@ -221,9 +223,7 @@ impl Execution<'_> {
                     tenant: job.tenant(),
                     retry_after: retry_after.unwrap_or_default(),
                 });
-                if let Some(Part::Route(call)) = self.probe {
-                    self.report_route(Signal::RouteFailed { call, job: job.id(), loss: Loss::Nothing });
-                }
+                self.note_no_verdict_on_route(job);
                 (failure, retry_after, Some(PauseReason::Throttled))
             }
             Reply::Rejected(failure) | Reply::Unauthorized(failure)
@@ -235,7 +235,7 @@ impl Execution<'_> {
                         (failure, Some(NEW_KEY_PAUSE), Some(PauseReason::ApiKey))
                     }
                     Refused::Waits(reason) => (failure, None, Some(reason)),
-                    Refused::Unclear => (failure, None, None),
+                    Refused::Unclear => (failure, Some(UNCLEAR_REFUSAL_PAUSE), Some(PauseReason::Outage)),
                     Refused::ForGood => {
                         if !is_401 {
                             self.report_route(Signal::Answered(Some(job.call())));

@@ -333,6 +333,10 @@ impl<'a> Execution<'a> {
             ReadStop::Store(error) => return Err(error.into()),
             ReadStop::Opco(error) => {
                 let passing = self.blame_read(job, api_key, &error).await?;
+                if self.is_key_held(job.tenant()) {
+                    // The tenant's hold spaces the tries, and has no end.
+                    return Ok(Ok(Next::Requeue));
+                }
                 if !job.repeat_read(now, passing, &self.relay.policy)? {
                     return Ok(Err(error));
                 }

@@ -6,7 +6,10 @@ use super::{Execution, Halt, Next};
 use crate::{
     job::{Failure, Job, PauseReason},
     opco::{KeyVerdict, ReadError, SlotSource},
-    service::{dispatch::Part, store::Work},
+    service::{
+        dispatch::{Part, Signal},
+        store::Work,
+    },
 };
 
 /// A lane that has had no answer for this long reads before it writes.
@@ -36,6 +39,13 @@ impl Execution<'_> {
             }
         }
         if is_route_held {
+            if self.is_lane_probe() {
+                // It may not write, so the route's own probes must find out whether writes work.
+                if let Err((reason, failure)) = self.probe(&api_key).await {
+                    return self.hold(job, reason, Some(failure)).await.map(Some);
+                }
+                self.lane.signal(Signal::SeemsUp);
+            }
             return self.hold(job, PauseReason::Outage, None).await.map(Some);
         }
         if !is_key_held && let Err((reason, failure)) = self.probe(&api_key).await {
@@ -49,11 +59,7 @@ impl Execution<'_> {
 
     fn is_route_held(&self, job: &Job) -> bool {
         let route = Part::Route(job.call());
-        // The probe of a paused lane must make its read, or the lane would only hand it out again.
-        self.probe != Some(route)
-            && !self.is_lane_probe()
-            && job.is_ready_to_call()
-            && self.lane.hold_of(route).is_some()
+        self.probe != Some(route) && job.is_ready_to_call() && self.lane.hold_of(route).is_some()
     }
 
     fn is_lane_probe(&self) -> bool {
@@ -72,7 +78,12 @@ impl Execution<'_> {
         if !job.is_ready_to_call() {
             return Ok(if reason == PauseReason::ApiKey { Next::Requeue } else { Next::Park });
         }
+        let before = job.history().retry.held_since_ms;
         job.hold(self.relay.store.now(), reason, cause, &self.relay.policy)?;
-        if job.revision() == job.stored_revision() { Ok(Next::Requeue) } else { self.save(job).await }
+        if job.revision() == job.stored_revision() && job.history().retry.held_since_ms == before {
+            Ok(Next::Requeue)
+        } else {
+            self.save(job).await
+        }
     }
 }

@@ -1,160 +1,230 @@
-//! Checks each accepted job against what the OPCOs stored and what the webhooks said.
+//! Holds each piece of paperwork, and what the relay said of it, against what the OPCOs stored.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
-use std::sync::Arc;
 
 use opco_relay::simulator::Simulator;
-use opco_relay::view::JobView;
 
-use super::OPCOS;
-use super::callers::AcceptedJob;
-use crate::events::receiver::Post;
-use crate::support::proto::{Job, JobState, StepState};
+use super::account::KEYLESS_PRIORITY;
+use super::callers::{AcceptedJob, Callers, PieceId, error_code, is_out_of_attempts};
+use super::inbox::WebhooksByJob;
+use super::opcos::{NO_INVOICE_LIST, cuts_surname};
+use super::person::failed_step;
+use super::records::{Records, number_field, steps_of};
+use super::story::{Piece, Story};
 use crate::support::*;
 
-const DOSSIER: &str = "numeroInterne";
-const FACTURE: &str = "numeroInterneFacture";
-const DOCUMENT: &str = "numeroInterneDocument";
+const EXAMPLES_SHOWN: usize = 3;
 
-/// What became of the jobs. Each list names jobs for which a promise was broken, and must stay empty.
+/// A broken promise.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Breach {
+    /// The OPCO lacks a part of the piece, or one of its jobs never ended.
+    Lost,
+    /// A convention or a certificat counts only if it has more copies than its steps own up to.
+    CreatedTwice,
+    WrongNumber,
+    /// A step made no call, as if the OPCO held what it did not.
+    TakenForRepeat,
+    /// A job failed in a way that no injected fault explains, or that the OPCO's records belie.
+    Misreported,
+    /// No webhook showed a job as it ended, or a keyed job was made that no caller was told of.
+    Misannounced,
+}
+
+impl Breach {
+    const NAMES: [(Self, &str); 6] = [
+        (Self::Lost, "lost"),
+        (Self::CreatedTwice, "created twice"),
+        (Self::WrongNumber, "completed with another record's number"),
+        (Self::TakenForRepeat, "taken for a repeat"),
+        (Self::Misreported, "misreported"),
+        (Self::Misannounced, "misannounced"),
+    ];
+}
+
 #[derive(Default)]
 pub struct Audit {
-    accepted: usize,
-    completed: usize,
-    /// Factures with no look-up, left for a person.
-    unresolved: usize,
-    /// Out of attempts.
-    given_up: usize,
-    recovered_steps: usize,
-    lost: Vec<String>,
-    created_twice: Vec<String>,
-    /// The job does not show what the OPCO holds, or it has an error that no injected fault explains.
-    misreported: Vec<String>,
-    /// No webhook announced that the job ended, or one showed a different outcome.
-    misannounced: Vec<String>,
+    /// A description of each piece or job that shows the breach.
+    breaches: BTreeMap<Breach, Vec<String>>,
+    counts: BTreeMap<String, usize>,
 }
 
-/// The calls that carried one sample. A certificat that is sent as a document has no marker in its JSON,
-/// so it is found by the dossier that it cites.
-fn calls_of<'a>(marker: &str, calls: &'a [Arc<Call>]) -> Vec<&'a Call> {
-    let marked = || calls.iter().filter(|call| call.body.contains(marker));
-    let dossiers = Vec::from_iter(marked().filter_map(|call| call.created.get(DOSSIER)));
-    let cites = |call: &&Arc<Call>| {
-        call.path == "/v1/documents" && dossiers.iter().any(|&ours| call.body.contains(ours))
-    };
-    marked().chain(calls.iter().filter(cites)).map(Arc::as_ref).collect()
-}
+const PIECES: &str = "pieces of paperwork";
+const RECOVERED: &str = "steps recovered by a look-up";
+const FOUND_AS_REPEAT: &str = "steps completed as repeats";
+const UNKNOWN: &str = "OUTCOME_UNKNOWN";
 
 impl Audit {
-    pub fn of(
-        accepted: &[AcceptedJob],
-        jobs: &HashMap<String, Job>,
-        sim: &Simulator,
-        webhooks: &[Post],
-    ) -> Self {
-        let mut stored: HashMap<(String, &str), Vec<Arc<Call>>> = HashMap::new();
-        for call in sim.calls(|call| call.stored) {
-            stored.entry((call.api_key.clone(), call.opco)).or_default().push(call);
-        }
-        let mut audit = Self { accepted: accepted.len(), ..Self::default() };
-        for AcceptedJob { job_id, api_key, opco, marker } in accepted {
-            let calls = calls_of(marker, stored.get(&(api_key.clone(), opco)).map_or(&[], Vec::as_slice));
-            let created =
-                |field: &str| Vec::from_iter(calls.iter().filter_map(|call| call.created.get(field)));
-            if created(DOSSIER).len() > 1 || created(FACTURE).len() > 1 {
-                audit.created_twice.push(job_id.clone());
-            }
-            match jobs.get(job_id).filter(|job| job.finish_time.is_some()) {
-                Some(job) if audit.check_job(job, created) => {}
-                Some(job) => audit.misreported.push(format!("{job:?}")),
-                None => audit.lost.push(job_id.clone()),
+    pub fn of(stories: &[Story], callers: &Callers, sim: &Simulator) -> Self {
+        let (journal, records, mut audit) = (callers.journal.borrow(), Records::all(sim), Self::default());
+        let mut jobs: HashMap<PieceId, Vec<&AcceptedJob>> = HashMap::new();
+        journal.values().for_each(|job| jobs.entry(job.piece).or_default().push(job));
+        for (index, story) in stories.iter().enumerate() {
+            for (position, piece) in story.pieces.iter().enumerate() {
+                audit.check_piece(
+                    story,
+                    piece,
+                    &jobs.remove(&(index, position)).unwrap_or_default(),
+                    &records,
+                );
             }
         }
-        assert!(jobs.len() <= accepted.len(), "there are jobs that no caller was told of");
-        audit.check_webhooks(webhooks, jobs);
+        audit.check_webhooks(&callers.inbox.by_job.lock(), &journal);
+        audit.count("jobs", journal.len());
+        audit.count("API keys replaced", callers.replaced_api_keys());
         audit
     }
 
-    /// A delivery may be repeated, but under one id, and it must show the job as it ended.
-    fn check_webhooks(&mut self, webhooks: &[Post], jobs: &HashMap<String, Job>) {
-        let mut by_job: HashMap<&str, Vec<&Post>> = HashMap::new();
-        for post in webhooks {
-            by_job.entry(post.body["data"]["jobId"].as_str().unwrap()).or_default().push(post);
-        }
-        for (id, job) in jobs.iter().filter(|(_, job)| job.finish_time.is_some()) {
-            let (posts, shown) =
-                (by_job.remove(id.as_str()).unwrap_or_default(), json!(JobView::from(job.clone())));
-            let event = if job.state() == JobState::Completed { "job.completed" } else { "job.failed" };
-            let is_right = |post: &&Post| {
-                post.body["event"] == event
-                    && post.body["data"] == shown
-                    && post.header("webhook-id") == posts[0].header("webhook-id")
-            };
-            if posts.is_empty() || !posts.iter().all(is_right) {
-                self.misannounced.push(id.clone());
-            }
-        }
-        self.misannounced.extend(by_job.into_keys().map(str::to_owned));
+    fn count(&mut self, what: impl Into<String>, more: usize) {
+        *self.counts.entry(what.into()).or_default() += more;
     }
 
-    /// Counts a job that has ended, and says whether its steps match the OPCO's records. `created` gives
-    /// the values of one field, such as `numeroInterne`, that the OPCO assigned to the job's calls.
-    fn check_job<'a>(&mut self, job: &Job, created: impl Fn(&str) -> Vec<&'a String>) -> bool {
-        let code = job.error.as_ref().map_or("", |error| &error.code);
-        match code {
-            "" => self.completed += 1,
-            "OUTCOME_UNKNOWN" => self.unresolved += 1,
-            _ => self.given_up += 1,
+    fn check_piece(&mut self, story: &Story, piece: &Piece, jobs: &[&AcceptedJob], records: &Records) {
+        self.count(PIECES, 1);
+        self.count(format!("{PIECES}: {:?}", story.plot), 1);
+        if let Some(repeat) = piece.repeat {
+            self.count("pieces repeated", 1);
+            self.count("pieces repeated with no key", usize::from(!repeat.has_key));
+            self.count(format!("pieces repeated: {:?}", repeat.when), 1);
         }
-        job.progress.iter().flat_map(|progress| &progress.steps).all(|step| {
-            self.recovered_steps += usize::from(step.recovered);
-            let field = match step.name.as_str() {
-                "dossier" => DOSSIER,
-                "facture" => FACTURE,
-                // At this OPCO the convention travels in the dossier's call.
-                "convention" if job.opco_id == OPCOS[0] => DOSSIER,
-                _ => DOCUMENT,
-            };
-            match (step.state(), code) {
-                (StepState::Completed, _) => {
-                    let result: Value = serde_json::from_str(&step.result_json).unwrap();
-                    created(field).into_iter().any(|number| result[field] == *number)
-                }
-                (StepState::Failed, "OUTCOME_UNKNOWN") => field == FACTURE && job.opco_id == OPCOS[1],
-                // The caller will send such a step again, so the OPCO must not have it.
-                (StepState::Failed, "WORKER_LOST" | "OPCO_UNAVAILABLE") | (StepState::Pending, _) => {
-                    job.state() == JobState::Failed && (field == DOCUMENT || created(field).is_empty())
-                }
-                _ => false,
+        let ends = Vec::from_iter(jobs.iter().filter_map(|job| job.end.as_ref()));
+        let mut breaches = BTreeSet::from_iter((ends.len() < jobs.len()).then_some(Breach::Lost));
+        for (position, name) in steps_of(&piece.sample).into_iter().enumerate() {
+            let copies = records.copies(&piece.sample, name);
+            let steps = Vec::from_iter(ends.iter().map(|job| &job["progress"]["steps"][position]));
+            let field = number_field(name);
+            let uncertain = steps.iter().map(|step| step["uncertainAttempts"].as_u64().unwrap() as usize);
+            let most_copies = if field.is_some() { 1 } else { 1 + uncertain.sum::<usize>() };
+            match copies.len() {
+                0 => _ = breaches.insert(Breach::Lost),
+                held if held > most_copies => _ = breaches.insert(Breach::CreatedTwice),
+                held => self.count("extra copies of conventions and certificats, all owned up to", held - 1),
             }
-        })
+            for step in steps.into_iter().filter(|step| step["status"] == "completed") {
+                let is_ours =
+                    |call: &Call| field.is_none_or(|field| step["result"][field] == call.created[field]);
+                let made_no_call = step["attempts"] == 0;
+                if !copies.iter().any(|call| is_ours(call)) {
+                    breaches.extend(field.map(|_| Breach::WrongNumber));
+                    breaches.extend(made_no_call.then_some(Breach::TakenForRepeat));
+                }
+                self.count(FOUND_AS_REPEAT, usize::from(!step["duplicateOf"].is_null()));
+            }
+        }
+        for job in jobs {
+            breaches.extend(self.check_job(story, piece, job, records));
+        }
+        for breach in breaches {
+            let (Story { plot, opco, .. }, repeat) = (story, piece.repeat.map(|repeat| repeat.when));
+            let unknown = Vec::from_iter(jobs.iter().flat_map(|job| &job.unknown_outcomes));
+            let jobs = json!({ "accepted": jobs.len(), "ended": ends, "unknown": unknown });
+            let description =
+                format!("{} ({plot:?} at {opco}, repeat {repeat:?}): {jobs}", piece.sample.marker);
+            self.breaches.entry(breach).or_default().push(description);
+        }
+    }
+
+    /// Counts how the job ended, and judges its failures.
+    fn check_job(
+        &mut self,
+        story: &Story,
+        piece: &Piece,
+        job: &AcceptedJob,
+        records: &Records,
+    ) -> Option<Breach> {
+        let mut breach = None;
+        for (unknown, has_arrived) in &job.unknown_outcomes {
+            let cause = match (failed_step(unknown), story.opco) {
+                ("facture", NO_INVOICE_LIST) => "a facture with no list",
+                _ if story.plot.has_old_record() => "an older lookalike",
+                ("dossier", opco) if cuts_surname(opco, &piece.sample) => "a dossier whose name is cut",
+                _ => {
+                    breach = Some(Breach::Misreported);
+                    "no good cause"
+                }
+            };
+            self.count(UNKNOWN, 1);
+            self.count(format!("{UNKNOWN} for {cause}"), 1);
+            self.count(
+                format!("{UNKNOWN} settled as {}", if *has_arrived { "arrived" } else { "resend" }),
+                1,
+            );
+        }
+        let end = job.end.as_ref()?;
+        let steps = end["progress"]["steps"].as_array().unwrap().iter();
+        let is_by_person = |name: &Value| {
+            job.unknown_outcomes.iter().any(|(job, arrived)| *arrived && name == failed_step(job))
+        };
+        let recovered = steps.filter(|step| step["recovered"] == true && step["attempts"] != 0);
+        self.count(RECOVERED, recovered.filter(|step| !is_by_person(&step["name"])).count());
+
+        let copies = || records.copies(&piece.sample, failed_step(end));
+        match error_code(end) {
+            "" if !job.is_flawed => breach,
+            "OPCO_REJECTED" if job.is_flawed && failed_step(end) == "facture" => breach,
+            "ALREADY_SENT" if copies().is_empty() => Some(Breach::TakenForRepeat),
+            // The caller sends such a step again, so a copy that it had left would show as a second one.
+            _ if is_out_of_attempts(end) => {
+                self.count("jobs out of attempts", 1);
+                breach
+            }
+            _ => Some(Breach::Misreported),
+        }
+    }
+
+    /// A delivery may be repeated, but under one id, and it must show the job as its caller saw it end.
+    fn check_webhooks(&mut self, webhooks: &WebhooksByJob, journal: &HashMap<String, AcceptedJob>) {
+        let mut wrong = Vec::new();
+        for (id, job) in journal {
+            let posts = webhooks.get(id).map_or(&[][..], Vec::as_slice);
+            let Some(end) = &job.end else { continue };
+            let ends = Vec::from_iter(job.unknown_outcomes.iter().map(|(job, _)| job).chain([end]));
+            let is_announced = |end: &&Value| {
+                let event = format!("job.{}", end["status"].as_str().unwrap());
+                let posts =
+                    posts.iter().filter(|post| post.body["event"] == event && post.body["data"] == **end);
+                BTreeSet::from_iter(posts.map(|post| &post.id)).len() == 1
+            };
+            // A success that reaches a frozen replica can settle an unknown outcome before the caller polls.
+            let was_overtaken = |shown: &Value| {
+                error_code(shown) == UNKNOWN && shown["revision"].as_u64() < end["revision"].as_u64()
+            };
+            let shown = Vec::from_iter(posts.iter().map(|post| &post.body["data"]));
+            let is_true = |job: &&Value| ends.contains(job) || was_overtaken(job);
+            if !ends.iter().all(is_announced) || !shown.iter().all(is_true) {
+                wrong.push(format!("{end} as {}", json!(shown)));
+            }
+        }
+        let strays = webhooks
+            .iter()
+            .filter(|(id, _)| !journal.contains_key(*id))
+            .map(|(_, posts)| &posts[0].body["data"]);
+        wrong.extend(strays.filter(|job| job["priority"] != KEYLESS_PRIORITY).map(Value::to_string));
+        self.breaches.insert(Breach::Misannounced, wrong);
+    }
+
+    fn cases(&self, breach: Breach) -> &[String] {
+        self.breaches.get(&breach).map_or(&[], Vec::as_slice)
     }
 
     pub fn assert_clean(&self) {
-        for (what, jobs) in [
-            ("lost", &self.lost),
-            ("created twice", &self.created_twice),
-            ("misreported", &self.misreported),
-            ("misannounced", &self.misannounced),
-        ] {
-            assert!(jobs.is_empty(), "{} {what}, such as {}", jobs.len(), jobs[0]);
-        }
-        assert!(self.recovered_steps > 0, "no fault left a call in doubt");
-        assert!(self.completed * 10 >= self.accepted * 9, "too few jobs were completed");
+        let examples = Breach::NAMES.into_iter().flat_map(|(breach, name)| {
+            self.cases(breach).iter().take(EXAMPLES_SHOWN).map(move |case| format!("{name}: {case}\n"))
+        });
+        let examples = String::from_iter(examples);
+        assert!(examples.is_empty(), "{examples}");
+        let count = |what| self.counts.get(what).copied().unwrap_or_default();
+        assert!(count(RECOVERED) > 0, "no look-up found a call in doubt");
+        assert!(count(FOUND_AS_REPEAT) > 0, "no paperwork was repeated");
+        assert!(count(UNKNOWN) * 5 <= count(PIECES), "too much was left to a person");
     }
 }
 
 impl fmt::Display for Audit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { accepted, completed, unresolved, given_up, recovered_steps, .. } = self;
-        let [lost, twice, misreported, misannounced] =
-            [&self.lost, &self.created_twice, &self.misreported, &self.misannounced].map(Vec::len);
-        write!(
-            f,
-            "{accepted} jobs accepted, {lost} lost, {twice} created twice, {misreported} misreported, \
-             {misannounced} misannounced; {completed} completed ({recovered_steps} steps recovered), \
-             {unresolved} OUTCOME_UNKNOWN, {given_up} out of attempts"
-        )
+        let breaches = Breach::NAMES.map(|(breach, name)| format!("{} {name}", self.cases(breach).len()));
+        writeln!(f, "{}", breaches.join(", "))?;
+        self.counts.iter().try_for_each(|(what, count)| writeln!(f, "{count:>7} {what}"))
     }
 }

@@ -1,134 +1,237 @@
-//! Tenants that submit through either API, and try the next replica with the same key until one answers.
+//! Careless CFAs, who act out their stories and keep a journal of what the relay told them.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-use rand::RngExt;
-use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
-use tokio::time::{Instant, sleep_until, timeout};
-use tonic::Code;
-use tonic_types::StatusExt;
+use futures_util::future::join_all;
+use opco_relay::simulator::Simulator;
+use tokio::time::sleep;
 
-use super::OPCOS;
-use super::fleet::{Fleet, REPLICAS};
-use crate::support::proto::{Job, ListJobsRequest, SubmitJobRequest};
+use super::account::{Account, Permits};
+use super::fleet::Fleet;
+use super::inbox::Inbox;
+use super::opcos::{CLOSED_ACCOUNT, OPCOS};
+use super::person;
+use super::records::{Records, number_field, steps_of};
+use super::story::{Piece, Plot, Repeat, Route, Story, When};
 use crate::support::*;
 
-const REQUESTS_AT_ONCE: usize = 8;
-/// About as long as one fault takes.
-const ROUND: Duration = Duration::from_millis(1_500);
-/// Shorter than a freeze, so that a request can reach two replicas.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
-const KINDS: [Kind; 4] = [Kind::Dossier, Kind::Dossier, Kind::Facture, Kind::Composite];
+const POLL_GAP: Duration = Duration::from_secs(1);
+/// How many jobs in a row may run out of attempts before their caller gives the paperwork up.
+const MOST_SUBMISSIONS: usize = 4;
 
-/// For each tenant, a client of each replica.
-pub struct Callers(Vec<[Cfa; REPLICAS]>);
-
-pub struct Request {
-    tenant: usize,
-    replica: usize,
-    opco: &'static str,
-    kind: Kind,
-    through_grpc: bool,
+pub struct Callers {
+    cfas: Vec<CfaAccounts>,
+    sim: Simulator,
+    pub permits: Arc<Permits>,
+    pub inbox: Inbox,
+    /// By job id.
+    pub journal: RefCell<HashMap<String, AcceptedJob>>,
 }
 
-/// A request that was answered with a job id.
+/// One CFA, which the relay knows as two tenants.
+struct CfaAccounts {
+    usual: Account,
+    /// Under a renewed key, of which only the OPCOs were told.
+    unannounced: Account,
+    api_keys: Vec<String>,
+}
+
+/// The index of a story, and of a piece in it.
+pub type PieceId = (usize, usize);
+
 pub struct AcceptedJob {
-    pub job_id: String,
-    pub api_key: String,
-    pub opco: &'static str,
-    pub marker: String,
+    pub piece: PieceId,
+    /// The job carries a facture that the OPCO rejects.
+    pub is_flawed: bool,
+    /// The job each time that it failed with `OUTCOME_UNKNOWN`, and whether the person found its step.
+    pub unknown_outcomes: Vec<(Value, bool)>,
+    /// The job as it last ended.
+    pub end: Option<Value>,
+}
+
+pub fn error_code(job: &Value) -> &str {
+    job["error"]["code"].as_str().unwrap_or_default()
+}
+
+pub fn is_out_of_attempts(job: &Value) -> bool {
+    matches!(error_code(job), "WORKER_LOST" | "OPCO_UNAVAILABLE")
 }
 
 impl Callers {
-    pub fn new(fleet: &Fleet, tenants: usize) -> Self {
-        let tenant = |_| {
-            let cfa = fleet.app.cfa();
-            fleet.replicas().map(|replica| cfa.via(replica))
-        };
-        Self((0..tenants).map(tenant).collect())
+    /// Also gives the OPCOs the CFAs' keys and older records.
+    pub async fn new(fleet: &Fleet, stories: &[Story]) -> Self {
+        let (sim, permits, inbox) = (fleet.app.sim.clone(), Arc::new(Permits::new()), Inbox::start().await);
+        let mut cfas = Vec::new();
+        for _ in 0..=stories.iter().map(|story| story.cfa).max().unwrap() {
+            let usual = Account::open(fleet, &permits, &inbox.url).await;
+            let unannounced = Account::open(fleet, &permits, &inbox.url).await;
+            let api_keys = [usual.api_keys(), unannounced.api_keys()].concat();
+            for opco in OPCOS {
+                api_keys[1..].iter().for_each(|renewed| sim.renew_key(opco, &api_keys[0], renewed));
+            }
+            cfas.push(CfaAccounts { usual, unannounced, api_keys });
+        }
+        stories.iter().for_each(|story| story.add_old_record(&sim, &cfas[story.cfa].api_keys[0]));
+        Self { cfas, sim, permits, inbox, journal: RefCell::default() }
     }
 
-    pub async fn subscribe(&self, url: &str) {
-        let hook = json!({ "url": url, "events": ["job.completed", "job.failed"] });
-        for clients in &self.0 {
-            clients[0].post("/webhooks").json(&hook).reply().await.expect(201);
+    pub fn replaced_api_keys(&self) -> usize {
+        self.cfas.iter().filter(|cfa| cfa.usual.has_replaced_api_key()).count()
+    }
+
+    /// Returns once all the story's jobs have ended.
+    pub async fn act_out(&self, index: usize, story: &Story) {
+        let errands = story.pieces.iter().enumerate().map(|(position, piece)| Errand {
+            callers: self,
+            cfa: &self.cfas[story.cfa],
+            opco: story.opco,
+            id: (index, position),
+            piece,
+        });
+        let errands = Vec::from_iter(errands);
+        match (story.plot, &errands[..]) {
+            (Plot::CorrectedComposite, [composite]) => {
+                composite.submit_flawed().await;
+                composite.deliver().await;
+            }
+            (
+                Plot::TwoAmendments | Plot::RefusedThenCorrected | Plot::PaidThenNumberReused,
+                [first, second],
+            ) => {
+                first.deliver().await;
+                first.wait_until_listed().await;
+                first.judge_at_the_opco(story.plot);
+                second.deliver().await;
+            }
+            _ => drop(join_all(errands.iter().map(Errand::deliver)).await),
         }
     }
+}
 
-    pub fn draw(&self, count: usize, rng: &mut StdRng) -> Vec<Request> {
-        let request = |_| Request {
-            tenant: rng.random_range(0..self.0.len()),
-            replica: rng.random_range(0..REPLICAS),
-            opco: OPCOS.choose(rng).unwrap(),
-            kind: *KINDS.choose(rng).unwrap(),
-            through_grpc: rng.random(),
-        };
-        (0..count).map(request).collect()
-    }
+/// A CFA at work on one piece of paperwork.
+struct Errand<'a> {
+    callers: &'a Callers,
+    cfa: &'a CfaAccounts,
+    opco: &'static str,
+    id: PieceId,
+    piece: &'a Piece,
+}
 
-    /// Sends half of the requests at once, to fill the lanes, and spreads the rest over a round.
-    pub async fn submit(&self, requests: Vec<Request>) -> Vec<AcceptedJob> {
-        let (start, half) = (Instant::now(), requests.len().div_ceil(2));
-        let submits = stream::iter(requests).enumerate().map(async |(index, request)| {
-            sleep_until(start + ROUND * index.saturating_sub(half) as u32 / half as u32).await;
-            self.submit_until_accepted(request).await
-        });
-        submits.buffer_unordered(REQUESTS_AT_ONCE).collect().await
-    }
-
-    async fn submit_until_accepted(
-        &self,
-        Request { tenant, mut replica, opco, kind, through_grpc }: Request,
-    ) -> AcceptedJob {
-        let (clients, sample) = (&self.0[tenant], Sample::of(kind));
-        let once = async || {
-            replica = (replica + 1) % REPLICAS;
-            let cfa = clients[replica].at(opco);
-            let submit =
-                async { if through_grpc { grpc(&cfa, &sample).await } else { rest(&cfa, &sample).await } };
-            timeout(REQUEST_TIMEOUT, submit).await.ok()?
-        };
-        let job_id = eventually("a replica to accept the job", once).await;
-        AcceptedJob { job_id, api_key: clients[0].key.clone(), opco, marker: sample.marker }
-    }
-
-    /// Every job by its id, as `ListJobs` gives it.
-    pub async fn all_jobs(&self) -> HashMap<String, Job> {
-        let mut jobs = HashMap::new();
-        for clients in &self.0 {
-            let mut request = ListJobsRequest::default();
-            loop {
-                let list = async || clients[0].grpc().list_jobs(request.clone()).await.ok();
-                let page = eventually("a page of jobs", list).await.into_inner();
-                jobs.extend(page.jobs.into_iter().map(|job| (job.job_id.clone(), job)));
-                request.page_token = page.next_page_token;
-                if request.page_token.is_empty() {
-                    break;
+impl Errand<'_> {
+    async fn deliver(&self) {
+        let (sim, usual) = (&self.callers.sim, &self.cfa.usual);
+        let rule = self.piece.lost_reply.clone().map(|rule| sim.add_rule(rule));
+        let first = self.submit_until_delivered();
+        match self.piece.repeat {
+            None => drop(first.await),
+            Some(repeat) => match repeat.when {
+                When::AtOnce => drop(tokio::join!(first, self.repeat(usual, repeat))),
+                When::AfterKeyReplacement => {
+                    let second = async {
+                        usual.replace_api_key().await;
+                        self.repeat(usual, repeat).await;
+                    };
+                    tokio::join!(first, second);
                 }
+                When::UnderUnannouncedKey => {
+                    first.await;
+                    self.wait_until_listed().await;
+                    self.repeat(&self.cfa.unannounced, repeat).await;
+                }
+                When::AfterRetention => {
+                    let id = first.await;
+                    while usual.job(self.opco, &id).await.is_some() {
+                        sleep(POLL_GAP).await;
+                    }
+                    self.repeat(usual, repeat).await;
+                }
+            },
+        }
+        rule.into_iter().for_each(|rule| sim.release(rule));
+    }
+
+    /// Returns the id of the last job.
+    async fn submit_until_delivered(&self) -> String {
+        let mut id = String::new();
+        for _ in 0..MOST_SUBMISSIONS {
+            id = self.cfa.usual.submit(self.opco, &self.piece.sample, self.piece.route).await;
+            if !is_out_of_attempts(&self.follow(&self.cfa.usual, &id, false).await) {
+                break;
             }
         }
-        jobs
+        id
     }
-}
 
-async fn rest(cfa: &Cfa, sample: &Sample) -> Option<String> {
-    let response = cfa.posting(sample).header("idempotency-key", &sample.marker).send().await.ok()?;
-    let (status, body) = (response.status().as_u16(), response.json::<Value>().await.ok()?);
-    assert!([200, 202, 503].contains(&status), "{status}: {body}");
-    body["jobId"].as_str().map(str::to_owned)
-}
+    async fn submit_flawed(&self) {
+        let flawed = self.piece.sample.clone().with("/facture/ibanEmetteur", CLOSED_ACCOUNT);
+        let route = Route { through_grpc: !self.piece.route.through_grpc, ..self.piece.route };
+        let id = self.cfa.usual.submit(self.opco, &flawed, route).await;
+        self.follow(&self.cfa.usual, &id, true).await;
+    }
 
-async fn grpc(cfa: &Cfa, sample: &Sample) -> Option<String> {
-    let request = SubmitJobRequest { idempotency_key: sample.marker.clone(), ..cfa.grpc_request(sample) };
-    match cfa.grpc().submit_job(request).await {
-        Ok(reply) => Some(reply.into_inner().job_id),
-        Err(status) => {
-            let is_a_cut_connection = status.get_details_error_info().is_none();
-            assert!(is_a_cut_connection || status.code() == Code::Unavailable, "{status}");
-            None
+    async fn repeat(&self, account: &Account, Repeat { has_key, route, .. }: Repeat) {
+        let ids = if has_key {
+            vec![account.submit(self.opco, &self.piece.sample, route).await]
+        } else {
+            account.submit_without_key(self.opco, &self.piece.sample, route).await
+        };
+        join_all(ids.iter().map(|id| self.follow(account, id, false))).await;
+    }
+
+    /// Returns the job once it has ended for good. A person settles each unknown outcome on the way.
+    async fn follow(&self, account: &Account, id: &str, is_flawed: bool) -> Value {
+        let journal = &self.callers.journal;
+        let accepted = AcceptedJob { piece: self.id, is_flawed, unknown_outcomes: Vec::new(), end: None };
+        assert!(journal.borrow_mut().insert(id.into(), accepted).is_none(), "two requests share job {id}");
+        let mut decided_revision = Value::Null;
+        loop {
+            sleep(POLL_GAP).await;
+            let job = account.job(self.opco, id).await.or_else(|| self.announced_end(id));
+            let Some(job) = job.filter(|job| !job["finishedAt"].is_null()) else { continue };
+            // An unknown outcome stays only if the relay refused the person's decision.
+            if error_code(&job) != "OUTCOME_UNKNOWN" || job["revision"] == decided_revision {
+                journal.borrow_mut().get_mut(id).unwrap().end = Some(job.clone());
+                return job;
+            }
+            let decision = person::decide(&job, &self.piece.sample, || self.records()).await;
+            account.resolve(self.opco, id, &decision).await;
+            decided_revision = job["revision"].clone();
+            let has_arrived = decision["resolution"] == "arrived";
+            journal.borrow_mut().get_mut(id).unwrap().unknown_outcomes.push((job, has_arrived));
+        }
+    }
+
+    /// Retention may delete a job between two polls, and then only its webhook tells how it ended.
+    fn announced_end(&self, id: &str) -> Option<Value> {
+        let webhooks = self.callers.inbox.by_job.lock();
+        let mut jobs = webhooks.get(id)?.iter().map(|webhook| &webhook.body["data"]);
+        jobs.find(|job| error_code(job) != "OUTCOME_UNKNOWN").cloned()
+    }
+
+    fn records(&self) -> Records {
+        Records::like(&self.piece.sample, &self.callers.sim, self.opco, &self.cfa.api_keys)
+    }
+
+    /// Waits until the OPCO's reads show all that it has stored so far.
+    async fn wait_until_listed(&self) {
+        sleep(self.callers.sim.configure(self.opco, |opco| opco.read_lag)).await;
+    }
+
+    /// The OPCO refuses the dossier, or pays the invoice on its day of issue, if the plot says so.
+    fn judge_at_the_opco(&self, plot: Plot) {
+        let (sim, sample) = (&self.callers.sim, &self.piece.sample);
+        let step = steps_of(sample)[0];
+        for copy in self.records().copies(sample, step) {
+            let number = &copy.created[number_field(step).unwrap()];
+            if plot == Plot::RefusedThenCorrected {
+                sim.change_dossier(self.opco, number, json!({ "etat": "REFUSE" })).unwrap();
+            } else if plot == Plot::PaidThenNumberReused {
+                let paid = json!({ "etat": "REGLE", "dateReglement": sample.body["dateEmission"] });
+                sim.change_invoice(self.opco, number, paid).unwrap();
+            }
         }
     }
 }

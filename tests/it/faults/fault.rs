@@ -7,8 +7,8 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use tokio::time::{sleep, timeout};
 
-use super::OPCOS;
 use super::fleet::{Fleet, LEASE, REPLICAS, SETTLE};
+use super::opcos::GATEWAYS;
 use crate::support::*;
 
 /// A fault is injected while calls are in flight. The wait for them is bounded, since the previous fault
@@ -29,11 +29,12 @@ pub enum Fault {
     PostgresCrash,
     Timeouts,
     DroppedReplies,
-    ErrorsAfterStoring,
+    ServerErrors,
+    GatewayErrors,
 }
 
 impl Fault {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Kill,
         Self::Freeze,
         Self::Terminate,
@@ -46,7 +47,8 @@ impl Fault {
         Self::PostgresCrash,
         Self::Timeouts,
         Self::DroppedReplies,
-        Self::ErrorsAfterStoring,
+        Self::ServerErrors,
+        Self::GatewayErrors,
     ];
 
     /// Each kind equally often, in any order.
@@ -89,10 +91,9 @@ impl Fault {
             }
             Self::Timeouts => with_and_without_storing(Rule::writes().hang()),
             Self::DroppedReplies => with_and_without_storing(Rule::writes().drop_connection()),
-            Self::ErrorsAfterStoring => {
-                // Where there is no look-up, a plain 500 is taken to mean that nothing was stored.
-                with_and_without_storing(Rule::writes().opco(OPCOS[0]).fail(500));
-                with_and_without_storing(Rule::post("/v1/dossiers").fail(500));
+            Self::ServerErrors => with_and_without_storing(Rule::writes().fail(500)),
+            Self::GatewayErrors => {
+                GATEWAYS.into_iter().for_each(|one| with_and_without_storing(Rule::writes().gateway(one)));
             }
         }
         fleet.wait_until_healthy().await;

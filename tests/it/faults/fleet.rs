@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use opco_relay::devstack::{free_port, new_key};
 
-use super::OPCOS;
+use super::opcos::{self, LAG, OPCOS};
 use super::sentinel::{MASTER, RedisPair};
 use crate::support::*;
 
@@ -31,13 +31,13 @@ impl Fleet {
             .set("webhooks.allow_private_targets", true)
             .set("jobs.lease", format!("{LEASE:?}"))
             .set("jobs.settle", format!("{SETTLE:?}"))
+            .set("jobs.absent_after", format!("{:?}", LAG * 2))
+            .set("jobs.retention", "8s")
+            .set("jobs.deca_poll", "1s")
             .set_opcos("concurrency", 6)
             .set_opcos("timeout", "3s");
         let app = setup.start().await;
-        // Slow replies keep calls in flight when a fault comes. Calls that are not slowed are left for
-        // the rules that the faults add.
-        app.sim.add_rule(Rule::writes().probability(0.3, 1).store_first().delay(Duration::from_millis(150)));
-        app.sim.add_rule(Rule::writes().probability(0.2, 2).delay(Duration::from_millis(50)));
+        opcos::configure(&app.sim);
         let mut fleet = Self {
             redis: RedisPair::start(app.folder()).await,
             app,

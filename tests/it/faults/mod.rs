@@ -1,31 +1,46 @@
-//! The fault test: three replicas under load meet faults drawn from a seed. Every accepted job is then
-//! checked against the simulator's ledger.
+//! The fault test: three replicas serve careless callers and difficult OPCOs, and meet faults drawn from a
+//! seed. Every piece of paperwork is then checked against the simulator's ledger.
 //!
-//! `FAULT_TEST_JOBS`, `FAULT_TEST_FAULTS` and `FAULT_TEST_SEED` change the run. A seed fixes the jobs and
-//! the order of the faults, but not the instant at which each is injected.
+//! `FAULT_TEST_JOBS` (the pieces of paperwork), `FAULT_TEST_FAULTS` and `FAULT_TEST_SEED` change the run. A
+//! seed fixes the paperwork and the order of the faults, but not the instant at which each is injected.
 
+mod account;
 mod audit;
 mod callers;
 mod fault;
 mod fleet;
+mod inbox;
+mod opcos;
+mod person;
+mod records;
 mod sentinel;
+mod story;
 
-use std::time::{Duration, Instant};
+use std::cell::Cell;
+use std::time::Duration;
 
-use rand::SeedableRng;
+use futures_util::{StreamExt, stream};
 use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::audit::Audit;
 use self::callers::Callers;
 use self::fault::Fault;
 use self::fleet::Fleet;
-use crate::events::receiver::Receiver;
-use crate::support::*;
+use self::story::Story;
 
-/// Only the first OPCO can be asked whether a facture arrived.
-const OPCOS: [&str; 2] = ["akto", "opco-ep"];
-const JOBS_PER_TENANT: usize = 100;
-/// Once no job has ended for this long, those still open are lost. The reconciler runs each minute.
+const PIECES_PER_CFA: usize = 100;
+/// Few CFAs are at work at a time, so that a call in doubt is usually followed by a witness.
+const CFAS_AT_ONCE: usize = 4;
+/// Keeps a slow machine from falling ever further behind.
+const STORIES_AT_ONCE: usize = 600;
+/// About as long as one fault takes.
+const ROUND: Duration = Duration::from_millis(1_500);
+/// The last rounds begin only short stories, while the long ones come to their end.
+const CLOSING_ROUNDS: usize = 5;
+/// Once nothing has ended for this long, what is still open is lost. The sweep runs each minute.
 const STANDSTILL: Duration = Duration::from_secs(75);
 
 fn setting(name: &str, default: usize) -> usize {
@@ -35,42 +50,81 @@ fn setting(name: &str, default: usize) -> usize {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn nothing_is_lost_and_nothing_is_created_twice() {
-    let jobs = setting("FAULT_TEST_JOBS", 400);
+    let pieces = setting("FAULT_TEST_JOBS", 300);
     let faults = setting("FAULT_TEST_FAULTS", Fault::ALL.len());
     let seed = setting("FAULT_TEST_SEED", 1);
     let (mut rng, started) = (StdRng::seed_from_u64(seed as u64), Instant::now());
+    let stories = draw_stories(pieces, pieces - pieces * CLOSING_ROUNDS.min(faults) / faults, &mut rng);
 
     let mut fleet = Fleet::start().await;
-    let callers = Callers::new(&fleet, jobs.div_ceil(JOBS_PER_TENANT));
-    let receiver = Receiver::start().await;
-    callers.subscribe(&receiver.url()).await;
-    let mut accepted = Vec::new();
+    let callers = Callers::new(&fleet, &stories).await;
+    let (begin, mut begun) = mpsc::channel(1);
     // No round waits for its jobs, so each fault comes during the recovery from the one before.
-    for (round, fault) in Fault::draw(faults, &mut rng).into_iter().enumerate() {
-        let requests = callers.draw(jobs * (round + 1) / faults - accepted.len(), &mut rng);
-        let (new, ()) = tokio::join!(callers.submit(requests), fault.inject(&mut fleet, &mut rng));
-        accepted.extend(new);
+    let rounds = async {
+        for (round, fault) in Fault::draw(faults, &mut rng).into_iter().enumerate() {
+            let [first, end] = [round, round + 1].map(|round| stories.len() * round / faults);
+            tokio::join!(begin_stories(first..end, &begin, &callers), fault.inject(&mut fleet, &mut rng));
+        }
+        drop(begin);
+        println!("the faults ended after {} s", started.elapsed().as_secs());
+    };
+    let open = Cell::new(stories.len());
+    let acting =
+        stream::poll_fn(|context| begun.poll_recv(context)).for_each_concurrent(STORIES_AT_ONCE, |index| {
+            let story = callers.act_out(index, &stories[index]);
+            async {
+                story.await;
+                open.set(open.get() - 1);
+            }
+        });
+    tokio::select! {
+        _ = async { tokio::join!(rounds, acting) } => {}
+        () = standstill(async || open.get()) => {}
     }
-    wait_until_none(&fleet.app, "jobs WHERE finished_at IS NULL").await;
-    wait_until_none(&fleet.app, "deliveries WHERE due_at IS NOT NULL").await;
+    let undelivered = async || fleet.app.count("deliveries WHERE due_at IS NOT NULL").await as usize;
+    tokio::select! {
+        () = async { while undelivered().await > 0 { sleep(ROUND / 4).await } } => {}
+        () = standstill(undelivered) => {}
+    }
 
-    let audit = Audit::of(&accepted, &callers.all_jobs().await, &fleet.app.sim, &receiver.posts());
+    let audit = Audit::of(&stories, &callers, &fleet.app.sim);
     println!("seed {seed}, {faults} faults, {} s: {audit}", started.elapsed().as_secs());
-    let stored_jobs = fleet.app.count("jobs").await;
     // Otherwise a failure would print the end of every replica's log.
     drop(fleet);
     audit.assert_clean();
-    assert_eq!(stored_jobs, jobs as i64, "each request makes one job, however often it is repeated");
+    assert_eq!(open.get(), 0, "some stories did not come to their end");
 }
 
-/// Waits until there are no such rows, or their count stops falling. The audit reports what is left.
-async fn wait_until_none(app: &App, rows: &str) {
-    let (mut open, mut changed) = (i64::MAX, Instant::now());
-    while open > 0 && changed.elapsed() < STANDSTILL {
-        tokio::time::sleep(Duration::from_millis(250)).await;
-        let now_open = app.count(rows).await;
-        if now_open < open {
-            (open, changed) = (now_open, Instant::now());
+/// Stories with at least this many pieces in all. Those after the first `closing` pieces are short.
+fn draw_stories(pieces: usize, closing: usize, rng: &mut StdRng) -> Vec<Story> {
+    let (mut stories, mut drawn) = (Vec::new(), 0);
+    while drawn < pieces {
+        let first_cfa = drawn / (PIECES_PER_CFA * CFAS_AT_ONCE) * CFAS_AT_ONCE;
+        let story = Story::draw(first_cfa + rng.random_range(0..CFAS_AT_ONCE), drawn >= closing, rng);
+        drawn += story.pieces.len();
+        stories.push(story);
+    }
+    stories
+}
+
+/// Begins half of the stories at once, to fill the lanes, and spreads the rest over a round.
+async fn begin_stories(indexes: std::ops::Range<usize>, begin: &mpsc::Sender<usize>, callers: &Callers) {
+    let (start, half) = (Instant::now(), indexes.len().div_ceil(2));
+    for (position, index) in indexes.enumerate() {
+        sleep_until(start + ROUND * position.saturating_sub(half) as u32 / half as u32).await;
+        begin.send(index).await.unwrap();
+    }
+    callers.permits.wait_for_submits().await;
+}
+
+/// Returns once the count has stopped falling.
+async fn standstill(count: impl AsyncFn() -> usize) {
+    let (mut least, mut fell_at) = (usize::MAX, Instant::now());
+    while fell_at.elapsed() < STANDSTILL {
+        sleep(ROUND).await;
+        let now = count().await;
+        if now < least {
+            (least, fell_at) = (now, Instant::now());
         }
     }
 }

@@ -106,16 +106,22 @@ BEGIN
         )
         SELECT coalesce(array_agg(identity), '{}'), array_agg(job_id) INTO claimed, claiming FROM inserted;
 
-        -- A statement of its own, so that it sees the entry of a job whose claim it waited for.
-        SELECT array_agg(claim_jobs[i]) INTO blocked FROM generate_series(1, cardinality(claim_jobs)) i
-        WHERE known[i] IS NOT NULL AND (
-            cardinality(claimed) < cardinality(claim_jobs) AND NOT EXISTS (
-                SELECT FROM claims c
-                WHERE c.identity = claim_identities[i] AND c.tenant = claim_tenants[i] AND c.job_id = claim_jobs[i]
-                OFFSET 0)
-            OR known[i] < (SELECT count(*) FROM register r WHERE r.identity = claim_identities[i])
-                        + (SELECT count(*) FROM register r
-                           WHERE r.likeness = ANY (likenesses[bounds[i] + 1 : bounds[i + 1]])));
+        -- A statement of its own, so that it sees the entry of a job whose claim it waited for. Nearly every
+        -- batch is all new paperwork, and asking about the whole of it is cheaper than about each job.
+        IF cardinality(claimed) < cardinality(claim_jobs)
+            OR EXISTS (SELECT FROM register WHERE identity = ANY (claim_identities))
+            OR EXISTS (SELECT FROM register WHERE likeness = ANY (likenesses))
+        THEN
+            SELECT array_agg(claim_jobs[i]) INTO blocked FROM generate_series(1, cardinality(claim_jobs)) i
+            WHERE known[i] IS NOT NULL AND (
+                cardinality(claimed) < cardinality(claim_jobs) AND NOT EXISTS (
+                    SELECT FROM claims c
+                    WHERE c.identity = claim_identities[i] AND c.tenant = claim_tenants[i] AND c.job_id = claim_jobs[i]
+                    OFFSET 0)
+                OR known[i] < (SELECT count(*) FROM register r WHERE r.identity = claim_identities[i])
+                            + (SELECT count(*) FROM register r
+                               WHERE r.likeness = ANY (likenesses[bounds[i] + 1 : bounds[i + 1]])));
+        END IF;
     END IF;
 
     WITH updated AS (

@@ -82,8 +82,15 @@ impl Store {
     }
 
     /// An OPCO may spell one number in another case from one call to the next.
+    ///
+    /// Numbers that differ only in their last four characters get ids that start alike. OPCOs count upwards,
+    /// so a tenant's new entries share a few pages of the index, however large the register is.
     pub fn entry_id(&self, of: TenantList<'_>, number: &str) -> Uuid {
-        self.digest(of.tenant, of.list.kind().name(), of.opco, number.to_lowercase().as_bytes())
+        let number = number.to_lowercase().into_bytes();
+        let digest = |part| self.digest(of.tenant, of.list.kind().name(), of.opco, part).into_bytes();
+        let mut id = digest(&number);
+        id[..4].copy_from_slice(&digest(&number[..number.len().saturating_sub(4)])[12..]);
+        Uuid::from_bytes(id)
     }
 
     /// The records that no job delivered, and that no read had shown before `since`. With `likenesses`,

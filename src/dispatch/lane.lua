@@ -228,7 +228,12 @@ for i = at, at + ARGV[10] - 1 do
       recover()
     end
   elseif signal == 'I' then
-    recover()
+    -- It cannot show that the API takes our token again.
+    if down == CREDENTIALS and call('SCARD', lane .. 'refused') >= 2 then
+      fail()
+    else
+      recover()
+    end
   elseif signal == 'O' or signal == 'C' then
     answered_at = 0
     fail(signal == 'O' and OUTAGE or CREDENTIALS)

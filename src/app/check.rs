@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::{
     config::{self, Config},
+    opco::Opco,
     service::StoreCheck,
 };
 
@@ -56,17 +57,20 @@ async fn findings(config: anyhow::Result<Config>) -> anyhow::Result<Vec<Finding>
         }
         Err(error) => (None, Err(error)),
     };
-    let tokens = opcos.values().map(async |opco| {
-        let token = opco.bearer().await.map(|_| "gave a token".to_owned());
-        finding(&format!("opco {}", opco.id()), token.map_err(Into::into))
-    });
-    let (postgres, redis, tokens) =
-        tokio::join!(stores.postgres(ring.as_ref()), stores.redis(), join_all(tokens));
+    let opcos =
+        opcos.values().map(async |opco| finding(&format!("opco {}", opco.id()), try_opco(opco).await));
+    let (postgres, redis, opcos) =
+        tokio::join!(stores.postgres(ring.as_ref()), stores.redis(), join_all(opcos));
     let own = [
         finding("config", Ok("valid".to_owned())),
         finding("keys", keys),
         finding("postgres", postgres.map(|version| format!("version {version}"))),
         finding("redis", redis.map(|()| "answers".to_owned())),
     ];
-    Ok(own.into_iter().chain(tokens).collect())
+    Ok(own.into_iter().chain(opcos).collect())
+}
+
+async fn try_opco(opco: &Opco) -> anyhow::Result<String> {
+    opco.bearer().await?;
+    Ok(format!("gave a token; {}", opco.check_base_url().await?))
 }

@@ -1,8 +1,10 @@
 //! All calls to the OPCOs.
 //!
-//! Nothing here repeats a write or waits for a rate limit: the caller decides, from a [`Reply`] or a
+//! Nothing here retries a failed write or waits for a rate limit: the caller decides, from a [`Reply`] or a
 //! [`ReadError`]. Every text that comes from an OPCO has its secrets masked before it goes into either.
+//! A call is repeated here only to meet a DPoP challenge, which the API makes before it acts on anything.
 
+mod address;
 mod body;
 mod dpop;
 mod error_body;
@@ -133,13 +135,12 @@ impl Opco {
         self.tokens.renew(refused).await
     }
 
-    fn call_headers(&self, bearer: &Bearer, api_key: &Secret) -> Result<HeaderMap, Failure> {
+    fn call_headers(&self, api_key: &Secret) -> Result<HeaderMap, Failure> {
         let mut key = HeaderValue::from_str(api_key.expose()).map_err(|_| {
             Failure::new(FailureCode::OpcoForbidden, "The API key holds a character that HTTP cannot carry.")
         })?;
         key.set_sensitive(true);
         let mut headers = self.headers.clone();
-        headers.insert(http::header::AUTHORIZATION, bearer.header());
         if !key.is_empty() {
             headers.insert(const { http::HeaderName::from_static("x-api-key") }, key);
         }

@@ -8,6 +8,7 @@ use reqwest::Request;
 
 use super::{
     Bearer, Cursor, Dossier, DossierNumbers, DossierState, InvoiceState, Opco, Page, Read, TokenError,
+    dpop::{self, Challenge},
     error_body,
     fields::Fields,
     mask::Mask,
@@ -231,10 +232,18 @@ impl Opco {
         let _slot =
             slot.ok_or_else(|| ReadError::unavailable("The read was stopped before its turn came."))?;
         let bearer = self.bearer().await?;
-        let mut request = Request::new(Method::GET, url);
-        *request.headers_mut() = self.call_headers(&bearer, caller.api_key).map_err(ReadError::Refused)?;
-        // Boxed, to keep reads from enlarging the future of every job that might make one.
-        let reply = Box::pin(transport::exchange(&self.client, request, self.settings.timeout)).await;
-        Ok((bearer, reply))
+        for _ in 0..dpop::MAX_TRIES {
+            let mut request = Request::new(Method::GET, url.clone());
+            *request.headers_mut() = self.call_headers(caller.api_key).map_err(ReadError::Refused)?;
+            let scheme = bearer.authorize(&mut request)?;
+            // Boxed, to keep reads from enlarging the future of every job that might make one.
+            let reply = Box::pin(transport::exchange(&self.client, request, self.settings.timeout)).await;
+            match reply.as_ref().map_or(Ok(()), |reply| bearer.review(scheme, reply)) {
+                Ok(()) => return Ok((bearer, reply)),
+                Err(Challenge::Repeat) => {}
+                Err(challenge) => return Err(TokenError::from(challenge).into()),
+            }
+        }
+        Err(TokenError::from(Challenge::Repeat).into())
     }
 }

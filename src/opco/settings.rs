@@ -39,6 +39,9 @@ pub struct Settings {
     /// The OAuth2 scope. An empty string asks for none.
     pub scope: Option<String>,
     pub dpop: Option<bool>,
+    /// Send a token as `Bearer` even if its type is `DPoP`.
+    #[serde(default)]
+    pub always_bearer: bool,
 
     /// The `EDITEUR`, `LOGICIEL` and `VERSION` headers.
     pub editeur: Option<String>,

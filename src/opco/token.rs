@@ -4,12 +4,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use http::{HeaderValue, StatusCode, header};
 use parking_lot::Mutex;
+use reqwest::Request;
 use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
 use super::{
     Settings,
-    dpop::Prover,
+    dpop::{Binding, Challenge, Prover, Scheme},
     error_body,
     fields::Fields,
     mask::Mask,
@@ -26,22 +27,28 @@ const SHORTEST_USE: Duration = Duration::from_millis(250);
 /// After a failed token request, callers get the same error for this long, with no new request.
 const FAILURE_MEMORY: Duration = Duration::from_secs(1);
 
+/// An access token, of type `Bearer` or `DPoP`.
 #[derive(Clone)]
 pub struct Bearer(Arc<Token>);
 
 struct Token {
     text: Secret,
     header: HeaderValue,
+    /// Set for a token that is used with DPoP proofs.
+    binding: Option<Binding>,
     renew_at: Instant,
     expires_at: Instant,
 }
 
 impl Bearer {
-    fn read(json: &str, asked_at: Instant) -> Option<Self> {
+    /// With no `prover`, the token goes as `Bearer` whatever its type.
+    fn read(json: &str, asked_at: Instant, prover: Option<&Arc<Prover>>) -> Option<Self> {
         let fields = Fields::parse(json)?;
         let text = fields.text("access_token")?;
         let mut header = HeaderValue::try_from(format!("Bearer {text}")).ok()?;
         header.set_sensitive(true);
+        let is_dpop = fields.text("token_type").is_some_and(|name| name.eq_ignore_ascii_case("DPoP"));
+        let binding = prover.filter(|_| is_dpop).and_then(|prover| Binding::new(prover.clone(), &text));
         let stated =
             fields.text("expires_in").and_then(|text| Duration::try_from_secs_f64(text.parse().ok()?).ok());
         let lifetime = stated.unwrap_or(ASSUMED_LIFETIME).min(LONGEST_LIFETIME);
@@ -49,13 +56,23 @@ impl Bearer {
         Some(Self(Arc::new(Token {
             text: text.into(),
             header,
+            binding,
             renew_at: (asked_at + lifetime - RENEWAL_MARGIN.min(lifetime / 2)).max(soonest),
             expires_at: (asked_at + lifetime).max(soonest),
         })))
     }
 
-    pub(super) fn header(&self) -> HeaderValue {
-        self.0.header.clone()
+    /// Puts the token in a request that is to be sent once.
+    pub(super) fn authorize(&self, request: &mut Request) -> Result<Scheme, TokenError> {
+        request.headers_mut().insert(header::AUTHORIZATION, self.0.header.clone());
+        let Some(binding) = &self.0.binding else { return Ok(Scheme::Bearer) };
+        let message = "A DPoP proof could not be signed.";
+        binding.prove(request).map_err(|_| TokenError { refused: false, message: message.to_owned() })
+    }
+
+    /// Fails if the reply refuses the way in which the token was presented.
+    pub(super) fn review(&self, sent: Scheme, reply: &HttpReply) -> Result<(), Challenge> {
+        self.0.binding.as_ref().map_or(Ok(()), |binding| binding.review(sent, reply))
     }
 
     pub(super) fn expose(&self) -> &str {
@@ -92,7 +109,7 @@ pub struct Tokens {
 
 #[derive(Default)]
 struct Flight {
-    prover: Option<Prover>,
+    prover: Option<Arc<Prover>>,
     failure: Option<(Instant, TokenError)>,
 }
 
@@ -160,6 +177,7 @@ struct Endpoint {
     basic: Option<Secret>,
     client_secret: Secret,
     dpop: bool,
+    always_bearer: bool,
 }
 
 impl Endpoint {
@@ -190,15 +208,17 @@ impl Endpoint {
             basic,
             client_secret: settings.client_secret.clone(),
             dpop: profile.dpop,
+            always_bearer: settings.always_bearer,
         }
     }
 
-    async fn fetch(&self, prover: &mut Option<Prover>) -> Result<Bearer, TokenError> {
+    async fn fetch(&self, prover: &mut Option<Arc<Prover>>) -> Result<Bearer, TokenError> {
         if self.dpop && prover.is_none() {
             let generated =
                 tokio::task::spawn_blocking(Prover::generate).await.map_err(TokenError::failed)?;
-            *prover = Some(generated.map_err(TokenError::failed)?);
+            *prover = Some(Arc::new(generated.map_err(TokenError::failed)?));
         }
+        let prover = prover.as_ref();
         let asked_at = Instant::now();
         let mut reply = self.ask(prover).await?;
         if self.dpop && reply.status.is_client_error() && reply.text.contains("use_dpop_nonce") {
@@ -206,7 +226,7 @@ impl Endpoint {
         }
         if reply.status.is_success() {
             // A 2xx reply is never quoted in an error: it may hold a token under another name.
-            return Bearer::read(&reply.text, asked_at)
+            return Bearer::read(&reply.text, asked_at, prover.filter(|_| !self.always_bearer))
                 .ok_or_else(|| TokenError::failed("the reply holds no usable access_token"));
         }
         let mask =
@@ -219,7 +239,7 @@ impl Endpoint {
         })
     }
 
-    async fn ask(&self, prover: &mut Option<Prover>) -> Result<HttpReply, TokenError> {
+    async fn ask(&self, prover: Option<&Arc<Prover>>) -> Result<HttpReply, TokenError> {
         let mut request = (self.client.post(self.url.clone()))
             .header(header::ACCEPT, "application/json")
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
@@ -228,13 +248,13 @@ impl Endpoint {
             request = request.header(header::AUTHORIZATION, format!("Basic {}", basic.expose()));
         }
         if let Some(prover) = prover {
-            request = request.header("dpop", prover.proof(&self.url).map_err(TokenError::failed)?);
+            request = request.header("dpop", prover.token_proof(&self.url).map_err(TokenError::failed)?);
         }
         let request = request.build().map_err(|error| TokenError::failed(error.without_url()))?;
         let reply =
             transport::exchange(&self.client, request, self.timeout).await.map_err(TokenError::failed)?;
-        if let (Some(prover), Some(nonce)) = (prover, reply.headers.get("dpop-nonce")) {
-            prover.nonce = nonce.to_str().ok().map(str::to_owned);
+        if let Some(prover) = prover {
+            prover.token_server_nonce.update(&reply);
         }
         Ok(reply)
     }

@@ -97,6 +97,9 @@ fn respond(request: &Request, opco: &mut Opco) -> (Reply, Numbers) {
     if let Some(route) = opco.settings.broken_route.as_ref().filter(|route| route.path == request.call.path) {
         return (html_page(route.status, &format!("Error {}", route.status)), Numbers::new());
     }
+    if let Some(challenge) = opco.tokens.challenge(&request.call, &opco.settings) {
+        return (challenge, Numbers::new());
+    }
     let handled = check_request(request, opco).and_then(|()| match request.call.method.as_str() {
         "GET" => Ok((Read { request, opco }.answer()?, Numbers::new())),
         "POST" => {

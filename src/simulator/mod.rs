@@ -36,7 +36,7 @@ pub use handle::Simulator;
 pub use ledger::{Call, Ending, Upload};
 pub use records::{Dossier, Invoice};
 pub use rules::{Action, Rule, RuleId};
-pub use settings::{BrokenRoute, NirDisplay, Settings};
+pub use settings::{BrokenRoute, DpopMode, NirDisplay, Settings};
 pub use tokens::{CLIENT_ID, CLIENT_SECRET};
 
 #[derive(clap::Args)]

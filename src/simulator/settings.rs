@@ -24,6 +24,10 @@ pub struct Settings {
     pub refuse_client: bool,
     /// A DPoP proof must carry this nonce. The token server sends it when it refuses a proof without it.
     pub dpop_nonce: Option<String>,
+    /// What an OPCO whose token server wants a proof makes of it afterwards.
+    pub dpop_mode: DpopMode,
+    /// As `dpop_nonce`, for the proofs of calls to the API.
+    pub dpop_api_nonce: Option<String>,
     /// CFA keys that are refused. The error message contains the key.
     pub refused_keys: Vec<String>,
     /// When each of these CFA keys starts to be refused, by the OPCO's clock.
@@ -65,6 +69,17 @@ pub struct BrokenRoute {
     pub status: u16,
 }
 
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DpopMode {
+    /// Tokens are of type `Bearer`.
+    Unbound,
+    /// Tokens are of type `DPoP`, and each call needs that scheme and a proof by the same key.
+    Enforced,
+    /// Tokens are of type `DPoP`, but the API knows only the `Bearer` scheme.
+    Ignored,
+}
+
 /// How reads show a NIR.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -85,6 +100,8 @@ impl Default for Settings {
             token_lifetime: Duration::from_secs(3600),
             refuse_client: false,
             dpop_nonce: None,
+            dpop_mode: DpopMode::Unbound,
+            dpop_api_nonce: None,
             refused_keys: Vec::new(),
             key_expiries: BTreeMap::new(),
             refused_key_status: 403,

@@ -2,9 +2,11 @@
 
 pub mod support;
 
+mod base_url;
 mod cli;
 mod delivery;
 mod dialects;
+mod dpop;
 mod events;
 mod faults;
 mod intake;

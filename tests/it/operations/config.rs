@@ -157,7 +157,7 @@ async fn check_tries_everything_changes_nothing_and_names_what_fails() {
     let mut app = Setup::new().opcos([OPCO, "akto"]).replicas(0).start().await;
     let (failed, output) = check(&app, |setup| setup).await;
     assert!(failed.is_empty(), "{output}");
-    assert_eq!(app.sim.calls(|_| true).len(), 2, "one token request for each OPCO");
+    assert_eq!(app.sim.calls(|_| true).len(), 4, "one token request and one read for each OPCO");
     assert_eq!(app.count("pg_tables WHERE schemaname = 'public'").await, 0);
     assert_eq!(app.redis_command::<u64>(&["DBSIZE"]).await, 0);
 

@@ -108,6 +108,7 @@ impl Config {
             deca_poll,
             deca_patience,
             outage_patience,
+            announce_wait_after,
             min_poll_interval,
         } = self.jobs;
         for (key, value, least) in [
@@ -119,6 +120,7 @@ impl Config {
             ("jobs.deca_poll", deca_poll, Duration::from_millis(10)),
             ("jobs.deca_patience", deca_patience, Duration::ZERO),
             ("jobs.outage_patience", outage_patience, Duration::ZERO),
+            ("jobs.announce_wait_after", announce_wait_after, Duration::from_secs(1)),
             ("jobs.min_poll_interval", min_poll_interval, Duration::from_secs(1)),
             ("shutdown_grace", self.shutdown_grace(), Duration::ZERO),
         ] {

@@ -35,6 +35,9 @@ pub struct Policy {
     /// How long a step waits out an outage before its failed calls spend attempts again.
     #[serde(with = "humantime_serde")]
     pub outage_patience: Duration,
+    /// How long a job waits before `job.waiting` is raised.
+    #[serde(with = "humantime_serde")]
+    pub announce_wait_after: Duration,
     /// The shortest interval at which a tenant may have an OPCO synced.
     #[serde(with = "humantime_serde")]
     pub min_poll_interval: Duration,
@@ -52,6 +55,7 @@ impl Default for Policy {
             deca_poll: Duration::from_hours(1),
             deca_patience: 30 * DAY,
             outage_patience: 3 * DAY,
+            announce_wait_after: Duration::from_mins(1),
             min_poll_interval: Duration::from_mins(1),
         }
     }

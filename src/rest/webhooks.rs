@@ -21,8 +21,9 @@ type Created<T> = Result<(StatusCode, Json<T>), Refused>;
 #[serde(deny_unknown_fields)]
 pub struct NewWebhook {
     url: String,
-    /// One or more of `job.completed`, `job.failed`, `job.progress`, `dossier.etat_changed`,
-    /// `dossier.updated`, `facture.etat_changed`, `sync.started`, `sync.batch` and `sync.completed`.
+    /// One or more of `job.completed`, `job.failed`, `job.progress`, `job.waiting`, `dossier.etat_changed`,
+    /// `dossier.updated`, `facture.etat_changed`, `sync.started`, `sync.batch`, `sync.completed`,
+    /// `key.refused` and `key.expiring`.
     #[serde(default)]
     #[schema(required = true)]
     events: Vec<String>,

@@ -159,6 +159,7 @@ impl Service {
         loops.spawn(self.syncs.clone().run_polls());
         loops.spawn(relay.webhook_sender.clone().run());
         loops.spawn(maintenance::run_sweeps(relay.clone()));
+        loops.spawn(maintenance::run_wait_announcements(relay.clone()));
         loops.spawn(maintenance::run_retention(relay.clone()));
         loops.spawn(maintenance::run_register_retention(relay.clone(), self.register.retention));
         loops.spawn(self.jobs.clone().poll_watched_jobs());

@@ -44,6 +44,13 @@ impl Hooks {
         self.by_tenant.get(&tenant)
     }
 
+    /// The tenants that have a hook for `event`.
+    pub fn subscribers(&self, event: Event) -> Vec<Uuid> {
+        let subscribed =
+            self.by_tenant.iter().filter(|(_, hooks)| hooks.iter().any(|hook| hook.events.contains(&event)));
+        subscribed.map(|(&tenant, _)| tenant).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_id.is_empty()
     }

@@ -25,6 +25,7 @@ mod syncs;
 mod transaction;
 mod upgrade;
 mod upkeep;
+mod waits;
 mod working_keys;
 mod write;
 
@@ -55,6 +56,7 @@ pub use syncs::SyncCheckpoint;
 use tokio::sync::Semaphore;
 pub use transaction::Transaction;
 use uuid::Uuid;
+pub use waits::Announcement;
 pub use write::{RegisterWrite, Written};
 
 use self::{batcher::Batcher, clock::Clock, connection::DedicatedConnection, recent_jobs::RecentJobs};

@@ -5,6 +5,7 @@ mod rekey;
 mod restore;
 mod retention;
 mod sweep;
+mod waits;
 
 pub use self::{
     check::StoreCheck,
@@ -14,4 +15,5 @@ pub use self::{
 pub(super) use self::{
     retention::{run_register_retention, run_retention},
     sweep::run_sweeps,
+    waits::run_wait_announcements,
 };

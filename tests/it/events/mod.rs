@@ -9,6 +9,7 @@ pub mod receiver;
 mod secrets;
 mod syncs;
 mod tls;
+mod waiting;
 
 use receiver::Receiver;
 

@@ -208,7 +208,7 @@ fn the_example_loads_and_shows_the_true_defaults() {
             [*grpc_listen, *http_listen, *admin_listen],
             [config.shutdown_grace(), jobs.lease, jobs.settle, jobs.retention, opco.timeout],
             [jobs.deca_poll, jobs.deca_patience, jobs.outage_patience],
-            [jobs.absent_after, config.register.retention],
+            [jobs.absent_after, jobs.announce_wait_after, config.register.retention],
             [jobs.attempts, jobs.max_waiting, opco.concurrency],
             [limits.request_bytes, limits.request_budget_bytes],
             [paperwork.json_bytes, paperwork.json_depth, paperwork.files],

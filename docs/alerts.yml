@@ -37,10 +37,27 @@ groups:
         annotations:
           summary: "The lane of {{ $labels.opco }} has stood still for an hour ({{ $labels.reason }}). Its jobs wait."
 
+      - alert: OpcoRelayRouteDown
+        expr: max by (opco, route) (opco_relay_lane_route_down) == 1
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.route }} has been down at {{ $labels.opco }} for an hour. Its jobs wait; the others go on."
+
+      - alert: OpcoRelayJobsHeld
+        expr: max by (opco, reason) (opco_relay_lane_held_jobs) > 0
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $value }} jobs for {{ $labels.opco }} wait with reason {{ $labels.reason }}. The console shows whose they are."
+
+      # Jobs that are held grow old too, and the rules above report those.
       - alert: OpcoRelayLaneBehind
         expr: |
           max by (opco) (opco_relay_lane_oldest_waiting_seconds) > 900
           unless max by (opco) (opco_relay_lane_paused) == 1
+          unless max by (opco) (opco_relay_lane_route_down) == 1
+          unless max by (opco) (opco_relay_lane_held_jobs) > 0
         for: 10m
         labels: { severity: ticket }
         annotations:

@@ -1,7 +1,5 @@
 //! `lanes`: the operator's view of each OPCO's queue.
 
-use std::time::SystemTime;
-
 use serde_json::{Value, json};
 
 use super::{
@@ -10,8 +8,11 @@ use super::{
     output::{Output, object, table},
     tables,
 };
-use crate::proto::{
-    Lane, ListLanesRequest, PauseLaneRequest, ResumeLaneRequest, admin_service_client::AdminServiceClient,
+use crate::{
+    proto::{
+        Lane, ListLanesRequest, PauseLaneRequest, ResumeLaneRequest, admin_service_client::AdminServiceClient,
+    },
+    view::time_text,
 };
 
 pub async fn run(action: Option<LaneAction>, operator: &Operator, out: Output) -> Result<Exit> {
@@ -39,8 +40,25 @@ fn row(lane: &Lane) -> [String; 7] {
         lane.unresolved.to_string(),
         format!("{:.1}/{}", lane.current_rate, lane.rate_limit),
         tables::time(lane.oldest_create_time),
-        lane.pause.as_ref().map_or("running".into(), |pause| format!("paused: {}", pause.message)),
+        state(lane),
     ]
+}
+
+fn state(lane: &Lane) -> String {
+    let mut parts =
+        vec![lane.pause.as_ref().map_or("running".into(), |pause| format!("paused: {}", pause.message))];
+    if lane.down_time.is_some() {
+        parts.push(format!("down since {} UTC", tables::time(lane.down_time)));
+    }
+    parts.extend(lane.down_routes.iter().map(|route| format!("{route} is down")));
+    for (jobs, why) in
+        [(lane.waiting_for_api_key, "held by a refused API key"), (lane.waiting_throttled, "throttled")]
+    {
+        if jobs > 0 {
+            parts.push(format!("{jobs} {why}"));
+        }
+    }
+    Vec::from_iter(parts.iter().map(|part| part.trim_end_matches('.'))).join("; ")
 }
 
 fn to_json(lane: &Lane) -> Value {
@@ -48,14 +66,17 @@ fn to_json(lane: &Lane) -> Value {
         .pause
         .as_ref()
         .map(|pause| json!({"reason": pause.reason().to_string(), "message": pause.message}));
-    let oldest = lane.oldest_create_time.and_then(|stamp| SystemTime::try_from(stamp).ok());
     json!({
         "opcoId": lane.opco_id,
         "pause": pause,
+        "downSince": time_text(lane.down_time),
+        "downRoutes": lane.down_routes,
         "waiting": lane.waiting,
+        "waitingForApiKey": lane.waiting_for_api_key,
+        "waitingThrottled": lane.waiting_throttled,
         "inFlight": lane.in_flight,
         "unresolved": lane.unresolved,
-        "oldestCreatedAt": oldest.map(|time| humantime::format_rfc3339_millis(time).to_string()),
+        "oldestCreatedAt": time_text(lane.oldest_create_time),
         "currentRate": lane.current_rate,
         "rateLimit": lane.rate_limit,
         "concurrencyLimit": lane.concurrency_limit,

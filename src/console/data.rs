@@ -11,12 +11,12 @@ use serde::Serialize;
 use tonic::Request;
 use tower_http::set_header::SetResponseHeaderLayer;
 
-use super::longest_wait_seconds;
+use super::seconds_since;
 use crate::{
     grpc::Api,
     proto::{self, admin_service_server::AdminService},
     rest::{Body, Filter, Path, Query, Refused, Resolve, Service},
-    view::{ChangeView, JobView, WaitView, enum_values},
+    view::{ChangeView, JobView, WaitView, enum_values, time_text},
 };
 
 pub fn data_routes(api: Arc<Api>) -> Router {
@@ -42,7 +42,11 @@ pub fn data_routes(api: Arc<Api>) -> Router {
 struct Lane {
     opco_id: String,
     pause: Option<WaitView>,
+    down_since: Option<String>,
+    down_routes: Vec<String>,
     waiting: u64,
+    waiting_for_api_key: u64,
+    waiting_throttled: u64,
     in_flight: u64,
     longest_wait_seconds: f64,
     unresolved: u64,
@@ -55,10 +59,14 @@ struct Lane {
 async fn lanes(api: Service) -> Result<Json<Vec<Lane>>, Refused> {
     let lanes = api.list_lanes(Request::new(proto::ListLanesRequest {})).await?.into_inner().lanes;
     Ok(Json(Vec::from_iter(lanes.into_iter().map(|lane| Lane {
-        longest_wait_seconds: longest_wait_seconds(&api, &lane),
+        longest_wait_seconds: seconds_since(&api, lane.oldest_create_time),
         opco_id: lane.opco_id,
         pause: lane.pause.map(Into::into),
+        down_since: time_text(lane.down_time),
+        down_routes: lane.down_routes,
         waiting: lane.waiting,
+        waiting_for_api_key: lane.waiting_for_api_key,
+        waiting_throttled: lane.waiting_throttled,
         in_flight: lane.in_flight,
         unresolved: lane.unresolved,
         current_rate: lane.current_rate,

@@ -9,10 +9,10 @@ use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gau
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use strum::IntoEnumIterator;
 
-use super::longest_wait_seconds;
+use super::seconds_since;
 use crate::{
     grpc::Api,
-    job::{FailureCode, State},
+    job::{Call, FailureCode, State},
     proto::{Lane, WaitReason},
     service::Health,
 };
@@ -105,11 +105,20 @@ fn set_lane_gauges(api: &Api, lane: &Lane) {
         ),
         (
             "opco_relay_lane_oldest_waiting_seconds",
-            longest_wait_seconds(api, lane),
+            seconds_since(api, lane.oldest_create_time),
             "How long the oldest job that is due has waited.",
         ),
+        (
+            "opco_relay_lane_down_seconds",
+            seconds_since(api, lane.down_time),
+            "How long the OPCO has been down, or has refused the relay's credentials.",
+        ),
         ("opco_relay_lane_calls_in_flight", lane.in_flight as f64, "Jobs that have a call out."),
-        ("opco_relay_lane_rate", lane.current_rate, "Calls a second allowed now; lower after a 429."),
+        (
+            "opco_relay_lane_rate",
+            lane.current_rate,
+            "Calls a second allowed now; lower after 429s to two tenants.",
+        ),
         (
             "opco_relay_unknown_outcomes",
             lane.unresolved as f64,
@@ -124,5 +133,17 @@ fn set_lane_gauges(api: &Api, lane: &Lane) {
         let labels = [opco.clone(), ("reason", reason.to_string())];
         let is_paused = lane.pause.as_ref().is_some_and(|pause| pause.reason() == reason);
         gauge!("opco_relay_lane_paused", &labels).set(u8::from(is_paused));
+    }
+    describe_gauge!("opco_relay_lane_route_down", "1 while this route's jobs are held and the rest go on.");
+    for route in Call::iter().map(|call| call.spec().path) {
+        let labels = [opco.clone(), ("route", route.to_owned())];
+        let is_down = lane.down_routes.iter().any(|down| down == route);
+        gauge!("opco_relay_lane_route_down", &labels).set(u8::from(is_down));
+    }
+    describe_gauge!("opco_relay_lane_held_jobs", "Waiting jobs whose tenant is held for this reason.");
+    for (reason, jobs) in
+        [(WaitReason::ApiKey, lane.waiting_for_api_key), (WaitReason::Throttled, lane.waiting_throttled)]
+    {
+        gauge!("opco_relay_lane_held_jobs", &[opco.clone(), ("reason", reason.to_string())]).set(jobs as f64);
     }
 }

@@ -4,11 +4,12 @@ mod data;
 mod metrics;
 mod pages;
 
-pub use self::{data::data_routes, metrics::Metrics, pages::page_routes};
-use crate::{grpc::Api, proto, view};
+use prost_types::Timestamp;
 
-/// 0 when no job waits. It uses the database's clock, as the job's own timestamp did.
-fn longest_wait_seconds(api: &Api, lane: &proto::Lane) -> f64 {
-    let oldest = lane.oldest_create_time.and_then(view::time_from);
-    oldest.map_or(0.0, |time| (api.service.now() - time).as_seconds_f64().max(0.0))
+pub use self::{data::data_routes, metrics::Metrics, pages::page_routes};
+use crate::{grpc::Api, view};
+
+/// 0 for no time. It uses the database's clock, as the jobs' timestamps do.
+fn seconds_since(api: &Api, time: Option<Timestamp>) -> f64 {
+    time.and_then(view::time_from).map_or(0.0, |time| (api.service.now() - time).as_seconds_f64().max(0.0))
 }

@@ -8,7 +8,12 @@ use super::{
     Relay,
     dispatch::{LaneReading, Part, Signal},
 };
-use crate::{job::Call, proto, refusal::Refusal, view};
+use crate::{
+    job::{Call, PauseReason},
+    proto,
+    refusal::Refusal,
+    view,
+};
 
 pub struct Lanes {
     relay: Arc<Relay>,
@@ -22,11 +27,19 @@ impl Lanes {
     /// The state of each lane, counted over all replicas.
     pub async fn list(&self) -> Result<Vec<proto::Lane>, Refusal> {
         let counts = self.relay.store.lane_counts().await?;
+        let by_tenant = self.relay.store.waiting_by_tenant().await?;
         let mut lanes = Vec::new();
         for lane in self.relay.dispatch.lanes() {
             let reading = lane.reading().await.map_err(|_| Refusal::unavailable("Redis does not answer."))?;
             let LaneReading { pause, current_rate, calls_by_minute } = reading;
             let counts = counts.iter().find(|counts| counts.opco == lane.opco()).cloned().unwrap_or_default();
+            let held_for = |reason| {
+                let is_held =
+                    |tenant| lane.hold_of(Part::Tenant(tenant)).is_some_and(|hold| hold.reason == reason);
+                let held =
+                    by_tenant.iter().filter(|(opco, tenant, _)| opco == lane.opco() && is_held(*tenant));
+                held.map(|&(.., jobs)| jobs as u64).sum()
+            };
             lanes.push(proto::Lane {
                 opco_id: lane.opco().to_owned(),
                 pause: self.relay.lane_wait(lane.opco(), pause),
@@ -43,6 +56,8 @@ impl Lanes {
                     .filter(|&call| lane.hold_of(Part::Route(call)).is_some())
                     .map(|call| call.spec().path.to_owned())
                     .collect(),
+                waiting_for_api_key: held_for(PauseReason::ApiKey),
+                waiting_throttled: held_for(PauseReason::Throttled),
             });
         }
         Ok(lanes)

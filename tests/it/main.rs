@@ -11,6 +11,7 @@ mod events;
 mod faults;
 mod intake;
 mod lane_script;
+mod lane_views;
 mod limits;
 mod observability;
 mod opco_status;

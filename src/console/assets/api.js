@@ -17,7 +17,8 @@
  * @typedef {{
  *   opcoId: string, pause: Wait | null, waiting: number, inFlight: number, longestWaitSeconds: number,
  *   unresolved: number, currentRate: number, rateLimit: number, concurrencyLimit: number,
- *   callsByMinute: number[],
+ *   callsByMinute: number[], downSince: string | null, downRoutes: string[], waitingForApiKey: number,
+ *   waitingThrottled: number,
  * }} Lane
  * @typedef {{jobs: Job[], nextPageToken: string}} JobPage
  * @typedef {(path: string, body?: object) => Promise<void>} Act posts, then refreshes the page or shows the refusal

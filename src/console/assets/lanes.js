@@ -3,7 +3,7 @@
 /** @import {Act, Lane} from "./api.js" */
 import { ask } from "./api.js";
 import { h } from "./dom.js";
-import { badge, card, duration, jobsUrl, number, table, waitBadge } from "./parts.js";
+import { badge, card, duration, jobsUrl, number, table, time, waitBadge } from "./parts.js";
 
 /** @param {Act} act */
 export async function lanesPage(act) {
@@ -60,8 +60,17 @@ function laneTable(lanes, act) {
 
 /** @param {Lane} lane */
 function health(lane) {
-  if (lane.pause) return h("span", { title: lane.pause.message }, waitBadge(lane.pause));
-  return lane.currentRate < lane.rateLimit ? badge("Slowed by a 429", "warn") : badge("Running", "good");
+  const { pause, downSince, downRoutes, waitingForApiKey, waitingThrottled } = lane;
+  const running = lane.currentRate < lane.rateLimit ? badge("Slowed by a 429", "warn") : badge("Running", "good");
+  return h(
+    "div",
+    { class: "health" },
+    pause ? h("span", { title: pause.message }, waitBadge(pause)) : running,
+    downSince !== null && h("span", { class: "faint" }, "Down since ", time(downSince)),
+    ...downRoutes.map((route) => badge(`${route} down`, "bad")),
+    waitingForApiKey > 0 && badge(`API key refused: ${number(waitingForApiKey)} waiting`, "bad"),
+    waitingThrottled > 0 && badge(`Throttled: ${number(waitingThrottled)} waiting`, "warn"),
+  );
 }
 
 /**
@@ -69,8 +78,9 @@ function health(lane) {
  * @param {Act} act
  */
 function pauseButton({ opcoId, pause }, act) {
-  const verb = pause ? "Resume" : "Pause";
-  const click = () => act(`lanes/${encodeURIComponent(opcoId)}/${verb.toLowerCase()}`);
+  // Resuming a lane that no operator paused only has it probed at once.
+  const verb = !pause ? "Pause" : pause.reason === "paused" ? "Resume" : "Probe";
+  const click = () => act(`lanes/${encodeURIComponent(opcoId)}/${pause ? "resume" : "pause"}`);
   return h("button", { type: "button", "aria-label": `${verb} ${opcoId}`, click }, verb);
 }
 

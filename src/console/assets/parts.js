@@ -14,6 +14,8 @@ const WAITS = {
   "earlier-job": "Awaits an earlier job",
   outage: "OPCO down",
   credentials: "Credentials refused",
+  "api-key": "API key refused",
+  throttled: "Throttled",
   paused: "Paused",
 };
 const TIME = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "medium" });
@@ -31,7 +33,7 @@ export function badge(text, tone = TONES[text] ?? "") {
 
 /** @param {Wait} wait */
 export function waitBadge({ reason }) {
-  return badge(WAITS[reason] ?? reason, ["outage", "credentials"].includes(reason) ? "bad" : "warn");
+  return badge(WAITS[reason] ?? reason, ["outage", "credentials", "api-key"].includes(reason) ? "bad" : "warn");
 }
 
 /** @param {Job} job */

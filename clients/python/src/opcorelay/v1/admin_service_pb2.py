@@ -27,7 +27,7 @@ from opcorelay.v1 import job_pb2 as opcorelay_dot_v1_dot_job__pb2
 from opcorelay.v1 import job_service_pb2 as opcorelay_dot_v1_dot_job__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n opcorelay/v1/admin_service.proto\x12\x0copcorelay.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16opcorelay/v1/job.proto\x1a\x1eopcorelay/v1/job_service.proto\"\x88\x02\n\x04Lane\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12!\n\x05pause\x18\x02 \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x11\n\tin_flight\x18\x04 \x01(\x04\x12\x36\n\x12oldest_create_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nunresolved\x18\x06 \x01(\x04\x12\x14\n\x0c\x63urrent_rate\x18\x07 \x01(\x01\x12\x12\n\nrate_limit\x18\x08 \x01(\x01\x12\x19\n\x11\x63oncurrency_limit\x18\t \x01(\r\x12\x17\n\x0f\x63\x61lls_by_minute\x18\n \x03(\x04\"\x12\n\x10ListLanesRequest\"6\n\x11ListLanesResponse\x12!\n\x05lanes\x18\x01 \x03(\x0b\x32\x12.opcorelay.v1.Lane\"#\n\x10PauseLaneRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x13\n\x11PauseLaneResponse\"$\n\x11ResumeLaneRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x14\n\x12ResumeLaneResponse\">\n\tTenantJob\x12\x11\n\ttenant_id\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.opcorelay.v1.Job\"C\n\x12ListAllJobsRequest\x12-\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1d.opcorelay.v1.ListJobsRequest\"U\n\x13ListAllJobsResponse\x12%\n\x04jobs\x18\x01 \x03(\x0b\x32\x17.opcorelay.v1.TenantJob\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x10GetAnyJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"`\n\x11GetAnyJobResponse\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.opcorelay.v1.TenantJob\x12%\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x14.opcorelay.v1.Change\"\x96\x01\n\x06\x43hange\x12\x10\n\x08revision\x18\x01 \x01(\r\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x04step\x18\x03 \x01(\x0b\x32\x12.opcorelay.v1.Step\x12 \n\x04wait\x18\x04 \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0c\n\x04note\x18\x05 \x01(\t\"%\n\x13\x43\x61ncelAnyJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"6\n\x14\x43\x61ncelAnyJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"H\n\x14ResolveAnyJobRequest\x12\x30\n\x07request\x18\x01 \x01(\x0b\x32\x1f.opcorelay.v1.ResolveJobRequest\"7\n\x15ResolveAnyJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job2\xce\x04\n\x0c\x41\x64minService\x12L\n\tListLanes\x12\x1e.opcorelay.v1.ListLanesRequest\x1a\x1f.opcorelay.v1.ListLanesResponse\x12L\n\tPauseLane\x12\x1e.opcorelay.v1.PauseLaneRequest\x1a\x1f.opcorelay.v1.PauseLaneResponse\x12O\n\nResumeLane\x12\x1f.opcorelay.v1.ResumeLaneRequest\x1a .opcorelay.v1.ResumeLaneResponse\x12R\n\x0bListAllJobs\x12 .opcorelay.v1.ListAllJobsRequest\x1a!.opcorelay.v1.ListAllJobsResponse\x12L\n\tGetAnyJob\x12\x1e.opcorelay.v1.GetAnyJobRequest\x1a\x1f.opcorelay.v1.GetAnyJobResponse\x12U\n\x0c\x43\x61ncelAnyJob\x12!.opcorelay.v1.CancelAnyJobRequest\x1a\".opcorelay.v1.CancelAnyJobResponse\x12X\n\rResolveAnyJob\x12\".opcorelay.v1.ResolveAnyJobRequest\x1a#.opcorelay.v1.ResolveAnyJobResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n opcorelay/v1/admin_service.proto\x12\x0copcorelay.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16opcorelay/v1/job.proto\x1a\x1eopcorelay/v1/job_service.proto\"\x84\x03\n\x04Lane\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12!\n\x05pause\x18\x02 \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x11\n\tin_flight\x18\x04 \x01(\x04\x12\x36\n\x12oldest_create_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nunresolved\x18\x06 \x01(\x04\x12\x14\n\x0c\x63urrent_rate\x18\x07 \x01(\x01\x12\x12\n\nrate_limit\x18\x08 \x01(\x01\x12\x19\n\x11\x63oncurrency_limit\x18\t \x01(\r\x12\x17\n\x0f\x63\x61lls_by_minute\x18\n \x03(\x04\x12-\n\tdown_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x64own_routes\x18\x0c \x03(\t\x12\x1b\n\x13waiting_for_api_key\x18\r \x01(\x04\x12\x19\n\x11waiting_throttled\x18\x0e \x01(\x04\"\x12\n\x10ListLanesRequest\"6\n\x11ListLanesResponse\x12!\n\x05lanes\x18\x01 \x03(\x0b\x32\x12.opcorelay.v1.Lane\"#\n\x10PauseLaneRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x13\n\x11PauseLaneResponse\"$\n\x11ResumeLaneRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x14\n\x12ResumeLaneResponse\">\n\tTenantJob\x12\x11\n\ttenant_id\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.opcorelay.v1.Job\"C\n\x12ListAllJobsRequest\x12-\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1d.opcorelay.v1.ListJobsRequest\"U\n\x13ListAllJobsResponse\x12%\n\x04jobs\x18\x01 \x03(\x0b\x32\x17.opcorelay.v1.TenantJob\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x10GetAnyJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"`\n\x11GetAnyJobResponse\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.opcorelay.v1.TenantJob\x12%\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x14.opcorelay.v1.Change\"\x96\x01\n\x06\x43hange\x12\x10\n\x08revision\x18\x01 \x01(\r\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x04step\x18\x03 \x01(\x0b\x32\x12.opcorelay.v1.Step\x12 \n\x04wait\x18\x04 \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0c\n\x04note\x18\x05 \x01(\t\"%\n\x13\x43\x61ncelAnyJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"6\n\x14\x43\x61ncelAnyJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"H\n\x14ResolveAnyJobRequest\x12\x30\n\x07request\x18\x01 \x01(\x0b\x32\x1f.opcorelay.v1.ResolveJobRequest\"7\n\x15ResolveAnyJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job2\xce\x04\n\x0c\x41\x64minService\x12L\n\tListLanes\x12\x1e.opcorelay.v1.ListLanesRequest\x1a\x1f.opcorelay.v1.ListLanesResponse\x12L\n\tPauseLane\x12\x1e.opcorelay.v1.PauseLaneRequest\x1a\x1f.opcorelay.v1.PauseLaneResponse\x12O\n\nResumeLane\x12\x1f.opcorelay.v1.ResumeLaneRequest\x1a .opcorelay.v1.ResumeLaneResponse\x12R\n\x0bListAllJobs\x12 .opcorelay.v1.ListAllJobsRequest\x1a!.opcorelay.v1.ListAllJobsResponse\x12L\n\tGetAnyJob\x12\x1e.opcorelay.v1.GetAnyJobRequest\x1a\x1f.opcorelay.v1.GetAnyJobResponse\x12U\n\x0c\x43\x61ncelAnyJob\x12!.opcorelay.v1.CancelAnyJobRequest\x1a\".opcorelay.v1.CancelAnyJobResponse\x12X\n\rResolveAnyJob\x12\".opcorelay.v1.ResolveAnyJobRequest\x1a#.opcorelay.v1.ResolveAnyJobResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,39 +35,39 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'opcorelay.v1.admin_service_
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LANE']._serialized_start=140
-  _globals['_LANE']._serialized_end=404
-  _globals['_LISTLANESREQUEST']._serialized_start=406
-  _globals['_LISTLANESREQUEST']._serialized_end=424
-  _globals['_LISTLANESRESPONSE']._serialized_start=426
-  _globals['_LISTLANESRESPONSE']._serialized_end=480
-  _globals['_PAUSELANEREQUEST']._serialized_start=482
-  _globals['_PAUSELANEREQUEST']._serialized_end=517
-  _globals['_PAUSELANERESPONSE']._serialized_start=519
-  _globals['_PAUSELANERESPONSE']._serialized_end=538
-  _globals['_RESUMELANEREQUEST']._serialized_start=540
-  _globals['_RESUMELANEREQUEST']._serialized_end=576
-  _globals['_RESUMELANERESPONSE']._serialized_start=578
-  _globals['_RESUMELANERESPONSE']._serialized_end=598
-  _globals['_TENANTJOB']._serialized_start=600
-  _globals['_TENANTJOB']._serialized_end=662
-  _globals['_LISTALLJOBSREQUEST']._serialized_start=664
-  _globals['_LISTALLJOBSREQUEST']._serialized_end=731
-  _globals['_LISTALLJOBSRESPONSE']._serialized_start=733
-  _globals['_LISTALLJOBSRESPONSE']._serialized_end=818
-  _globals['_GETANYJOBREQUEST']._serialized_start=820
-  _globals['_GETANYJOBREQUEST']._serialized_end=854
-  _globals['_GETANYJOBRESPONSE']._serialized_start=856
-  _globals['_GETANYJOBRESPONSE']._serialized_end=952
-  _globals['_CHANGE']._serialized_start=955
-  _globals['_CHANGE']._serialized_end=1105
-  _globals['_CANCELANYJOBREQUEST']._serialized_start=1107
-  _globals['_CANCELANYJOBREQUEST']._serialized_end=1144
-  _globals['_CANCELANYJOBRESPONSE']._serialized_start=1146
-  _globals['_CANCELANYJOBRESPONSE']._serialized_end=1200
-  _globals['_RESOLVEANYJOBREQUEST']._serialized_start=1202
-  _globals['_RESOLVEANYJOBREQUEST']._serialized_end=1274
-  _globals['_RESOLVEANYJOBRESPONSE']._serialized_start=1276
-  _globals['_RESOLVEANYJOBRESPONSE']._serialized_end=1331
-  _globals['_ADMINSERVICE']._serialized_start=1334
-  _globals['_ADMINSERVICE']._serialized_end=1924
+  _globals['_LANE']._serialized_end=528
+  _globals['_LISTLANESREQUEST']._serialized_start=530
+  _globals['_LISTLANESREQUEST']._serialized_end=548
+  _globals['_LISTLANESRESPONSE']._serialized_start=550
+  _globals['_LISTLANESRESPONSE']._serialized_end=604
+  _globals['_PAUSELANEREQUEST']._serialized_start=606
+  _globals['_PAUSELANEREQUEST']._serialized_end=641
+  _globals['_PAUSELANERESPONSE']._serialized_start=643
+  _globals['_PAUSELANERESPONSE']._serialized_end=662
+  _globals['_RESUMELANEREQUEST']._serialized_start=664
+  _globals['_RESUMELANEREQUEST']._serialized_end=700
+  _globals['_RESUMELANERESPONSE']._serialized_start=702
+  _globals['_RESUMELANERESPONSE']._serialized_end=722
+  _globals['_TENANTJOB']._serialized_start=724
+  _globals['_TENANTJOB']._serialized_end=786
+  _globals['_LISTALLJOBSREQUEST']._serialized_start=788
+  _globals['_LISTALLJOBSREQUEST']._serialized_end=855
+  _globals['_LISTALLJOBSRESPONSE']._serialized_start=857
+  _globals['_LISTALLJOBSRESPONSE']._serialized_end=942
+  _globals['_GETANYJOBREQUEST']._serialized_start=944
+  _globals['_GETANYJOBREQUEST']._serialized_end=978
+  _globals['_GETANYJOBRESPONSE']._serialized_start=980
+  _globals['_GETANYJOBRESPONSE']._serialized_end=1076
+  _globals['_CHANGE']._serialized_start=1079
+  _globals['_CHANGE']._serialized_end=1229
+  _globals['_CANCELANYJOBREQUEST']._serialized_start=1231
+  _globals['_CANCELANYJOBREQUEST']._serialized_end=1268
+  _globals['_CANCELANYJOBRESPONSE']._serialized_start=1270
+  _globals['_CANCELANYJOBRESPONSE']._serialized_end=1324
+  _globals['_RESOLVEANYJOBREQUEST']._serialized_start=1326
+  _globals['_RESOLVEANYJOBREQUEST']._serialized_end=1398
+  _globals['_RESOLVEANYJOBRESPONSE']._serialized_start=1400
+  _globals['_RESOLVEANYJOBRESPONSE']._serialized_end=1455
+  _globals['_ADMINSERVICE']._serialized_start=1458
+  _globals['_ADMINSERVICE']._serialized_end=2048
 # @@protoc_insertion_point(module_scope)

@@ -37,6 +37,10 @@ class Lane(_message.Message):
     RATE_LIMIT_FIELD_NUMBER: _builtins.int
     CONCURRENCY_LIMIT_FIELD_NUMBER: _builtins.int
     CALLS_BY_MINUTE_FIELD_NUMBER: _builtins.int
+    DOWN_TIME_FIELD_NUMBER: _builtins.int
+    DOWN_ROUTES_FIELD_NUMBER: _builtins.int
+    WAITING_FOR_API_KEY_FIELD_NUMBER: _builtins.int
+    WAITING_THROTTLED_FIELD_NUMBER: _builtins.int
     opco_id: _builtins.str
     waiting: _builtins.int
     """Jobs that have not ended and have no call in flight."""
@@ -47,6 +51,10 @@ class Lane(_message.Message):
     """Calls per second allowed now. It drops below `rate_limit` after the OPCO answers 429."""
     rate_limit: _builtins.float
     concurrency_limit: _builtins.int
+    waiting_for_api_key: _builtins.int
+    """Those of `waiting` whose tenant's API key the OPCO refuses."""
+    waiting_throttled: _builtins.int
+    """Those of `waiting` whose tenant is slowed down after a 429."""
     @_builtins.property
     def pause(self) -> _job_pb2.Wait:
         """Set while the lane is paused."""
@@ -58,6 +66,14 @@ class Lane(_message.Message):
     @_builtins.property
     def calls_by_minute(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Calls that the lane allowed in each of the last 60 minutes and the current one, oldest first."""
+
+    @_builtins.property
+    def down_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when the OPCO has been down, or has refused the relay's credentials."""
+
+    @_builtins.property
+    def down_routes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The paths of the calls that are held while the rest of the lane runs, such as "/v1/factures"."""
 
     def __init__(
         self,
@@ -72,10 +88,14 @@ class Lane(_message.Message):
         rate_limit: _builtins.float = ...,
         concurrency_limit: _builtins.int = ...,
         calls_by_minute: _abc.Iterable[_builtins.int] | None = ...,
+        down_time: _timestamp_pb2.Timestamp | None = ...,
+        down_routes: _abc.Iterable[_builtins.str] | None = ...,
+        waiting_for_api_key: _builtins.int = ...,
+        waiting_throttled: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["oldest_create_time", b"oldest_create_time", "pause", b"pause"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["down_time", b"down_time", "oldest_create_time", b"oldest_create_time", "pause", b"pause"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls_by_minute", b"calls_by_minute", "concurrency_limit", b"concurrency_limit", "current_rate", b"current_rate", "in_flight", b"in_flight", "oldest_create_time", b"oldest_create_time", "opco_id", b"opco_id", "pause", b"pause", "rate_limit", b"rate_limit", "unresolved", b"unresolved", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls_by_minute", b"calls_by_minute", "concurrency_limit", b"concurrency_limit", "current_rate", b"current_rate", "down_routes", b"down_routes", "down_time", b"down_time", "in_flight", b"in_flight", "oldest_create_time", b"oldest_create_time", "opco_id", b"opco_id", "pause", b"pause", "rate_limit", b"rate_limit", "unresolved", b"unresolved", "waiting", b"waiting", "waiting_for_api_key", b"waiting_for_api_key", "waiting_throttled", b"waiting_throttled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

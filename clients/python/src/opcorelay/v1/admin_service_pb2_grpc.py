@@ -92,7 +92,7 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ResumeLane(self, request, context):
-        """Ends a pause, whether an operator or an outage caused it.
+        """Ends an operator's pause. Whatever else holds the lane's jobs is probed at once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -39,7 +39,7 @@ class AdminServiceStub:
     PauseLane: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.PauseLaneRequest, _admin_service_pb2.PauseLaneResponse]
     """Stops new calls to the OPCO until ResumeLane. Calls in flight finish."""
     ResumeLane: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ResumeLaneRequest, _admin_service_pb2.ResumeLaneResponse]
-    """Ends a pause, whether an operator or an outage caused it."""
+    """Ends an operator's pause. Whatever else holds the lane's jobs is probed at once."""
     ListAllJobs: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListAllJobsRequest, _admin_service_pb2.ListAllJobsResponse]
     GetAnyJob: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetAnyJobRequest, _admin_service_pb2.GetAnyJobResponse]
     CancelAnyJob: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.CancelAnyJobRequest, _admin_service_pb2.CancelAnyJobResponse]
@@ -56,7 +56,7 @@ class AdminServiceAsyncStub(AdminServiceStub):
     PauseLane: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.PauseLaneRequest, _admin_service_pb2.PauseLaneResponse]  # type: ignore[assignment]
     """Stops new calls to the OPCO until ResumeLane. Calls in flight finish."""
     ResumeLane: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ResumeLaneRequest, _admin_service_pb2.ResumeLaneResponse]  # type: ignore[assignment]
-    """Ends a pause, whether an operator or an outage caused it."""
+    """Ends an operator's pause. Whatever else holds the lane's jobs is probed at once."""
     ListAllJobs: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListAllJobsRequest, _admin_service_pb2.ListAllJobsResponse]  # type: ignore[assignment]
     GetAnyJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetAnyJobRequest, _admin_service_pb2.GetAnyJobResponse]  # type: ignore[assignment]
     CancelAnyJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.CancelAnyJobRequest, _admin_service_pb2.CancelAnyJobResponse]  # type: ignore[assignment]
@@ -88,7 +88,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_service_pb2.ResumeLaneRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.ResumeLaneResponse, _abc.Awaitable[_admin_service_pb2.ResumeLaneResponse]]:
-        """Ends a pause, whether an operator or an outage caused it."""
+        """Ends an operator's pause. Whatever else holds the lane's jobs is probed at once."""
 
     @_abc_1.abstractmethod
     def ListAllJobs(

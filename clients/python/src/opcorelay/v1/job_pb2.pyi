@@ -134,13 +134,17 @@ class _WaitReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitReason
     WAIT_REASON_DECA_NUMBER: _WaitReason.ValueType  # 3
     """The OPCO has not assigned the DECA number yet."""
     WAIT_REASON_OUTAGE: _WaitReason.ValueType  # 4
-    """The OPCO is down."""
+    """The OPCO is down, or its route for the job's next call is."""
     WAIT_REASON_CREDENTIALS: _WaitReason.ValueType  # 5
     """The OPCO refuses the relay's own credentials."""
     WAIT_REASON_PAUSED: _WaitReason.ValueType  # 6
     """An operator has paused the lane."""
     WAIT_REASON_EARLIER_JOB: _WaitReason.ValueType  # 7
     """Another job is sending the same paperwork, or may have sent it."""
+    WAIT_REASON_API_KEY: _WaitReason.ValueType  # 8
+    """The OPCO refuses the tenant's API key, which has worked before."""
+    WAIT_REASON_THROTTLED: _WaitReason.ValueType  # 9
+    """The OPCO answered 429, so the tenant's calls are spaced out."""
 
 class WaitReason(_WaitReason, metaclass=_WaitReasonEnumTypeWrapper): ...
 
@@ -152,13 +156,17 @@ WAIT_REASON_LOOKUP: WaitReason.ValueType  # 2
 WAIT_REASON_DECA_NUMBER: WaitReason.ValueType  # 3
 """The OPCO has not assigned the DECA number yet."""
 WAIT_REASON_OUTAGE: WaitReason.ValueType  # 4
-"""The OPCO is down."""
+"""The OPCO is down, or its route for the job's next call is."""
 WAIT_REASON_CREDENTIALS: WaitReason.ValueType  # 5
 """The OPCO refuses the relay's own credentials."""
 WAIT_REASON_PAUSED: WaitReason.ValueType  # 6
 """An operator has paused the lane."""
 WAIT_REASON_EARLIER_JOB: WaitReason.ValueType  # 7
 """Another job is sending the same paperwork, or may have sent it."""
+WAIT_REASON_API_KEY: WaitReason.ValueType  # 8
+"""The OPCO refuses the tenant's API key, which has worked before."""
+WAIT_REASON_THROTTLED: WaitReason.ValueType  # 9
+"""The OPCO answered 429, so the tenant's calls are spaced out."""
 Global___WaitReason: _TypeAlias = WaitReason  # noqa: Y015
 
 @_typing.final

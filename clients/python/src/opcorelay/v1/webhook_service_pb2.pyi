@@ -140,8 +140,9 @@ class CreateWebhookRequest(_message.Message):
     url: _builtins.str
     @_builtins.property
     def events(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """One or more of "job.completed", "job.failed", "job.progress", "dossier.etat_changed",
-        "dossier.updated", "facture.etat_changed", "sync.started", "sync.batch" and "sync.completed".
+        """One or more of "job.completed", "job.failed", "job.progress", "job.waiting", "dossier.etat_changed",
+        "dossier.updated", "facture.etat_changed", "sync.started", "sync.batch", "sync.completed",
+        "key.refused" and "key.expiring".
         """
 
     def __init__(

@@ -135,8 +135,9 @@ export type CreateWebhookRequest = Message<"opcorelay.v1.CreateWebhookRequest"> 
   url: string;
 
   /**
-   * One or more of "job.completed", "job.failed", "job.progress", "dossier.etat_changed",
-   * "dossier.updated", "facture.etat_changed", "sync.started", "sync.batch" and "sync.completed".
+   * One or more of "job.completed", "job.failed", "job.progress", "job.waiting", "dossier.etat_changed",
+   * "dossier.updated", "facture.etat_changed", "sync.started", "sync.batch", "sync.completed",
+   * "key.refused" and "key.expiring".
    *
    * @generated from field: repeated string events = 2;
    */

@@ -6,7 +6,7 @@ use std::fmt;
 use opco_relay::simulator::Simulator;
 
 use super::account::KEYLESS_PRIORITY;
-use super::callers::{AcceptedJob, Callers, PieceId, error_code, is_out_of_attempts};
+use super::callers::{AcceptedJob, Callers, PieceId, error_code};
 use super::inbox::WebhooksByJob;
 use super::opcos::{NO_INVOICE_LIST, cuts_surname};
 use super::person::failed_step;
@@ -26,19 +26,21 @@ enum Breach {
     WrongNumber,
     /// A step made no call, as if the OPCO held what it did not.
     TakenForRepeat,
-    /// A job failed in a way that no injected fault explains, or that the OPCO's records belie.
-    Misreported,
+    /// A job failed, though the OPCO did not refuse it and its outcome could be known.
+    Failed,
+    UnknownOnQuietLane,
     /// No webhook showed a job as it ended, or a keyed job was made that no caller was told of.
     Misannounced,
 }
 
 impl Breach {
-    const NAMES: [(Self, &str); 6] = [
+    const NAMES: [(Self, &str); 7] = [
         (Self::Lost, "lost"),
         (Self::CreatedTwice, "created twice"),
         (Self::WrongNumber, "completed with another record's number"),
         (Self::TakenForRepeat, "taken for a repeat"),
-        (Self::Misreported, "misreported"),
+        (Self::Failed, "failed"),
+        (Self::UnknownOnQuietLane, "unknown on a quiet lane"),
         (Self::Misannounced, "misannounced"),
     ];
 }
@@ -71,6 +73,7 @@ impl Audit {
             }
         }
         audit.check_webhooks(&callers.inbox.by_job.lock(), &journal);
+        audit.count_writes_turned_away(sim);
         audit.count("jobs", journal.len());
         audit.count("API keys replaced", callers.replaced_api_keys());
         audit
@@ -78,6 +81,14 @@ impl Audit {
 
     fn count(&mut self, what: impl Into<String>, more: usize) {
         *self.counts.entry(what.into()).or_default() += more;
+    }
+
+    fn count_writes_turned_away(&mut self, sim: &Simulator) {
+        for call in sim.calls(|call| call.is_write() && !call.stored) {
+            if let Some(status) = call.status() {
+                self.count(format!("writes turned away with {status}"), 1);
+            }
+        }
     }
 
     fn check_piece(&mut self, story: &Story, piece: &Piece, jobs: &[&AcceptedJob], records: &Records) {
@@ -136,11 +147,15 @@ impl Audit {
         let mut breach = None;
         for (unknown, has_arrived) in &job.unknown_outcomes {
             let cause = match (failed_step(unknown), story.opco) {
+                _ if story.is_quiet => {
+                    breach = Some(Breach::UnknownOnQuietLane);
+                    "an outage on a quiet lane"
+                }
                 ("facture", NO_INVOICE_LIST) => "a facture with no list",
                 _ if story.plot.has_old_record() => "an older lookalike",
                 ("dossier", opco) if cuts_surname(opco, &piece.sample) => "a dossier whose name is cut",
                 _ => {
-                    breach = Some(Breach::Misreported);
+                    breach = Some(Breach::Failed);
                     "no good cause"
                 }
             };
@@ -164,12 +179,7 @@ impl Audit {
             "" if !job.is_flawed => breach,
             "OPCO_REJECTED" if job.is_flawed && failed_step(end) == "facture" => breach,
             "ALREADY_SENT" if copies().is_empty() => Some(Breach::TakenForRepeat),
-            // The caller sends such a step again, so a copy that it had left would show as a second one.
-            _ if is_out_of_attempts(end) => {
-                self.count("jobs out of attempts", 1);
-                breach
-            }
-            _ => Some(Breach::Misreported),
+            _ => Some(Breach::Failed),
         }
     }
 

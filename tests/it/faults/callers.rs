@@ -19,8 +19,6 @@ use super::story::{Piece, Plot, Repeat, Route, Story, When};
 use crate::support::*;
 
 const POLL_GAP: Duration = Duration::from_secs(1);
-/// How many jobs in a row may run out of attempts before their caller gives the paperwork up.
-const MOST_SUBMISSIONS: usize = 4;
 
 pub struct Callers {
     cfas: Vec<CfaAccounts>,
@@ -54,10 +52,6 @@ pub struct AcceptedJob {
 
 pub fn error_code(job: &Value) -> &str {
     job["error"]["code"].as_str().unwrap_or_default()
-}
-
-pub fn is_out_of_attempts(job: &Value) -> bool {
-    matches!(error_code(job), "WORKER_LOST" | "OPCO_UNAVAILABLE")
 }
 
 impl Callers {
@@ -124,7 +118,7 @@ impl Errand<'_> {
     async fn deliver(&self) {
         let (sim, usual) = (&self.callers.sim, &self.cfa.usual);
         let rule = self.piece.lost_reply.clone().map(|rule| sim.add_rule(rule));
-        let first = self.submit_until_delivered();
+        let first = self.submit();
         match self.piece.repeat {
             None => drop(first.await),
             Some(repeat) => match repeat.when {
@@ -153,15 +147,10 @@ impl Errand<'_> {
         rule.into_iter().for_each(|rule| sim.release(rule));
     }
 
-    /// Returns the id of the last job.
-    async fn submit_until_delivered(&self) -> String {
-        let mut id = String::new();
-        for _ in 0..MOST_SUBMISSIONS {
-            id = self.cfa.usual.submit(self.opco, &self.piece.sample, self.piece.route).await;
-            if !is_out_of_attempts(&self.follow(&self.cfa.usual, &id, false).await) {
-                break;
-            }
-        }
+    /// Returns the job's id once it has ended.
+    async fn submit(&self) -> String {
+        let id = self.cfa.usual.submit(self.opco, &self.piece.sample, self.piece.route).await;
+        self.follow(&self.cfa.usual, &id, false).await;
         id
     }
 

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::fleet::{Fleet, LEASE, REPLICAS, SETTLE};
 use super::opcos::GATEWAYS;
+use super::passing;
 use crate::support::*;
 
 /// A fault is injected while calls are in flight. The wait for them is bounded, since the previous fault
@@ -31,10 +32,14 @@ pub enum Fault {
     DroppedReplies,
     ServerErrors,
     GatewayErrors,
+    MaintenancePages,
+    BrokenRoute,
+    KeyQuotas,
+    ExpiredKeys,
 }
 
 impl Fault {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 18] = [
         Self::Kill,
         Self::Freeze,
         Self::Terminate,
@@ -49,6 +54,10 @@ impl Fault {
         Self::DroppedReplies,
         Self::ServerErrors,
         Self::GatewayErrors,
+        Self::MaintenancePages,
+        Self::BrokenRoute,
+        Self::KeyQuotas,
+        Self::ExpiredKeys,
     ];
 
     /// Each kind equally often, in any order.
@@ -89,6 +98,10 @@ impl Fault {
                 sleep(LEASE).await;
                 fleet.app.postgres().restart().await.unwrap();
             }
+            Self::MaintenancePages => passing::show_maintenance_pages(&sim, rng).await,
+            Self::BrokenRoute => passing::break_the_factures_route(&sim).await,
+            Self::KeyQuotas => passing::impose_key_quotas(&sim).await,
+            Self::ExpiredKeys => passing::expire_keys(&sim, rng).await,
             Self::Timeouts => with_and_without_storing(Rule::writes().hang()),
             Self::DroppedReplies => with_and_without_storing(Rule::writes().drop_connection()),
             Self::ServerErrors => with_and_without_storing(Rule::writes().fail(500)),

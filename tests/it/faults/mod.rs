@@ -11,7 +11,9 @@ mod fault;
 mod fleet;
 mod inbox;
 mod opcos;
+mod passing;
 mod person;
+mod quiet;
 mod records;
 mod sentinel;
 mod story;
@@ -54,31 +56,36 @@ async fn nothing_is_lost_and_nothing_is_created_twice() {
     let faults = setting("FAULT_TEST_FAULTS", Fault::ALL.len());
     let seed = setting("FAULT_TEST_SEED", 1);
     let (mut rng, started) = (StdRng::seed_from_u64(seed as u64), Instant::now());
-    let stories = draw_stories(pieces, pieces - pieces * CLOSING_ROUNDS.min(faults) / faults, &mut rng);
+    let mut stories = draw_stories(pieces, pieces - pieces * CLOSING_ROUNDS.min(faults) / faults, &mut rng);
+    let busy = stories.len();
+    stories.extend(quiet::stories(&mut rng));
 
     let mut fleet = Fleet::start().await;
     let callers = Callers::new(&fleet, &stories).await;
+    let sim = fleet.app.sim.clone();
     let (begin, mut begun) = mpsc::channel(1);
     // No round waits for its jobs, so each fault comes during the recovery from the one before.
     let rounds = async {
         for (round, fault) in Fault::draw(faults, &mut rng).into_iter().enumerate() {
-            let [first, end] = [round, round + 1].map(|round| stories.len() * round / faults);
+            let [first, end] = [round, round + 1].map(|round| busy * round / faults);
             tokio::join!(begin_stories(first..end, &begin, &callers), fault.inject(&mut fleet, &mut rng));
         }
         drop(begin);
         println!("the faults ended after {} s", started.elapsed().as_secs());
     };
     let open = Cell::new(stories.len());
+    let act_out = async |index: usize| {
+        callers.act_out(index, &stories[index]).await;
+        open.set(open.get() - 1);
+    };
     let acting =
-        stream::poll_fn(|context| begun.poll_recv(context)).for_each_concurrent(STORIES_AT_ONCE, |index| {
-            let story = callers.act_out(index, &stories[index]);
-            async {
-                story.await;
-                open.set(open.get() - 1);
-            }
-        });
+        stream::poll_fn(|context| begun.poll_recv(context)).for_each_concurrent(STORIES_AT_ONCE, &act_out);
+    let phases = async {
+        tokio::join!(rounds, acting);
+        quiet::run(&sim, busy..stories.len(), &act_out).await;
+    };
     tokio::select! {
-        _ = async { tokio::join!(rounds, acting) } => {}
+        () = phases => {}
         () = standstill(async || open.get()) => {}
     }
     let undelivered = async || fleet.app.count("deliveries WHERE due_at IS NOT NULL").await as usize;
@@ -87,7 +94,7 @@ async fn nothing_is_lost_and_nothing_is_created_twice() {
         () = standstill(undelivered) => {}
     }
 
-    let audit = Audit::of(&stories, &callers, &fleet.app.sim);
+    let audit = Audit::of(&stories, &callers, &sim);
     println!("seed {seed}, {faults} faults, {} s: {audit}", started.elapsed().as_secs());
     // Otherwise a failure would print the end of every replica's log.
     drop(fleet);

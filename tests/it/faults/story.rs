@@ -23,6 +23,8 @@ pub struct Story {
     pub opco: &'static str,
     pub plot: Plot,
     pub pieces: Vec<Piece>,
+    /// It comes in the quiet phase, which excuses no unknown outcome.
+    pub is_quiet: bool,
 }
 
 /// A dossier, a facture or a composite that the OPCO must end up holding once.
@@ -175,7 +177,14 @@ impl Story {
             let lost_reply = loses_reply.then(|| opcos::lost_reply(rng).body_contains(&sample.marker));
             Piece { sample, route: Route::draw(rng), repeat, lost_reply }
         };
-        Self { cfa, opco, plot, pieces: samples.into_iter().map(piece).collect() }
+        Self { cfa, opco, plot, pieces: samples.into_iter().map(piece).collect(), is_quiet: false }
+    }
+
+    /// A story with no repeat and no lost reply.
+    pub fn quiet(opco: &'static str, plot: Plot, rng: &mut StdRng) -> Self {
+        let samples = plot.samples(rng);
+        let piece = |sample| Piece { sample, route: Route::draw(rng), repeat: None, lost_reply: None };
+        Self { cfa: 0, opco, plot, pieces: samples.into_iter().map(piece).collect(), is_quiet: true }
     }
 
     /// Gives the OPCO the older record that the plot needs, if any.

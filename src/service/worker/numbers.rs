@@ -9,6 +9,7 @@ use crate::{
     job::{Failure, FailureCode, Job, Kind},
     opco::{Caller, DossierNumbers, ReadError},
     paperwork::{self, MissingNumber, Numbers, Standing},
+    secret::Secret,
 };
 
 fn not_ready(message: impl Into<String>) -> Failure {
@@ -34,11 +35,15 @@ impl Execution<'_> {
     }
 
     async fn read_numbers(&mut self, job: &mut Job, payload: &mut Unsealed<'_>) -> Result<(), Halt> {
-        let read = {
-            let slots = self.read_slots(job.tenant());
-            let caller = Caller { api_key: &payload.api_key, slots: &slots };
-            self.opco.dossier(&caller, &Numbers::of(job).numero_interne.unwrap_or_default()).await
-        };
+        let mut read = self.read_dossier(job, &payload.api_key).await;
+        let mut passing = None;
+        if let Err(error) = &read {
+            passing = self.blame_read(job, &payload.api_key, error).await?;
+            // The key may have come back between this read and the one that tried it.
+            if passing.is_none() && error.failure_code() == FailureCode::OpcoForbidden {
+                read = self.read_dossier(job, &payload.api_key).await;
+            }
+        }
         let (now, policy) = (self.relay.store.now(), &self.relay.policy);
         Ok(match read {
             Ok(DossierNumbers { numero_externe, numero_deca, etat }) => {
@@ -57,13 +62,19 @@ impl Execution<'_> {
                 now,
                 not_ready("This OPCO cannot be asked for the DECA number. Give it in the facture."),
             ),
-            Err(error) => match (self.blame_read(job, &payload.api_key, &error).await?, error) {
-                (None, ReadError::Refused(failure)) if failure.code() == FailureCode::OpcoForbidden => {
-                    job.fail(now, failure)
-                }
-                // A new dossier may take a while to show in reads, so even a 404 only means waiting.
-                (at_least, _) => job.await_deca(now, at_least.unwrap_or_default(), policy),
-            },
+            Err(ReadError::Refused(failure))
+                if passing.is_none() && failure.code() == FailureCode::OpcoForbidden =>
+            {
+                job.fail(now, failure)
+            }
+            // A new dossier may take a while to show in reads, so even a 404 only means waiting.
+            Err(_) => job.await_deca(now, passing.unwrap_or_default(), policy),
         }?)
+    }
+
+    async fn read_dossier(&mut self, job: &Job, api_key: &Secret) -> Result<DossierNumbers, ReadError> {
+        let slots = self.read_slots(job.tenant());
+        let number = Numbers::of(job).numero_interne.unwrap_or_default();
+        self.opco.dossier(&Caller { api_key, slots: &slots }, &number).await
     }
 }

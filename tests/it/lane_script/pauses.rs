@@ -115,6 +115,16 @@ async fn a_token_that_is_refused_for_two_tenants_pauses_the_lane() {
 }
 
 #[tokio::test]
+async fn a_probe_with_no_job_does_not_end_a_pause_that_refused_calls_began() {
+    let mut lane = Lane::start().await;
+    lane.send(request().signal(&[TokenRefused("a"), TokenRefused("b")])).await;
+    assert_eq!(lane.after_gap(500).await.jobs, [NO_JOB]);
+    let reply = lane.send(request().signal(&[SeemsUp]).take(9)).await;
+    assert_eq!((reply.pause, reply.jobs.len()), (Some(Credentials), 0));
+    assert_eq!(lane.pause_after(&[ReadAnswered]).await, None);
+}
+
+#[tokio::test]
 async fn a_refused_token_shows_that_an_outage_is_over() {
     let mut lane = Lane::start().await;
     lane.send(request().signal(&[Down]).park_failed(DOSSIERS, "a1")).await;

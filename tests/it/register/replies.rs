@@ -20,9 +20,21 @@ fn doubtful_replies() -> [Rule; 6] {
     ]
 }
 
-/// A long run of errors with no success between them would pause the lane.
-async fn keep_the_lane_running(caller: &Caller) {
-    caller.deliver(&Sample::of(Kind::Document)).await;
+/// Awaits `work` while an operator keeps resuming the lanes, so that a held route is probed without its gaps.
+async fn with_prompt_probes<T>(app: &App, work: impl Future<Output = T>) -> T {
+    let mut operator = AdminServiceClient::new(app.replicas[0].admin());
+    let resume = async || {
+        if !app.down_routes().await.is_empty() {
+            for opco in [OPCO, V2_OPCO] {
+                operator.resume_lane(ResumeLaneRequest { opco_id: opco.into() }).await.unwrap();
+            }
+        }
+        None
+    };
+    tokio::select! {
+        done = work => done,
+        never = eventually("the jobs of a held route", resume) => never,
+    }
 }
 
 #[tokio::test]
@@ -42,15 +54,14 @@ async fn a_lost_reply_is_recovered_at_default_settings() {
 async fn what_was_stored_behind_a_gateways_error_is_recovered() {
     let app = impatient().start().await;
     for reply in doubtful_replies() {
-        join_all(through_both(LISTED).map(async |(api, (opco, kind))| {
+        let runs = join_all(through_both(LISTED).map(async |(api, (opco, kind))| {
             let caller = Caller::new(&app, api, opco);
             caller.meet(reply.clone().times(1));
             let job = caller.deliver(&Sample::of(kind)).await;
             assert_eq!(caller.records(), [number_of(&job)], "{reply:?}");
             assert_eq!(steps(&job, "recovered"), json!([true]), "{reply:?}");
-            keep_the_lane_running(&caller).await;
-        }))
-        .await;
+        }));
+        with_prompt_probes(&app, runs).await;
     }
 }
 
@@ -60,24 +71,9 @@ async fn with_no_list_of_invoices_a_gateways_error_is_an_unknown_outcome() {
     for (api, reply) in through_both(doubtful_replies()) {
         let caller = Caller::new(&app, api, OPCO);
         caller.meet(reply.clone().times(1));
-        assert_failed(&caller.outcome(&Sample::of(Kind::Facture)).await, "OUTCOME_UNKNOWN", &[]);
+        let job = with_prompt_probes(&app, caller.outcome(&Sample::of(Kind::Facture))).await;
+        assert_failed(&job, "OUTCOME_UNKNOWN", &[]);
         assert_eq!(caller.records().len(), 1, "{reply:?}");
-        keep_the_lane_running(&caller).await;
-    }
-}
-
-/// Awaits `work` while an operator keeps resuming the lane, so that a held route is probed without its gaps.
-async fn with_prompt_probes<T>(app: &App, work: impl Future<Output = T>) -> T {
-    let mut operator = AdminServiceClient::new(app.replicas[0].admin());
-    let resume = async || {
-        if !app.down_routes().await.is_empty() {
-            operator.resume_lane(ResumeLaneRequest { opco_id: OPCO.into() }).await.unwrap();
-        }
-        None
-    };
-    tokio::select! {
-        done = work => done,
-        never = eventually("the jobs of a held route", resume) => never,
     }
 }
 

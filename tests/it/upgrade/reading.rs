@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use super::fixture::{Fixture, NEXT_POLL, REPLACED_API_KEY};
 use crate::support::*;
 
+/// A message for people, as 0.1.0 worded it and as it reads today.
+const REWORDED: (&str, &str) = ("The OPCO is down.", "The OPCO, or its route for this call, is down.");
+
 /// Later versions may add fields, but neither drop nor change one.
 #[track_caller]
 fn assert_keeps(today: &Value, released: &Value, at: &str) {
@@ -19,6 +22,9 @@ fn assert_keeps(today: &Value, released: &Value, at: &str) {
             for (index, (today, released)) in today.iter().zip(released).enumerate() {
                 assert_keeps(today, released, &format!("{at}[{index}]"));
             }
+        }
+        (_, Value::String(released)) if at.ends_with(".wait.message") => {
+            assert_eq!(*today, released.replace(REWORDED.0, REWORDED.1), "at {at}");
         }
         _ => assert_eq!(today, released, "at {at}"),
     }

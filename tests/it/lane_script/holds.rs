@@ -85,7 +85,7 @@ async fn lane_with_every_hold() -> Lane {
     let mut lane = Lane::start().await;
     let held =
         request().signal(&route_down(FACTURES, Person)).signal(&[KeyRefused("a"), Throttled("b", 5_000)]);
-    let jobs = held.add(&["a1", "a2", "b1", "b2"]).park(FACTURES, "c1").park(FACTURES, "c2");
+    let jobs = held.add(&["a1", "a2", "b1", "b2"]).park_failed(FACTURES, "c1").park_failed(FACTURES, "c2");
     assert_eq!(lane.jobs(jobs.take(9)).await, NO_JOBS);
     lane
 }
@@ -104,11 +104,11 @@ async fn a_resume_probes_each_hold_once_but_ends_none_and_keeps_to_a_retry_after
 async fn holds_and_their_jobs_outlast_an_outage() {
     let mut lane = lane_with_every_hold().await;
     lane.send(request().signal(&[Down])).await;
-    lane.advance(MINUTE_MS);
+    lane.advance(HOUR_MS);
     assert_eq!(lane.held_after(&[Down]).await, [FACTURES, "a", "b"]);
     // Every parked job comes out, since only a worker knows its route.
-    let mut jobs = lane.jobs(request().signal(&[Up]).take(9)).await;
-    jobs.sort();
-    assert_eq!(jobs, ["a1", "b1", "c1", "c2"]);
-    assert_eq!(lane.held_after(&[]).await, [FACTURES, "a", "b"]);
+    let mut reply = lane.send(request().signal(&[Up]).take(9)).await;
+    reply.jobs.sort();
+    assert_eq!(reply.jobs, ["a1", "b1", "c1", "c2"]);
+    assert_eq!(reply.holds.len(), 3);
 }

@@ -34,7 +34,7 @@ enum Reason {
     Throttling,
 }
 
-/// The signals that hold a route: five failures of three jobs.
+/// The signals that hold a route: five failures of three of tenant a's jobs.
 fn route_down(route: &'static str, loss: Loss) -> [Signal; 5] {
-    ["x1", "x2", "x3", "x1", "x2"].map(|job| RouteFailed(route, loss, job))
+    ["a7", "a8", "a9", "a7", "a8"].map(|job| RouteFailed(route, loss, job))
 }

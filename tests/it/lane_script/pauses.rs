@@ -72,6 +72,7 @@ async fn the_end_of_a_pause_releases_parked_jobs_but_not_delayed_ones() {
         (Down, Up),
         (Down, SeemsUp),
         (Down, ReadAnswered),
+        (CredentialsRefused, Up),
         (CredentialsRefused, SeemsUp),
         (CredentialsRefused, WriteAnswered(DOSSIERS)),
     ] {
@@ -115,12 +116,13 @@ async fn a_token_that_is_refused_for_two_tenants_pauses_the_lane() {
 }
 
 #[tokio::test]
-async fn a_probe_with_no_job_does_not_end_a_pause_that_refused_calls_began() {
+async fn a_read_of_the_status_does_not_end_a_pause_that_refused_calls_began() {
     let mut lane = Lane::start().await;
     lane.send(request().signal(&[TokenRefused("a"), TokenRefused("b")])).await;
     assert_eq!(lane.after_gap(500).await.jobs, [NO_JOB]);
     let reply = lane.send(request().signal(&[SeemsUp]).take(9)).await;
     assert_eq!((reply.pause, reply.jobs.len()), (Some(Credentials), 0));
+    assert_eq!(lane.pause_after(&[Up]).await, Some(Credentials));
     assert_eq!(lane.pause_after(&[ReadAnswered]).await, None);
 }
 
@@ -134,7 +136,7 @@ async fn a_refused_token_shows_that_an_outage_is_over() {
 #[tokio::test]
 async fn only_an_accepted_call_clears_the_token() {
     let mut lane = Lane::start().await;
-    assert_eq!(lane.pause_after(&[CredentialsRefused, Up, Resumed]).await, Some(Credentials));
+    assert_eq!(lane.pause_after(&[CredentialsRefused, Resumed]).await, Some(Credentials));
     lane.pause_after(&[WriteAnswered(DOSSIERS)]).await;
     assert!(lane.is_token_cleared().await);
     assert_eq!(lane.pause_after(&[CredentialsRefused, SeemsUp]).await, None);

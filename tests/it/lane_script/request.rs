@@ -76,7 +76,9 @@ impl Signal {
             Self::Down => "O".into(),
             Self::CredentialsRefused => "C".into(),
             Self::Resumed => "U".into(),
-            Self::RouteFailed(route, loss, job) => format!("F{route}{}{job}", loss as u8),
+            Self::RouteFailed(route, loss, job) => {
+                format!("F{route}{}{job:16}{}", loss as u8, part(&job[..1]))
+            }
             Self::TokenRefused(tenant) => format!("R{}", part(tenant)),
             Self::Throttled(tenant, retry_after) => format!("T{}{retry_after}", part(tenant)),
             Self::KeyRefused(tenant) => format!("K{}", part(tenant)),

@@ -111,6 +111,16 @@ async fn jobs_that_have_not_failed_probe_first_and_the_sweep_leaves_all_parked()
 }
 
 #[tokio::test]
+async fn a_second_tenant_probes_at_once_and_a_third_goes_first_after_the_gap() {
+    let mut lane = held_lane(Doubt).await;
+    assert_eq!(lane.jobs(request().park(FACTURES, "a1").take(9)).await, NO_JOBS);
+    assert_eq!(lane.send(request().park(FACTURES, "b2").take(9)).await.probes, ["b2 for 3"]);
+    let failed = request().signal(&[RouteFailed(FACTURES, Doubt, "b2")]).park_failed(FACTURES, "b2");
+    lane.send(failed.park(FACTURES, "c3")).await;
+    assert_eq!(lane.after_gap(5_000).await.probes, ["c3 for 3"]);
+}
+
+#[tokio::test]
 async fn each_held_route_has_one_probe_out_until_it_is_a_minute_old() {
     let mut lane = held_lane(Nothing).await;
     let parked = request().park(FACTURES, "a1").park(FACTURES, "a2").park(DOSSIERS, "a3");
@@ -131,7 +141,7 @@ async fn a_probe_that_made_no_call_is_replaced_at_once() {
 #[tokio::test]
 async fn a_probe_waits_for_a_slot_and_then_goes_ahead_of_ready_jobs() {
     let mut lane = Lane::with_limits(1, AMPLE_RATE).await;
-    lane.send(replica(1).signal(&route_down(FACTURES, Nothing)).park(FACTURES, "b1")).await;
+    lane.send(replica(1).signal(&route_down(FACTURES, Nothing)).park_failed(FACTURES, "b1")).await;
     assert_eq!(lane.jobs(replica(1).add_as(HIGH, &["a1", "a2"]).take(1)).await, ["a1"]);
     lane.advance(1_000);
     assert_eq!(lane.jobs(replica(2).take(1)).await, NO_JOBS);

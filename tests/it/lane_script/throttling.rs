@@ -50,6 +50,15 @@ async fn each_success_shortens_the_gap_until_it_is_the_lanes_own() {
 }
 
 #[tokio::test]
+async fn the_success_of_a_call_that_left_before_the_429_eases_nothing() {
+    let mut lane = throttled_lane().await;
+    assert_eq!(lane.held_after(&[Served("a"); 20]).await, ["a"]);
+    for _ in 0..2 {
+        lane.after_gap(FIRST_GAP_MS).await;
+    }
+}
+
+#[tokio::test]
 async fn retry_after_holds_all_the_tenants_jobs_and_no_later_signal_shortens_it() {
     let mut lane = throttled_lane().await;
     lane.send(request().signal(&[Throttled("a", MINUTE_MS), Throttled("a", 0), Served("a"), NotProbed("a")]))

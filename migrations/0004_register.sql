@@ -77,7 +77,8 @@ DROP FUNCTION write_jobs;
 -- Writes each job whose fence is still the one that was read, and returns the new fences.
 --
 -- A write that has a claim is made only if its job gets that claim, and if the register holds no more
--- than `known` entries like it; a null `known` asks for no check. Claim i's likenesses are
+-- than `known` entries like it; a null `known` asks for no check, and -1 is always refused.
+-- Claim i's likenesses are
 -- likenesses[bounds[i] + 1 : bounds[i + 1]]. Entries are made whatever the fence, since the OPCO has them.
 CREATE FUNCTION write_jobs(
     ids uuid[], read_fences bigint[], fences bigint[], due timestamptz[], finished timestamptz[],
@@ -108,7 +109,7 @@ BEGIN
 
         -- A statement of its own, so that it sees the entry of a job whose claim it waited for. Nearly every
         -- batch is all new paperwork, and asking about the whole of it is cheaper than about each job.
-        IF cardinality(claimed) < cardinality(claim_jobs)
+        IF cardinality(claimed) < cardinality(claim_jobs) OR -1 = ANY (known)
             OR EXISTS (SELECT FROM register WHERE identity = ANY (claim_identities))
             OR EXISTS (SELECT FROM register WHERE likeness = ANY (likenesses))
         THEN

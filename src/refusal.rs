@@ -35,7 +35,7 @@ pub enum Code {
     IdempotencyKeyReused,
     BacklogFull,
     NotSupported,
-    /// The OPCO refused the CFA's key on a direct read (status, key info).
+    /// The OPCO refused the CFA's key on a direct read (status, key info), or its new key.
     OpcoForbidden,
     /// The OPCO gave no usable answer to a direct read.
     OpcoError,

@@ -54,7 +54,7 @@ fn poll_message(poll: Poll) -> proto::Poll {
         opco_id: poll.opco,
         interval: Some(prost_types::Duration { seconds: poll.interval_seconds, nanos: 0 }),
         state: if poll.suspended_at.is_some() { PollState::Suspended } else { PollState::Active }.into(),
-        next_sync_time: poll.next_at.map(view::timestamp),
+        next_sync_time: Some(view::timestamp(poll.next_at)),
         suspend_time: poll.suspended_at.map(view::timestamp),
         last_job_id: poll.last_sync.map(|id| id.to_string()).unwrap_or_default(),
     }

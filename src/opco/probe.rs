@@ -145,6 +145,19 @@ impl Opco {
     /// Tries the caller's key on a read that names no record, so that a refusal can only be about the key.
     /// A 401 may also be about the token, which is therefore renewed now and then.
     pub async fn try_key(&self, caller: &Caller<'_, impl SlotSource>) -> Result<KeyVerdict, ReadError> {
+        self.judge_key(caller, false).await
+    }
+
+    /// As [`Self::try_key`], for a caller whose token may be stale: a 401 is repeated once with a new one.
+    pub async fn try_new_key(&self, caller: &Caller<'_, impl SlotSource>) -> Result<KeyVerdict, ReadError> {
+        self.judge_key(caller, true).await
+    }
+
+    async fn judge_key(
+        &self,
+        caller: &Caller<'_, impl SlotSource>,
+        renews: bool,
+    ) -> Result<KeyVerdict, ReadError> {
         let today = chrono::Utc::now().date_naive().to_string();
         let reads = [
             (Read::DossierStatesV2, &[("numeroPage", "1"), ("dateModification", &*today)][..]),
@@ -154,7 +167,11 @@ impl Opco {
         ];
         let (read, query) =
             reads.into_iter().find(|(read, _)| self.offers_read(*read)).ok_or(ReadError::Unsupported)?;
-        let (bearer, reply) = self.get_once(caller, read, query).await?;
+        let (bearer, reply) = if renews {
+            self.get(caller, read, query).await?
+        } else {
+            self.get_once(caller, read, query).await?
+        };
         let reply = reply?;
         if reply.status == StatusCode::UNAUTHORIZED {
             let is_due = {

@@ -72,7 +72,7 @@ fn table() -> OpenApiRouter<Arc<Api>> {
         ("Sync", routes!(syncs::delete_poll), &[UnknownOpco]),
         ("OPCO", routes!(opcos::status), &on_asking_opco),
         ("OPCO", routes!(opcos::cfa_key_info), &on_asking_opco),
-        ("Service", routes!(tenants::replace_key), &[NotFound, Conflict]),
+        ("Service", routes!(tenants::replace_key), &[NotFound, Conflict, OpcoForbidden]),
     ];
     let paperwork = submit::routes().map(|route| ("Paperwork", route, &on_submitting[..]));
     paperwork.chain(rows).fold(OpenApiRouter::default(), |router, (tag, route, refusals)| {

@@ -29,7 +29,7 @@ pub struct Poll {
     opco_id: String,
     /// In seconds.
     interval: i64,
-    /// `active`, or `suspended` once the OPCO has refused the key.
+    /// `active`, or `suspended` while the OPCO refuses the key. A suspended poll goes on, more slowly.
     status: String,
     #[schema(format = DateTime)]
     next_sync_at: Option<String>,

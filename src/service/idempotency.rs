@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::Tenant;
+use super::{Tenant, store::Store};
 use crate::{
     job::{Detail, Job, State, random_id},
     refusal::{Code, Refusal},
@@ -26,6 +26,18 @@ pub fn job_id(tenant: &Tenant, key: &str) -> Result<Uuid, Refusal> {
         return Err(Refusal::invalid("Idempotency-Key", limit));
     }
     Ok(if key.is_empty() { random_id() } else { tenant.hash.job_id(key) })
+}
+
+/// The jobs that `key` names in a tenant that keys were merged into, whose job ids come from several hashes.
+/// For any other tenant it reads nothing, and gives none.
+pub async fn jobs_across_merges(store: &Store, tenant: &Tenant, key: &str) -> Result<Vec<Job>, Refusal> {
+    let (merged, mut jobs) = (Vec::from_iter(store.cached_settings().merged_hashes(tenant.id())), Vec::new());
+    if !merged.is_empty() && !key.is_empty() {
+        for hash in merged.iter().chain([&tenant.hash]) {
+            jobs.extend(Box::pin(store.job(hash.job_id(key))).await?);
+        }
+    }
+    Ok(jobs)
 }
 
 /// The answer to the request that made `repeat`, whose key already names `stored`.

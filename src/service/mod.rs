@@ -157,6 +157,7 @@ impl Service {
             loops.spawn(lane.clone().run(worker));
         }
         loops.spawn(self.syncs.clone().run_polls());
+        loops.spawn(self.syncs.clone().run_expiry_checks());
         loops.spawn(relay.webhook_sender.clone().run());
         loops.spawn(maintenance::run_sweeps(relay.clone()));
         loops.spawn(maintenance::run_wait_announcements(relay.clone()));

@@ -2,12 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::{Relay, Syncs, dispatch::Signal, store::KeyChange};
+use super::{
+    Relay, Syncs,
+    dispatch::Signal,
+    store::{KeyChange, KeyObstacle},
+};
 use crate::{
-    job::TenantHash,
+    job::{PauseReason, TenantHash},
+    opco::{Caller, KeyVerdict},
     refusal::{Code, Refusal},
     secret::Secret,
 };
@@ -17,6 +23,8 @@ const MAX_API_KEY_BYTES: usize = 4_096;
 const LEASE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long requests that were authenticated with the old key are given to store their jobs.
 const REQUESTS_UNDER_WAY: Duration = Duration::from_millis(500);
+/// How long an OPCO is given to judge a new key, before the replacement goes ahead without it.
+const VERDICT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A CFA, known by its key at an OPCO.
 #[derive(Clone)]
@@ -61,37 +69,103 @@ impl Tenants {
         Ok(Tenant { hash: store.cached_settings().tenant_of(&api_key).ok_or_else(retired)?, api_key })
     }
 
-    /// Moves a tenant to a new API key. `old` may already be retired, so that an interrupted request can be
-    /// repeated.
+    /// Moves a tenant to a new API key, and merges into it what that key already has. `old` may be retired,
+    /// so that an interrupted request can be repeated, and a mistyped one corrected.
     pub async fn replace_api_key(&self, old: &Secret, new: &str) -> Result<(), Refusal> {
         let new = &parse_api_key(new.as_bytes()).map_err(|fault| Refusal::invalid("newApiKey", fault))?;
-        if old.matches(new.expose().as_bytes()) {
-            return Err(Refusal::invalid("newApiKey", "is the same as the present key"));
+        let store = &self.relay.store;
+        let (tenant, accepted_at, version) = loop {
+            let change = store.plan_key_change(old, new).await?.map_err(refusal_for)?;
+            let accepted_at = self.try_at_opcos(&change, new).await?;
+            if let Some(version) = store.change_key(&change, new, !accepted_at.is_empty()).await? {
+                break (change.tenant.tenant(), accepted_at, version);
+            }
+        };
+        // Replicas must refuse the old key first, or a new payload could get it after the reseal.
+        self.relay.publish_settings(version).await?;
+        self.hand_over(tenant, new).await?;
+        sleep(REQUESTS_UNDER_WAY).await;
+        self.hand_over(tenant, new).await?;
+
+        store.forget_refusals(tenant).await?;
+        for opco in accepted_at {
+            store.note_key_works(tenant, &opco).await?;
         }
-        match self.relay.store.replace_api_key(old, new).await? {
-            KeyChange::Made { tenant, version } => {
-                // Replicas must refuse the old key first, or a new payload could get it after the reseal.
-                self.relay.publish_settings(version).await?;
-                self.relay.store.reseal_api_key(tenant, new).await?;
-                sleep(REQUESTS_UNDER_WAY).await;
-                self.relay.store.reseal_api_key(tenant, new).await?;
-                for lane in self.relay.dispatch.lanes() {
-                    lane.report(Signal::Served(tenant)).await;
+        for lane in self.relay.dispatch.lanes() {
+            // The tickets of merged jobs are still queued under the new key's own id.
+            lane.signal(Signal::Served(TenantHash::of(new.expose()).tenant()));
+            lane.report(Signal::Served(tenant)).await;
+        }
+        self.syncs.wake_polls();
+        Ok(())
+    }
+
+    /// The OPCOs of the tenant that accept the new key. A key belongs to one OPCO, so a refusal counts only
+    /// if none accepts it, and if no OPCO that is as likely to be the key's has stayed silent.
+    async fn try_at_opcos(&self, change: &KeyChange, api_key: &Secret) -> Result<Vec<String>, Refusal> {
+        let opcos = self.relay.store.opcos_of(change.tenant.tenant()).await?;
+        let verdicts = join_all(opcos.iter().map(|(opco, _)| self.try_at(opco, api_key))).await;
+        let has_ever_worked = opcos.iter().any(|&(_, has_worked)| has_worked);
+        let (mut accepted_at, mut refusal, mut is_open) = (Vec::new(), None, false);
+        for ((opco, has_worked), verdict) in opcos.into_iter().zip(verdicts) {
+            match verdict {
+                Some(KeyVerdict::Accepted) => accepted_at.push(opco),
+                Some(KeyVerdict::Refused(failure)) => refusal = refusal.or(Some((opco, failure))),
+                None => is_open |= has_worked || !has_ever_worked,
+            }
+        }
+        // A repeat must finish what the first request began.
+        let Some((opco, failure)) =
+            refusal.filter(|_| accepted_at.is_empty() && !is_open && !change.is_repeat)
+        else {
+            return Ok(accepted_at);
+        };
+        let fault = format!("is refused by {opco}, so nothing was changed. {}", failure.message);
+        Err(Refusal { code: Code::OpcoForbidden, ..Refusal::invalid("newApiKey", fault) })
+    }
+
+    /// None if the OPCO cannot be asked.
+    async fn try_at(&self, opco: &str, api_key: &Secret) -> Option<KeyVerdict> {
+        let (opco, lane) = self.relay.opco(opco).ok()?;
+        // An OPCO that refuses our own token answers 401 to every key.
+        if lane.pause().is_some_and(|pause| pause.reason == PauseReason::Credentials) {
+            return None;
+        }
+        timeout(VERDICT_TIMEOUT, opco.try_new_key(&Caller { api_key, slots: &**lane })).await.ok()?.ok()
+    }
+
+    /// Gives the tenant what its new key has as a tenant of its own, and gives that key to all that waits.
+    async fn hand_over(&self, tenant: Uuid, api_key: &Secret) -> Result<(), Refusal> {
+        let (store, own_id) = (&self.relay.store, TenantHash::of(api_key.expose()).tenant());
+        // The two are one when a tenant goes back to its first key.
+        if own_id != tenant {
+            for sync in store.open_syncs(own_id).await? {
+                match self.syncs.cancel(sync).await {
+                    Err(ended) if ended.code == Code::Conflict => {}
+                    cancelled => _ = cancelled?,
                 }
-                self.syncs.wake_polls();
-                Ok(())
             }
-            KeyChange::OldKeyRetired => {
-                Err(Refusal::new(Code::NoApiKey, "This X-API-KEY has already been replaced."))
-            }
-            KeyChange::OldKeyUnknown => {
-                let message =
-                    "This X-API-KEY has no job, hook or poll to move. Check it, or just use the new key.";
-                Err(Refusal::new(Code::NotFound, message))
-            }
-            KeyChange::NewKeyInUse => {
-                Err(Refusal::new(Code::Conflict, "The new key has already been used here."))
+            if let Some(version) = store.merge_key(api_key, tenant).await? {
+                self.relay.publish_settings(version).await?;
             }
         }
+        Ok(store.reseal_api_key(tenant, api_key).await?)
+    }
+}
+
+fn refusal_for(obstacle: KeyObstacle) -> Refusal {
+    match obstacle {
+        KeyObstacle::SameKey => Refusal::invalid("newApiKey", "is the same as the present key"),
+        KeyObstacle::OldKeyRetired => {
+            Refusal::new(Code::NoApiKey, "This X-API-KEY has already been replaced.")
+        }
+        KeyObstacle::OldKeyUnknown => Refusal::new(
+            Code::NotFound,
+            "This X-API-KEY has no job, hook or poll to move. Check it, or just use the new key.",
+        ),
+        KeyObstacle::NewKeyTaken => Refusal::new(
+            Code::Conflict,
+            "The new key has replaced, or been replaced by, a key of another tenant.",
+        ),
     }
 }

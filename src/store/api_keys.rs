@@ -9,38 +9,64 @@ use super::{
     Result, Store,
     sealed::{API_KEY, KEY_HASHES},
 };
-use crate::{job::TenantHash, secret::Secret};
+use crate::{
+    job::{State, TenantHash, Time},
+    secret::Secret,
+};
 
-/// The result of replacing a tenant's API key.
-pub enum KeyChange {
-    Made {
-        tenant: Uuid,
-        version: i64,
-    },
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct KnownKey {
+    pub tenant: TenantHash,
+    pub is_retired: bool,
+    /// It was used as a tenant of its own before it joined this one.
+    pub is_merged: bool,
+    /// When it was replaced by a key that no OPCO had accepted.
+    replaced_untried_at: Option<Time>,
+}
+
+/// By the hash of the key.
+pub(super) type KnownKeys = HashMap<TenantHash, KnownKey>;
+
+/// A replacement of a tenant's API key that is allowed, and not made yet.
+pub struct KeyChange {
+    pub tenant: TenantHash,
+    /// The new key is the tenant's present key already.
+    pub is_repeat: bool,
+    old: TenantHash,
+    new: TenantHash,
+    merges: bool,
+    /// The rows of the old and the new key, as they were when the change was found to be allowed.
+    rows: [Option<KnownKey>; 2],
+}
+
+/// Why a key cannot be replaced.
+pub enum KeyObstacle {
+    SameKey,
     /// The old key was already replaced by another.
     OldKeyRetired,
     /// The old key has no job, hook, poll or entry in the register.
     OldKeyUnknown,
-    /// The new key belongs to a tenant, or once did.
-    NewKeyInUse,
+    /// The new key is, or once was, the key of another tenant that has replaced a key.
+    NewKeyTaken,
 }
 
 impl Store {
-    /// By the hash of a key: its tenant's hash, and whether the key is retired.
-    pub(super) async fn load_api_keys(
-        &self,
-        connection: &mut PgConnection,
-    ) -> sqlx::Result<HashMap<[u8; 32], ([u8; 32], bool)>> {
-        let rows: Vec<(Uuid, bool, Vec<u8>)> =
-            sqlx::query_as("SELECT id, retired, hashes FROM api_keys").fetch_all(connection).await?;
-        let open = |(id, retired, sealed)| {
+    pub(super) async fn load_api_keys(&self, connection: &mut PgConnection) -> sqlx::Result<KnownKeys> {
+        let rows = sqlx::query_as("SELECT id, retired, merged, replaced_untried_at, hashes FROM api_keys");
+        let rows: Vec<(Uuid, bool, bool, _, _)> = rows.fetch_all(connection).await?;
+        let open = |(id, is_retired, is_merged, replaced_untried_at, sealed)| {
             let hashes = self.ring.open(KEY_HASHES.at(id, 0), sealed);
             let hashes = hashes
                 .inspect_err(|error| tracing::error!(%id, %error, "a replaced API key is unreadable"))
                 .ok()?;
-            Some((*hashes.first_chunk()?, (*hashes.last_chunk()?, retired)))
+            let (key, tenant) = (TenantHash(*hashes.first_chunk()?), TenantHash(*hashes.last_chunk()?));
+            Some((key, KnownKey { tenant, is_retired, is_merged, replaced_untried_at }))
         };
         Ok(rows.into_iter().filter_map(open).collect())
+    }
+
+    pub(super) fn api_key_id(&self, key: TenantHash) -> Uuid {
+        self.digest(Uuid::nil(), "api key", "", &key.0)
     }
 
     /// The hashes are sealed: with a tenant's, a job's id would confirm a guess at its idempotency key.
@@ -51,7 +77,7 @@ impl Store {
         tenant: TenantHash,
         retired: bool,
     ) -> Result<()> {
-        let id = self.digest(Uuid::nil(), "api key", "", &key.0);
+        let id = self.api_key_id(key);
         sqlx::query("INSERT INTO api_keys VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET retired = $2, hashes = $3")
             .bind(id)
             .bind(retired)
@@ -61,43 +87,88 @@ impl Store {
         Ok(())
     }
 
-    pub async fn replace_api_key(&self, old: &Secret, new: &Secret) -> Result<KeyChange> {
+    /// Finds out whether the holder of `old` may move its tenant to `new`. It changes nothing.
+    pub async fn plan_key_change(
+        &self,
+        old: &Secret,
+        new: &Secret,
+    ) -> Result<Result<KeyChange, KeyObstacle>> {
         let (old, new) = (TenantHash::of(old.expose()), TenantHash::of(new.expose()));
-        // This reads the whole register, so it comes before the lock on the settings.
-        let with_entries = sqlx::query_scalar("SELECT DISTINCT tenant FROM register WHERE tenant = ANY ($1)");
-        let with_entries: Vec<Uuid> =
-            with_entries.bind([old.tenant(), new.tenant()]).fetch_all(&self.pool).await?;
-        let (mut change, version) = self.change_settings().await?;
-        let known = self.load_api_keys(&mut change).await?;
-        let (tenant_hash, old_is_retired) = known.get(&old.0).copied().unwrap_or((old.0, false));
-        let new_entry = known.get(&new.0).copied();
-        let is_repeat = new_entry == Some((tenant_hash, false));
-        if !is_repeat {
-            if old_is_retired {
-                return Ok(KeyChange::OldKeyRetired);
+        let known = self.load_api_keys(&mut *self.pool.acquire().await?).await?;
+        let rows @ [old_row, new_row] = [old, new].map(|key| known.get(&key).copied());
+        let tenant = old_row.map_or(old, |row| row.tenant);
+        let is_repeat = new_row.is_some_and(|row| row.tenant == tenant && !row.is_retired);
+        let obstacle = match old_row {
+            Some(row) if row.is_retired && !is_repeat && !self.may_correct(row).await? => {
+                Some(KeyObstacle::OldKeyRetired)
             }
-            let owns = |hash: TenantHash| {
-                sqlx::query_scalar::<_, bool>(
-                    "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
-                     OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)
-                     OR EXISTS (SELECT FROM polls WHERE tenant = $1)
-                     OR $2",
-                )
-                .bind(hash.tenant())
-                .bind(with_entries.contains(&hash.tenant()))
-            };
-            // A mistyped old key would otherwise use up the new one for good.
-            if tenant_hash == old.0 && !owns(old).fetch_one(&mut *change).await? {
-                return Ok(KeyChange::OldKeyUnknown);
-            }
-            if new_entry.is_some() || owns(new).fetch_one(&mut *change).await? {
-                return Ok(KeyChange::NewKeyInUse);
-            }
-            self.keep_api_key(&mut change, old, TenantHash(tenant_hash), true).await?;
-            self.keep_api_key(&mut change, new, TenantHash(tenant_hash), false).await?;
+            _ if old == new && old_row.is_none_or(|row| !row.is_retired) => Some(KeyObstacle::SameKey),
+            // A mistyped old key would otherwise be taken for the tenant, and leave the real one behind.
+            None if !self.has_history(old.tenant()).await? => Some(KeyObstacle::OldKeyUnknown),
+            _ => new_row.filter(|row| row.tenant != tenant).map(|_| KeyObstacle::NewKeyTaken),
+        };
+        if let Some(obstacle) = obstacle {
+            return Ok(Err(obstacle));
         }
-        change.commit().await?;
-        Ok(KeyChange::Made { tenant: TenantHash(tenant_hash).tenant(), version })
+        let merges = new_row.is_none() && self.has_history(new.tenant()).await?;
+        Ok(Ok(KeyChange { tenant, is_repeat, old, new, merges, rows }))
+    }
+
+    /// Whether a retired key may name another successor. A caller who mistyped the first may not know what
+    /// it typed. The right lapses, since a key may also be replaced because it has leaked.
+    async fn may_correct(&self, retired: KnownKey) -> Result<bool> {
+        let Some(replaced_at) = retired.replaced_untried_at else { return Ok(false) };
+        // A job that was completed just after the change may have had its call out with the old key.
+        let may = sqlx::query_scalar(
+            "SELECT $2 > now() - interval '7 days' AND NOT EXISTS (
+                 SELECT FROM jobs WHERE tenant = $1 AND state = $3
+                 AND (created_at > $2 OR finished_at > $2 + interval '10 minutes'))",
+        );
+        let may = may.bind(retired.tenant.tenant()).bind(replaced_at).bind(State::Completed as i16);
+        Ok(may.fetch_one(&self.pool).await?)
+    }
+
+    /// This may read the whole register, so it must not run under the lock on the settings.
+    async fn has_history(&self, tenant: Uuid) -> Result<bool> {
+        let has_entries = sqlx::query_scalar("SELECT EXISTS (SELECT FROM register WHERE tenant = $1)");
+        Ok(self.has_rows_to_move(tenant).await? || has_entries.bind(tenant).fetch_one(&self.pool).await?)
+    }
+
+    /// Makes the change, and returns the new version of the cached settings. None if either key has changed
+    /// since the plan. `is_accepted` is whether an OPCO has accepted `api_key`, which is the new key.
+    pub async fn change_key(
+        &self,
+        change: &KeyChange,
+        api_key: &Secret,
+        is_accepted: bool,
+    ) -> Result<Option<i64>> {
+        let &KeyChange { tenant, old, new, .. } = change;
+        let (mut transaction, version) = self.change_settings().await?;
+        let known = self.load_api_keys(&mut transaction).await?;
+        if [old, new].map(|key| known.get(&key).copied()) != change.rows {
+            return Ok(None);
+        }
+        if !change.is_repeat {
+            self.keep_api_key(&mut transaction, old, tenant, true).await?;
+            self.keep_api_key(&mut transaction, new, tenant, false).await?;
+        }
+        if !change.is_repeat || is_accepted {
+            let keys = known.iter().filter(|(_, row)| row.tenant == tenant).map(|(&key, _)| key).chain([old]);
+            sqlx::query(
+                "UPDATE api_keys SET retired = id <> $2, replaced_untried_at = CASE WHEN id = $3 THEN now() END
+                 WHERE id = ANY ($1)",
+            )
+            .bind(Vec::from_iter(keys.map(|key| self.api_key_id(key))))
+            .bind(self.api_key_id(new))
+            .bind((!is_accepted && old != new).then(|| self.api_key_id(old)))
+            .execute(&mut *transaction)
+            .await?;
+        }
+        if change.merges {
+            self.move_rows(&mut transaction, api_key, tenant.tenant()).await?;
+        }
+        transaction.commit().await?;
+        Ok(Some(version))
     }
 
     /// Puts `api_key` in every poll and stored payload of the tenant.

@@ -10,15 +10,18 @@ use std::{
 };
 
 use sqlx::{PgConnection, PgTransaction};
+use uuid::Uuid;
 
-use super::{Result, Store, hooks::Hooks};
+use super::{Result, Store, api_keys::KnownKeys, hooks::Hooks};
 use crate::{job::TenantHash, secret::Secret};
 
 #[derive(Default)]
 pub struct CachedSettings {
     pub(super) version: i64,
-    /// By the hash of a key: its tenant's hash, and whether the key is retired.
-    api_keys: HashMap<[u8; 32], ([u8; 32], bool)>,
+    api_keys: KnownKeys,
+    /// The hashes of each tenant that a key was merged into: its own, then the merged keys'. Each of their
+    /// ids leads to all of them.
+    merges: HashMap<Uuid, Vec<TenantHash>>,
     paused_lanes: HashSet<String>,
     pub hooks: Hooks,
 }
@@ -27,15 +30,43 @@ impl CachedSettings {
     /// The tenant that `api_key` belongs to. None if the key has been replaced.
     pub fn tenant_of(&self, api_key: &Secret) -> Option<TenantHash> {
         let hash = TenantHash::of(api_key.expose());
-        match self.api_keys.get(&hash.0) {
-            Some(&(tenant, retired)) => (!retired).then_some(TenantHash(tenant)),
+        match self.api_keys.get(&hash) {
+            Some(known) => (!known.is_retired).then_some(known.tenant),
             None => Some(hash),
         }
+    }
+
+    /// The tenant that `tenant` was merged into, or else `tenant`. A job that was read before a merge still
+    /// has the id from before.
+    pub fn surviving_tenant(&self, tenant: Uuid) -> Uuid {
+        self.merges.get(&tenant).map_or(tenant, |hashes| hashes[0].tenant())
+    }
+
+    /// The other hashes from which this tenant's job ids were made. Nearly always there is none.
+    pub fn merged_hashes(&self, tenant: Uuid) -> impl Iterator<Item = TenantHash> {
+        self.merges.get(&tenant).into_iter().flatten().copied().filter(move |hash| hash.tenant() != tenant)
+    }
+
+    /// The other tenant ids under which this tenant has entries in the register, and fingerprints.
+    pub fn merged_with(&self, tenant: Uuid) -> Vec<Uuid> {
+        self.merged_hashes(tenant).map(|hash| hash.tenant()).collect()
     }
 
     pub fn is_paused(&self, opco: &str) -> bool {
         self.paused_lanes.contains(opco)
     }
+}
+
+fn merges_among(api_keys: &KnownKeys) -> HashMap<Uuid, Vec<TenantHash>> {
+    let mut merged = Vec::from_iter(api_keys.iter().filter(|(_, known)| known.is_merged));
+    // Every replica must try them in the same order.
+    merged.sort_by_key(|(key, known)| (known.tenant.0, key.0));
+    let mut merges = HashMap::new();
+    for keys in merged.chunk_by(|(_, a), (_, b)| a.tenant == b.tenant) {
+        let hashes = Vec::from_iter([keys[0].1.tenant].into_iter().chain(keys.iter().map(|&(&key, _)| key)));
+        merges.extend(hashes.iter().map(|hash| (hash.tenant(), hashes.clone())));
+    }
+    merges
 }
 
 impl Store {
@@ -53,8 +84,9 @@ impl Store {
         let paused: Vec<String> =
             sqlx::query_scalar("SELECT opco FROM paused_lanes").fetch_all(&mut *connection).await?;
         let hooks = self.load_hooks(connection).await?;
+        let (merges, paused_lanes) = (merges_among(&api_keys), paused.into_iter().collect());
         *self.cached_settings.write() =
-            Arc::new(CachedSettings { version, api_keys, paused_lanes: paused.into_iter().collect(), hooks });
+            Arc::new(CachedSettings { version, api_keys, merges, paused_lanes, hooks });
         // A cached job may hold an API key that has just been replaced.
         self.recent_jobs.clear();
         Ok(())

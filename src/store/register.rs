@@ -105,10 +105,18 @@ pub(super) struct EntryRow {
 #[derive(Clone)]
 pub struct Claim {
     pub identity: Uuid,
+    /// The same identity under each key that was merged with the tenant, if it is salted by the tenant.
+    merged_identities: Vec<Uuid>,
     pub(super) likenesses: Vec<Uuid>,
     /// How many entries with this identity or likeness were looked at, and found no obstacle. The claim
-    /// fails if there are more. None asks for no check.
-    pub known: Option<usize>,
+    /// fails if there are more. None asks for no check, and -1 fails it in any case.
+    pub known: Option<i32>,
+}
+
+impl Claim {
+    pub fn identities(&self) -> Vec<Uuid> {
+        [&[self.identity], &self.merged_identities[..]].concat()
+    }
 }
 
 /// A delivery, sealed and ready to be entered.
@@ -147,12 +155,18 @@ impl Store {
     pub fn claim(&self, job: &Job, keys: &RegisterKeys) -> Claim {
         let request = request_key(job, job.step());
         let likenesses = keys.likenesses.iter().chain([&request]);
+        let merged = self.cached_settings().merged_with(job.tenant());
+        let salts = || [job.tenant()].into_iter().chain(merged.iter().copied());
+        let identity = |&salt: &Uuid| self.digest(salt, "identity", job.opco(), &keys.identity);
+        let merged_identities = Vec::from_iter(merged.iter().filter(|_| keys.is_local).map(identity));
         Claim {
             identity: self.identity(job, keys),
             likenesses: likenesses
-                .map(|likeness| self.likeness(job.tenant(), job.opco(), likeness))
+                .flat_map(|likeness| salts().map(move |salt| self.likeness(salt, job.opco(), likeness)))
                 .collect(),
-            known: Some(0),
+            // The claim's statement looks for one identity only, so it must leave the others to the check.
+            known: Some(if merged_identities.is_empty() { 0 } else { -1 }),
+            merged_identities,
         }
     }
 
@@ -210,23 +224,23 @@ impl Store {
 
     /// The entries that a claim is checked against, of any tenant, newest first.
     pub async fn entries_like(&self, claim: &Claim) -> Result<Vec<Entry>> {
-        self.entries_by(claim.identity, &claim.likenesses).await
+        self.entries_by(&claim.identities(), &claim.likenesses).await
     }
 
     /// The receipt of the job's present step, if its call in doubt turned out to have arrived.
     pub async fn own_receipt(&self, job: &Job) -> Result<Option<Receipt>> {
         let Some(identity) = job.claimed_identity() else { return Ok(None) };
         let mut receipts =
-            self.entries_by(identity, &[]).await?.into_iter().filter_map(|entry| entry.receipt);
+            self.entries_by(&[identity], &[]).await?.into_iter().filter_map(|entry| entry.receipt);
         Ok(receipts.find(|receipt| receipt.is_of(job)))
     }
 
-    async fn entries_by(&self, identity: Uuid, likenesses: &[Uuid]) -> Result<Vec<Entry>> {
+    async fn entries_by(&self, identities: &[Uuid], likenesses: &[Uuid]) -> Result<Vec<Entry>> {
         let rows = sqlx::query_as(
-            "SELECT * FROM register WHERE identity = $1 UNION ALL SELECT * FROM register WHERE likeness = ANY ($2)
+            "SELECT * FROM register WHERE identity = ANY ($1) UNION ALL SELECT * FROM register WHERE likeness = ANY ($2)
              ORDER BY entered_at DESC",
         );
-        self.open_entries(rows.bind(identity).bind(likenesses).fetch_all(&self.pool).await?)
+        self.open_entries(rows.bind(identities).bind(likenesses).fetch_all(&self.pool).await?)
     }
 
     pub(super) fn open_entries(&self, rows: Vec<EntryRow>) -> Result<Vec<Entry>> {

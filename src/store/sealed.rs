@@ -37,6 +37,7 @@ pub const HOOK_TARGET: Column = Column { field: "webhooks.target", row: "id", pa
 pub const DELIVERY_BODY: Column = Column { field: "deliveries.body", row: "id", part: "0" };
 pub const OLD_SNAPSHOT: Column = Column { field: "snapshots.content", row: "id", part: "0" };
 pub const POLL_KEY: Column = Column { field: "polls.api_key", row: "id", part: "0" };
+pub const SIREN: Column = Column { field: "key_expiries.siren", row: "id", part: "0" };
 
 pub const ALL: &[Column] = &[
     FINGERPRINT_KEY,
@@ -52,6 +53,7 @@ pub const ALL: &[Column] = &[
     DELIVERY_BODY,
     SNAPSHOT,
     POLL_KEY,
+    SIREN,
 ];
 
 impl Store {

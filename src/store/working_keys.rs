@@ -14,6 +14,25 @@ impl Store {
         Ok(())
     }
 
+    /// The tenant has a new key, whose refusal would be news.
+    pub async fn forget_refusals(&self, tenant: Uuid) -> Result<()> {
+        let forget = sqlx::query("UPDATE working_keys SET refused_at = NULL WHERE tenant = $1");
+        forget.bind(tenant).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// The OPCOs at which the tenant's key has worked (true), or at which it only has open jobs (false).
+    pub async fn opcos_of(&self, tenant: Uuid) -> Result<Vec<(String, bool)>> {
+        let opcos = sqlx::query_as(
+            "SELECT opco, bool_or(has_worked) FROM (
+                 SELECT opco, true AS has_worked FROM working_keys WHERE tenant = $1
+                 UNION ALL
+                 SELECT opco, false FROM jobs WHERE id = ANY (ARRAY(SELECT job_id FROM payloads WHERE tenant = $1))
+             ) used GROUP BY opco ORDER BY 2 DESC, 1",
+        );
+        Ok(opcos.bind(tenant).fetch_all(&self.pool).await?)
+    }
+
     pub async fn has_key_worked(&self, tenant: Uuid, opco: &str) -> Result<bool> {
         let has =
             sqlx::query_scalar("SELECT EXISTS (SELECT FROM working_keys WHERE tenant = $1 AND opco = $2)");

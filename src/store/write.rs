@@ -105,7 +105,7 @@ impl Statement for WriteJobs {
         .bind(Vec::from_iter(claims.iter().map(|(write, _)| write.id)))
         .bind(Vec::from_iter(claims.iter().map(|(write, _)| write.tenant)))
         .bind(Vec::from_iter(claims.iter().map(|(_, claim)| claim.identity)))
-        .bind(Vec::from_iter(claims.iter().map(|(_, claim)| claim.known.map(|known| known as i32))))
+        .bind(Vec::from_iter(claims.iter().map(|(_, claim)| claim.known)))
         .bind(Vec::from_iter([0].into_iter().chain(bounds)))
         .bind(Vec::from_iter(claims.iter().flat_map(|(_, claim)| &claim.likenesses)))
         .bind(Vec::from_iter(entries.keys()))
@@ -180,7 +180,7 @@ impl Store {
                 State::Cancelled => Some(CANCELLED),
                 _ => job.failure().map(|failure| failure.code().name()),
             },
-            tenant: job.tenant(),
+            tenant: self.cached_settings().surviving_tenant(job.tenant()),
             release: job.released_identity(),
             claim: None,
             entries: Vec::new(),

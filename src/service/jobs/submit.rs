@@ -46,13 +46,15 @@ impl Jobs {
             Some(earlier) => Some(Box::pin(self.job_to_resume(&tenant, earlier)).await?),
             None => None,
         };
+        let named =
+            idempotency::jobs_across_merges(&self.relay.store, &tenant, &submission.idempotency_key).await?;
         let prepared = if submission.bytes > MAX_INLINE_BYTES {
             let jobs = self.clone();
             let preparing =
-                tokio::task::spawn_blocking(move || jobs.prepare(id, &tenant, submission, earlier));
+                tokio::task::spawn_blocking(move || jobs.prepare(id, &tenant, submission, earlier, &named));
             preparing.await.map_err(|_| Refusal::internal())??
         } else {
-            self.prepare(id, &tenant, submission, earlier)?
+            self.prepare(id, &tenant, submission, earlier, &named)?
         };
         match prepared {
             Prepared::Checked(warnings) => Ok(Submitted::Valid(warnings)),
@@ -76,12 +78,37 @@ impl Jobs {
         Err(Refusal { code: Code::Conflict, ..Refusal::invalid("resumes", format!("that job {obstacle}")) })
     }
 
+    /// The id of a request's job, and the salt of its fingerprints. After a merge, these must be those of the
+    /// job that it repeats (among `named`) or resumes, or the two could not be compared.
+    fn id_and_salt(
+        &self,
+        id: Uuid,
+        tenant: Uuid,
+        digests: &[&[u8]],
+        named: &[Job],
+        earlier: Option<&Job>,
+    ) -> (Uuid, Uuid) {
+        let store = &self.relay.store;
+        let merged = store.cached_settings().merged_with(tenant);
+        let salts = || [tenant].into_iter().chain(merged.iter().copied());
+        let shared_steps = |job: &Job, salt| {
+            let has = |print: &Vec<u8>| job.history().steps.iter().any(|step| step.fingerprint == *print);
+            digests.iter().map(|digest| store.fingerprint(salt, digest)).filter(has).count()
+        };
+        let repeated = named.iter().find_map(|job| {
+            Some((job.id(), salts().find(|&salt| shared_steps(job, salt) == digests.len())?))
+        });
+        let resumed = || earlier.and_then(|job| salts().find(|&salt| shared_steps(job, salt) > 0));
+        repeated.unwrap_or_else(|| (named.first().map_or(id, Job::id), resumed().unwrap_or(tenant)))
+    }
+
     fn prepare(
         &self,
         id: Uuid,
         tenant: &Tenant,
         submission: Submission,
         earlier: Option<Job>,
+        named: &[Job],
     ) -> Result<Prepared, Refusal> {
         let Submission { opco_id, priority, resumes, validate_only, allow_duplicate, request, .. } =
             submission;
@@ -108,10 +135,12 @@ impl Jobs {
                     ),
                 })?;
 
+        let digests = Vec::from_iter(reading.steps.iter().map(|step| &step.digest[..]));
+        let (id, salt) = self.id_and_salt(id, tenant.id(), &digests, named, earlier.as_ref());
         let (mut steps, mut bodies) = (Vec::new(), Vec::new());
         for (index, step) in reading.steps.into_iter().enumerate() {
             let (call, body) = step.send.unzip();
-            let fingerprint = store.fingerprint(tenant.id(), &step.digest);
+            let fingerprint = store.fingerprint(salt, &step.digest);
             steps.push(StepSpec {
                 kind: step.kind.into(),
                 call: call.map(Into::into),

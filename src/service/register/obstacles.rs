@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use uuid::Uuid;
+
 use super::{Listed, ReadStop, Reader};
 use crate::{
     job::{CallBody, FailureCode, Job, List, Original},
@@ -26,6 +28,8 @@ pub struct Check<'a> {
     json: &'a str,
     content: &'a [u8],
     request_key: String,
+    /// The tenants that were merged with the job's.
+    merged: Vec<Uuid>,
 }
 
 /// Whether the OPCO has said that it has no such record or route. Any other refusal leaves that open.
@@ -36,20 +40,23 @@ fn shows_nothing(error: &ReadError) -> bool {
 
 impl<'a> Check<'a> {
     /// `body` is the prepared body of the job's present step.
-    pub fn new(job: &'a Job, body: &'a CallBody) -> Self {
+    pub fn new(job: &'a Job, body: &'a CallBody, merged: Vec<Uuid>) -> Self {
         let json = str::from_utf8(&body.json).unwrap_or_default();
         let content = body.keys.as_ref().map_or(&[][..], |keys| &keys.content);
-        Self { job, json, content, request_key: request_key(job, job.step()) }
+        Self { job, json, content, request_key: request_key(job, job.step()), merged }
     }
 
     pub fn is_own(&self, entry: &Entry) -> bool {
-        entry.tenant == self.job.tenant()
+        entry.tenant == self.job.tenant() || self.merged.contains(&entry.tenant)
+    }
+
+    fn is_same_cfa(&self, entry: &Entry) -> bool {
+        self.is_own(entry) || self.job.is_same_cfa(entry.tenant)
     }
 
     /// The deliveries that count with no read, where the OPCO cannot say what it has refused.
     pub fn without_reading(&self, entries: &[Entry]) -> Vec<Obstacle> {
-        let counts =
-            |entry: &&Entry| self.job.is_same_cfa(entry.tenant) && entry.standing() != Standing::Void;
+        let counts = |entry: &&Entry| self.is_same_cfa(entry) && entry.standing() != Standing::Void;
         let counted = entries.iter().filter(counts);
         counted.filter_map(|entry| Some(self.obstacle(entry, self.delivered_as(entry)?))).collect()
     }
@@ -166,16 +173,17 @@ impl<'a> Check<'a> {
         }
         let mut obstacles = Vec::new();
         for entry in entries.iter() {
-            let in_own_list = match entry.number().filter(|_| entry.record.is_none() || !self.is_own(entry)) {
-                Some(number) => store.entry(reader.tenant_list(), number).await?,
-                None => None,
-            };
+            let in_own_list =
+                match entry.number().filter(|_| entry.record.is_none() || entry.tenant != job.tenant()) {
+                    Some(number) => store.entry(reader.tenant_list(), number).await?,
+                    None => None,
+                };
             let row = in_own_list.as_ref().or(Some(entry).filter(|entry| self.is_own(entry)));
             let found = row
                 .and_then(|row| Some(sent.compare(row.record.as_ref()?.invoice.as_ref()?, row.standing())));
             let has_same_content = match (self.delivered_as(entry), found) {
                 // Another tenant's counts only if this tenant's own list shows this invoice under its number.
-                (_, None | Some(Match::No)) if !job.is_same_cfa(entry.tenant) => continue,
+                (_, None | Some(Match::No)) if !self.is_same_cfa(entry) => continue,
                 _ if row.unwrap_or(entry).standing() == Standing::Void => continue,
                 (Some(has_same_content), _) => has_same_content,
                 (None, None | Some(Match::No)) => continue,

@@ -7,6 +7,7 @@
 mod compare;
 #[cfg(test)]
 mod golden;
+mod key_expiry;
 mod poll;
 mod progress;
 mod record;

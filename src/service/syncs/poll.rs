@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const POLLS_PER_PAGE: i64 = 50;
 
-fn topic() -> Topic {
+pub(super) fn topic() -> Topic {
     Topic::named("polls")
 }
 
@@ -58,7 +58,7 @@ impl Syncs {
         if existed { Ok(()) } else { Err(no_poll()) }
     }
 
-    /// Tells every replica that a poll may be due sooner than it thought.
+    /// Tells every replica that a poll, or the check of its key, may be due sooner than it thought.
     pub(in crate::service) fn wake_polls(&self) {
         self.relay.dispatch.hints().send(topic());
     }

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{
     Phase, SyncProgress, Syncs,
     compare::{ReadDossier, compare},
+    key_expiry::cfa_siren,
 };
 use crate::{
     job::{CallBody, Event, Failure, FailureCode, Job, List, RetryClass, State, Time, random_id},
@@ -99,6 +100,9 @@ impl Syncs {
         if let Some(lane) = self.relay.dispatch.lane(sync.opco()) {
             new_batches.into_iter().for_each(|batch| lane.put_back(batch, When::Now));
         }
+        if progress.phase == Phase::Done {
+            self.wake_polls();
+        }
         if is_batch {
             self.relay.announce(job);
             self.relay.requeue(job);
@@ -159,7 +163,9 @@ impl Recording<'_> {
         let is_news =
             if list == List::Dossiers { checkpoint.knows_dossiers } else { checkpoint.knows_factures };
         let (of, stamp) = (TenantList::of(&self.sync, list), |stamp| Stamp::Sync { stamp, is_news });
-        self.transaction.adopt_snapshots(of, &Vec::from_iter(rows.iter().map(R::id))).await?;
+        let numbers = Vec::from_iter(rows.iter().map(R::id));
+        self.transaction.adopt_snapshots(of, &numbers).await?;
+        self.transaction.adopt_merged_snapshots(of, &numbers).await?;
         Ok(scan.enter(&mut self.transaction, of, rows, self.read_at, stamp).await?.new)
     }
 
@@ -196,6 +202,9 @@ impl Recording<'_> {
             .await?;
         let readings = Vec::from_iter(given.iter().map(|dossier| dossier.reading(0)));
         self.transaction.enter_readings(of, &readings, self.read_at, Stamp::None).await?;
+        if let Some(siren) = given.iter().find_map(cfa_siren) {
+            self.transaction.note_siren(&self.sync, &siren).await?;
+        }
         let read = Vec::from_iter(listed.iter().map(|listed| ReadDossier::new(listed, given)));
         let changes =
             compare(&read, &self.sync, &self.relay.store, &mut self.transaction, &mut self.events).await?;
@@ -260,6 +269,7 @@ impl Recording<'_> {
         if progress.phase != Phase::Done {
             return Ok(());
         }
+        self.transaction.resume_poll(sync).await?;
         if let Some((code, cause)) = progress.first_failure.take() {
             let message = format!("{failed} of {} batches failed. The first: {cause}", batches.total);
             sync.fail(self.now, Failure { code, message, details: Vec::new() })?;

@@ -29,8 +29,9 @@ impl Syncs {
         idempotency_key: &str,
     ) -> Result<Submitted, Refusal> {
         let (opco, _) = self.relay.opco(opco_id)?;
-        self.start_with_id(idempotency::job_id(tenant, idempotency_key)?, tenant.id(), opco, &tenant.api_key)
-            .await
+        let id = idempotency::job_id(tenant, idempotency_key)?;
+        let named = idempotency::jobs_across_merges(&self.relay.store, tenant, idempotency_key).await?;
+        self.start_with_id(named.first().map_or(id, Job::id), tenant.id(), opco, &tenant.api_key).await
     }
 
     pub(super) async fn start_with_id(

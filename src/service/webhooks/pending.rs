@@ -45,7 +45,8 @@ pub struct PendingEvents<'a> {
 
 impl WebhookSender {
     pub fn events(self: &Arc<Self>, tenant: Uuid) -> PendingEvents<'_> {
-        let hooks = self.store.cached_settings().hooks.of(tenant).cloned();
+        let settings = self.store.cached_settings();
+        let hooks = settings.hooks.of(settings.surviving_tenant(tenant)).cloned();
         PendingEvents { webhook_sender: self, hooks, deliveries: Vec::new(), reservations: Vec::new() }
     }
 

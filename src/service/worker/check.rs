@@ -20,7 +20,7 @@ const WAIT_GAPS: (Duration, Duration) = (Duration::from_millis(100), Duration::f
 
 pub(super) enum Verdict {
     /// The register has this many entries like the step's paperwork, and none stands in its way.
-    Send { known: usize },
+    Send { known: i32 },
     /// The step is not sent now.
     Settled(Next),
 }
@@ -33,13 +33,16 @@ impl Execution<'_> {
         claim: &Claim,
     ) -> Result<Verdict, Halt> {
         let store = &self.relay.store;
-        if let Some(earlier) = store.other_claimant(job, claim.identity).await? {
-            job.await_earlier_job(store.now(), claim.identity, earlier)?;
-            self.save(job).await?;
-            return self.look_again_later(job).map(Verdict::Settled);
+        for identity in claim.identities() {
+            if let Some(earlier) = store.other_claimant(job, identity).await? {
+                job.await_earlier_job(store.now(), identity, earlier)?;
+                self.save(job).await?;
+                return self.look_again_later(job).map(Verdict::Settled);
+            }
         }
         let (mut entries, unchanged) = (store.entries_like(claim).await?, job.clone());
-        let check = Check::new(&unchanged, &payload.call_body);
+        let check =
+            Check::new(&unchanged, &payload.call_body, store.cached_settings().merged_with(job.tenant()));
         let obstacles = match job.call().spec().listed_in.filter(|_| !entries.is_empty()) {
             None => Ok(check.without_reading(&entries)),
             Some(list) => {
@@ -84,7 +87,7 @@ impl Execution<'_> {
 
         obstacles.sort_by_key(|obstacle| !obstacle.has_same_content);
         match obstacles.into_iter().next() {
-            None => return Ok(Verdict::Send { known: entries.len() }),
+            None => return Ok(Verdict::Send { known: entries.len() as i32 }),
             Some(same) if same.has_same_content => job.complete_as_duplicate(store.now(), same.original)?,
             Some(other) => job.fail(store.now(), already_sent(&unchanged, &other))?,
         }

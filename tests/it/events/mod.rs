@@ -2,6 +2,7 @@
 
 mod deliveries;
 mod hooks;
+mod key_expiry;
 mod odd_replies;
 mod paging;
 mod polls;

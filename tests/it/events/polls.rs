@@ -31,7 +31,76 @@ async fn one_replica_runs_each_round_until_the_poll_is_deleted() {
 }
 
 #[tokio::test]
-async fn a_refused_key_suspends_the_poll_until_it_is_set_again_or_replaced() {
+async fn a_refused_poll_slows_down_and_recovers_by_itself() {
+    let app = setup().start().await;
+    let cfa = app.cfa();
+    let hook = Hook::new(&cfa, &["key.refused", "sync.completed"]).await;
+    set_poll(&cfa, 1).await.expect(200);
+    hook.receiver.wait_for(1).await;
+    app.sim.configure(OPCO, |settings| settings.refused_keys.push(cfa.key.clone()));
+    let time = |text: &Value| chrono::DateTime::parse_from_rfc3339(text.as_str().unwrap()).unwrap();
+    let since = poll_once(&cfa, |poll| poll["status"] == "suspended").await["suspendedAt"].take();
+
+    // At its interval, a poll's next round is never more than a second after its last.
+    eventually("a longer gap", async || {
+        let poll = cfa.get("poll").reply().await.expect(200);
+        assert_eq!(json!([poll["status"], poll["suspendedAt"]]), json!(["suspended", since]));
+        let last = cfa.job(poll["lastJobId"].as_str().unwrap()).await;
+        let gap = time(&poll["nextSyncAt"]) - time(&last["createdAt"]);
+        (last["status"] == "failed" && gap.num_seconds() >= 2).then_some(())
+    })
+    .await;
+    app.sim.configure(OPCO, |settings| settings.refused_keys.clear());
+    assert!(poll_once(&cfa, |poll| poll["status"] == "active").await["suspendedAt"].is_null());
+    hook.settled(&cfa).await;
+    assert_eq!(hook.receiver.data_of("key.refused").len(), 1);
+}
+
+#[tokio::test]
+async fn one_html_403_neither_suspends_a_poll_nor_fails_its_round() {
+    let app = setup().start().await;
+    let cfa = app.cfa();
+    let hook = Hook::new(&cfa, &["job.failed", "key.refused", "sync.completed"]).await;
+    let page = Rule::get("/v1/dossiers/etats").times(1).answer(403, "<html><h1>Access denied</h1></html>");
+    app.sim.add_rule(page.header("content-type", "text/html"));
+    set_poll(&cfa, 1).await.expect(200);
+    let posts = hook.receiver.wait_for(2).await;
+    assert!(posts.iter().all(|post| post.body["event"] == "sync.completed"));
+    let id = posts[0].body["data"]["syncId"].as_str().unwrap();
+    let revisions = cfa.watch(id, Some(0)).await.rest().await;
+    assert!(revisions.iter().any(|job| job.wait.is_some()), "the first round met the page");
+    assert_eq!(cfa.get("poll").reply().await.expect(200)["status"], "active");
+}
+
+#[tokio::test]
+async fn a_merge_keeps_the_hooks_and_the_poll_of_the_new_key_and_announces_each_change_once() {
+    let app = setup().start().await;
+    let (old, new) = (app.cfa(), app.cfa());
+    app.sim.renew_key(OPCO, &old.key, &new.key);
+    let numbers = app.sim.seed_dossiers(OPCO, &old.key, 3);
+    sync(&old).await;
+    let hook = Hook::new(&new, &["dossier.etat_changed"]).await;
+    set_poll(&new, 3_600).await.expect(200);
+    let poll = poll_once(&new, |poll| poll["lastJobId"].is_string()).await;
+    new.completed(poll["lastJobId"].as_str().unwrap()).await;
+    engage(&app, &new, &numbers[0]);
+    sync(&new).await;
+    engage(&app, &new, &numbers[1]);
+    let held = app.sim.add_rule(Rule::get(BATCH_READ).hold());
+    let (reads_before, running) = (reads(&app, BATCH_READ), start_sync(&new).await);
+    app.wait_for_calls(reads_before + 1, |call| call.path == BATCH_READ).await;
+
+    old.post("/tenant/key").json(&json!({"newApiKey": new.key})).reply().await.expect(204);
+    app.sim.release(held);
+    assert_eq!(new.job(&running).await["status"], "cancelled");
+    assert_eq!(new.get("poll").reply().await.expect(200)["interval"], 3_600);
+    assert_eq!(sync(&new).await["changes"], 1);
+    assert_eq!(changed_numbers(&hook, &new).await, numbers[..2]);
+    assert_eq!(app.count("polls").await, 1);
+}
+
+#[tokio::test]
+async fn a_suspended_poll_runs_at_once_when_it_is_set_again_or_its_key_is_replaced() {
     let app = setup().start().await;
     let cfa = app.cfa();
     let hook = Hook::new(&cfa, &["job.failed"]).await;
@@ -42,11 +111,8 @@ async fn a_refused_key_suspends_the_poll_until_it_is_set_again_or_replaced() {
         assert_eq!(failed["error"]["code"], "OPCO_FORBIDDEN");
         assert!(!failed.to_string().contains(&cfa.key));
         let poll = cfa.get("poll").reply().await.expect(200);
-        assert_eq!(
-            json!([poll["status"], poll["nextSyncAt"], poll["lastJobId"]]),
-            json!(["suspended", null, failed["jobId"]])
-        );
-        assert!(poll["suspendedAt"].is_string());
+        assert_eq!(json!([poll["status"], poll["lastJobId"]]), json!(["suspended", failed["jobId"]]));
+        assert!(poll["suspendedAt"].is_string() && poll["nextSyncAt"].is_string());
     }
 
     let before = cfa.get("poll").reply().await.expect(200)["lastJobId"].take();

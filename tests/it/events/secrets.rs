@@ -39,17 +39,7 @@ async fn hooks_polls_and_baselines_follow_a_replaced_api_key() {
     set_poll(&old, 1).await.expect(200);
     hook.receiver.wait_for(1).await;
 
-    let (hooked, polling) = (app.cfa(), app.cfa());
-    Hook::new(&hooked, &["job.failed"]).await;
-    set_poll(&polling, 3_600).await.expect(200);
-    until("the poll's sync", async || polling.get("poll").reply().await.body["lastJobId"].is_string()).await;
-    let its_sync = polling.get("poll").reply().await.expect(200)["lastJobId"].as_str().unwrap().to_owned();
-    polling.completed(&its_sync).await;
-    app.sql(&format!("DELETE FROM jobs WHERE id = '{its_sync}'")).await;
     let replace = |key: &str| old.post("/tenant/key").json(&json!({"newApiKey": key})).reply();
-    replace(&hooked.key).await.refused(409, "CONFLICT");
-    replace(&polling.key).await.refused(409, "CONFLICT");
-
     app.sim.seed_dossiers(OPCO, &new.key, 1);
     replace(&new.key).await.expect(204);
     assert_eq!(new.get("/webhooks").reply().await.expect(200)["webhooks"][0]["id"], hook.id);

@@ -6,6 +6,7 @@ mod config;
 mod credentials;
 mod fairness;
 mod keys;
+mod merges;
 mod outage;
 mod overload;
 mod rates;

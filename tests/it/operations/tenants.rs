@@ -67,7 +67,7 @@ async fn every_route_and_method_treats_another_tenants_job_as_one_that_does_not_
     }
 }
 
-async fn replace_key(cfa: &Cfa, new_key: &str) -> Reply {
+pub async fn replace_key(cfa: &Cfa, new_key: &str) -> Reply {
     cfa.post("/tenant/key").json(&json!({ "newApiKey": new_key })).reply().await
 }
 
@@ -119,21 +119,102 @@ async fn a_composite_under_way_goes_on_with_the_new_key() {
 }
 
 #[tokio::test]
-async fn a_key_cannot_take_over_another_tenant_or_come_back() {
+async fn a_retired_key_opens_nothing_and_joins_no_other_tenant() {
     let app = App::start().await;
     let (cfa, other) = (app.cfa(), app.cfa());
     cfa.deliver(&document()).await;
     let job = other.deliver(&document()).await;
 
-    let mistyped = Cfa::new(&app.replicas[0], OPCO, "mistyped-old-key");
-    replace_key(&mistyped, "new-key").await.refused(404, "NOT_FOUND");
-    replace_key(&cfa, &other.key).await.refused(409, "CONFLICT");
+    replace_key(&with_key(&app, "mistyped-old-key"), "new-key").await.refused(404, "NOT_FOUND");
     for faulty in [cfa.key.as_str(), " ", "clé"] {
         replace_key(&cfa, faulty).await.refused(400, "VALIDATION_ERROR");
     }
     replace_key(&cfa, "new-key").await.expect(204);
-    replace_key(&cfa, "key-of-a-thief").await.refused(403, "HTTP_ERROR");
-    replace_key(&other, "new-key").await.refused(409, "CONFLICT");
-    replace_key(&Cfa::new(&app.replicas[0], OPCO, "new-key"), &cfa.key).await.refused(409, "CONFLICT");
+    for wanted in ["key-of-a-thief", &cfa.key] {
+        replace_key(&cfa, wanted).await.refused(403, "HTTP_ERROR");
+    }
+    for taken in ["new-key", &cfa.key] {
+        replace_key(&other, taken).await.refused(409, "CONFLICT");
+    }
     assert_eq!(other.job(job["jobId"].as_str().unwrap()).await, job);
+}
+
+pub fn with_key(app: &App, key: &str) -> Cfa {
+    Cfa::new(&app.replicas[0], OPCO, key)
+}
+
+#[tokio::test]
+async fn a_key_that_the_opco_refuses_changes_nothing() {
+    let app = App::start().await;
+    let cfa = app.cfa();
+    cfa.deliver(&document()).await;
+    app.sim.configure(OPCO, |settings| settings.refused_keys.push("mistyped-key".into()));
+    app.sim.add_rule(Rule::any().api_key("unknown-key").fail(401));
+    for wrong in ["mistyped-key", "unknown-key"] {
+        let error = replace_key(&cfa, wrong).await.refused(403, "OPCO_FORBIDDEN");
+        expect_words(error["message"].as_str().unwrap(), &["newApiKey", OPCO, "nothing was changed"]);
+        assert!(!error.to_string().contains(wrong), "{error}");
+    }
+    let request = ReplaceApiKeyRequest { new_api_key: "mistyped-key".into() };
+    let status = TenantServiceClient::new(cfa.channel.clone()).replace_api_key(request).await.unwrap_err();
+    assert_eq!(status.code(), Code::PermissionDenied);
+    assert_eq!(app.count("api_keys").await, 0);
+    cfa.deliver(&document()).await;
+
+    // The 401 that a stale token gets says nothing of the key.
+    app.sim.revoke_tokens(OPCO);
+    replace_key(&cfa, "right-key").await.expect(204);
+    replace_key(&cfa, "key-of-a-thief").await.refused(403, "HTTP_ERROR");
+}
+
+#[tokio::test]
+async fn a_key_needs_only_one_of_the_tenants_opcos_to_accept_it() {
+    let app = Setup::new().opcos([OPCO, "akto"]).start().await;
+    let cfa = app.cfa();
+    for opco in [OPCO, "akto"] {
+        cfa.at(opco).deliver(&document()).await;
+    }
+    app.sim.configure("akto", |settings| settings.refused_keys.push("new-key".into()));
+    replace_key(&cfa, "new-key").await.expect(204);
+    assert_eq!(app.sim.calls(|call| call.api_key == "new-key").len(), 2);
+}
+
+#[tokio::test]
+async fn a_tenant_can_go_back_to_a_retired_key() {
+    let app = App::start().await;
+    let (first, second) = (app.cfa(), with_key(&app, "second-key"));
+    let job = first.deliver(&document()).await;
+    replace_key(&first, &second.key).await.expect(204);
+    pause(&app.replicas[0]).await;
+    let waiting = second.submit(&document()).await;
+
+    replace_key(&second, &first.key).await.expect(204);
+    resume(&app.replicas[0]).await;
+    first.completed(&waiting).await;
+    assert_eq!(app.sim.writes()[1].api_key, first.key);
+    assert_eq!(first.job(job["jobId"].as_str().unwrap()).await, job);
+    second.get("jobs").reply().await.refused(403, "HTTP_ERROR");
+}
+
+#[tokio::test]
+async fn the_old_key_corrects_a_replacement_that_no_opco_could_judge_until_the_new_key_has_served() {
+    let app = App::start().await;
+    let old = app.cfa();
+    let job = old.deliver(&document()).await;
+    let unreachable = app.sim.add_rule(Rule::reads().fail(503));
+    replace_key(&old, "mistyped-key").await.expect(204);
+    replace_key(&old, &old.key).await.expect(204);
+    assert_eq!(old.job(job["jobId"].as_str().unwrap()).await, job);
+
+    for key in ["mistyped-again", "right-key"] {
+        replace_key(&old, key).await.expect(204);
+    }
+    app.sim.release(unreachable);
+    for retired in ["mistyped-key", "mistyped-again"] {
+        replace_key(&with_key(&app, retired), "key-of-a-thief").await.refused(403, "HTTP_ERROR");
+    }
+    let new = with_key(&app, "right-key");
+    assert_eq!(new.job(job["jobId"].as_str().unwrap()).await, job);
+    new.deliver(&document()).await;
+    replace_key(&old, "key-of-a-thief").await.refused(403, "HTTP_ERROR");
 }

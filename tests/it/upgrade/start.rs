@@ -35,7 +35,8 @@ async fn it_seals_the_hashes_of_a_replaced_api_key_and_both_keys_keep_their_role
     assert_eq!(readable_hashes(&fixture.app).await, [false, false]);
 
     let replace = |key: &str| cfa.post("/tenant/key").json(&json!({ "newApiKey": key })).reply();
-    replace(REPLACED_API_KEY).await.refused(409, "CONFLICT");
+    let retired = Cfa::new(&fixture.app.replicas[0], OPCO, REPLACED_API_KEY).post("/tenant/key");
+    retired.json(&json!({ "newApiKey": "third-key" })).reply().await.refused(403, "HTTP_ERROR");
     replace("third-key").await.expect(204);
     let with_key = |key| Cfa::new(&fixture.app.replicas[0], OPCO, key);
     assert_eq!(with_key("third-key").job(&fixture.requests["dossier"].job_id).await["status"], "completed");

@@ -29,14 +29,18 @@ class _PollStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PollState.V
     POLL_STATE_UNSPECIFIED: _PollState.ValueType  # 0
     POLL_STATE_ACTIVE: _PollState.ValueType  # 1
     POLL_STATE_SUSPENDED: _PollState.ValueType  # 2
-    """The OPCO refused the key. SetPoll or ReplaceApiKey resumes the poll."""
+    """The OPCO refuses the key. The poll goes on more slowly, and is active again once a sync gets through.
+    SetPoll and ReplaceApiKey start one at once.
+    """
 
 class PollState(_PollState, metaclass=_PollStateEnumTypeWrapper): ...
 
 POLL_STATE_UNSPECIFIED: PollState.ValueType  # 0
 POLL_STATE_ACTIVE: PollState.ValueType  # 1
 POLL_STATE_SUSPENDED: PollState.ValueType  # 2
-"""The OPCO refused the key. SetPoll or ReplaceApiKey resumes the poll."""
+"""The OPCO refuses the key. The poll goes on more slowly, and is active again once a sync gets through.
+SetPoll and ReplaceApiKey start one at once.
+"""
 Global___PollState: _TypeAlias = PollState  # noqa: Y015
 
 @_typing.final
@@ -59,11 +63,11 @@ class Poll(_message.Message):
     def interval(self) -> _duration_pb2.Duration: ...
     @_builtins.property
     def next_sync_time(self) -> _timestamp_pb2.Timestamp:
-        """Set while the poll is active."""
+        """When the next sync starts, even if the poll is suspended."""
 
     @_builtins.property
     def suspend_time(self) -> _timestamp_pb2.Timestamp:
-        """Set while the poll is suspended."""
+        """Since when the poll is suspended."""
 
     def __init__(
         self,

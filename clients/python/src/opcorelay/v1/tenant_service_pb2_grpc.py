@@ -49,6 +49,9 @@ class TenantServiceServicer:
     def ReplaceApiKey(self, request, context):
         """Moves the tenant of `x-api-key` to a new key, with its jobs, idempotency keys, hooks and polls.
         Waiting jobs are sent with the new key, and the old one is refused from then on. Safe to repeat.
+
+        The new key is tried at the OPCO first, and one that it refuses gives PERMISSION_DENIED and changes
+        nothing. It may be a retired key of this tenant. One that was used here already is merged into the tenant.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,6 +36,9 @@ class TenantServiceStub:
     ReplaceApiKey: _grpc.UnaryUnaryMultiCallable[_tenant_service_pb2.ReplaceApiKeyRequest, _tenant_service_pb2.ReplaceApiKeyResponse]
     """Moves the tenant of `x-api-key` to a new key, with its jobs, idempotency keys, hooks and polls.
     Waiting jobs are sent with the new key, and the old one is refused from then on. Safe to repeat.
+
+    The new key is tried at the OPCO first, and one that it refuses gives PERMISSION_DENIED and changes
+    nothing. It may be a retired key of this tenant. One that was used here already is merged into the tenant.
     """
 
 @_typing.type_check_only
@@ -46,6 +49,9 @@ class TenantServiceAsyncStub(TenantServiceStub):
     ReplaceApiKey: _aio.UnaryUnaryMultiCallable[_tenant_service_pb2.ReplaceApiKeyRequest, _tenant_service_pb2.ReplaceApiKeyResponse]  # type: ignore[assignment]
     """Moves the tenant of `x-api-key` to a new key, with its jobs, idempotency keys, hooks and polls.
     Waiting jobs are sent with the new key, and the old one is refused from then on. Safe to repeat.
+
+    The new key is tried at the OPCO first, and one that it refuses gives PERMISSION_DENIED and changes
+    nothing. It may be a retired key of this tenant. One that was used here already is merged into the tenant.
     """
 
 class TenantServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -59,6 +65,9 @@ class TenantServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_tenant_service_pb2.ReplaceApiKeyResponse, _abc.Awaitable[_tenant_service_pb2.ReplaceApiKeyResponse]]:
         """Moves the tenant of `x-api-key` to a new key, with its jobs, idempotency keys, hooks and polls.
         Waiting jobs are sent with the new key, and the old one is refused from then on. Safe to repeat.
+
+        The new key is tried at the OPCO first, and one that it refuses gives PERMISSION_DENIED and changes
+        nothing. It may be a retired key of this tenant. One that was used here already is merged into the tenant.
         """
 
 def add_TenantServiceServicer_to_server(servicer: TenantServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

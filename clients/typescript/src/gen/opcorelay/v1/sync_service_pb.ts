@@ -38,14 +38,14 @@ export type Poll = Message<"opcorelay.v1.Poll"> & {
   state: PollState;
 
   /**
-   * Set while the poll is active.
+   * When the next sync starts, even if the poll is suspended.
    *
    * @generated from field: google.protobuf.Timestamp next_sync_time = 4;
    */
   nextSyncTime?: Timestamp | undefined;
 
   /**
-   * Set while the poll is suspended.
+   * Since when the poll is suspended.
    *
    * @generated from field: google.protobuf.Timestamp suspend_time = 5;
    */
@@ -246,7 +246,8 @@ export enum PollState {
   ACTIVE = 1,
 
   /**
-   * The OPCO refused the key. SetPoll or ReplaceApiKey resumes the poll.
+   * The OPCO refuses the key. The poll goes on more slowly, and is active again once a sync gets through.
+   * SetPoll and ReplaceApiKey start one at once.
    *
    * @generated from enum value: POLL_STATE_SUSPENDED = 2;
    */

@@ -52,6 +52,9 @@ export const TenantService: GenService<{
    * Moves the tenant of `x-api-key` to a new key, with its jobs, idempotency keys, hooks and polls.
    * Waiting jobs are sent with the new key, and the old one is refused from then on. Safe to repeat.
    *
+   * The new key is tried at the OPCO first, and one that it refuses gives PERMISSION_DENIED and changes
+   * nothing. It may be a retired key of this tenant. One that was used here already is merged into the tenant.
+   *
    * @generated from rpc opcorelay.v1.TenantService.ReplaceApiKey
    */
   replaceApiKey: {

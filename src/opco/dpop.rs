@@ -117,7 +117,7 @@ pub struct Binding {
     prover: Arc<Prover>,
     authorization: HeaderValue,
     token_hash: String,
-    /// The API has asked for `Bearer` alone, as one does that knows nothing of DPoP (section 7.2).
+    /// The API has answered 401 without offering DPoP, as one does that knows nothing of DPoP (section 7.2).
     wants_bearer: AtomicBool,
 }
 
@@ -159,7 +159,7 @@ impl Binding {
                 let is_stale = has_nonce && asked.contains("nonce");
                 Err(if is_stale { Challenge::Repeat } else { Challenge::InvalidProof })
             }
-            Scheme::Dpop if is_401 && offers(&asked, "Bearer") && !offers(&asked, "DPoP") => {
+            Scheme::Dpop if is_401 && !offers(&asked, "DPoP") => {
                 self.wants_bearer.store(true, Ordering::Relaxed);
                 Err(Challenge::Repeat)
             }

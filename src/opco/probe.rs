@@ -150,7 +150,12 @@ impl Opco {
 
     /// As [`Self::try_key`], for a caller whose token may be stale: a 401 is repeated once with a new one.
     pub async fn try_new_key(&self, caller: &Caller<'_, impl SlotSource>) -> Result<KeyVerdict, ReadError> {
-        self.judge_key(caller, true).await
+        let verdict = self.judge_key(caller, true).await?;
+        // Only a list is sure to check the key that it is asked with.
+        let has_list = [Read::DossierStatesV2, Read::InvoiceStates, Read::DossierStatesV1]
+            .iter()
+            .any(|&read| self.offers_read(read));
+        if verdict == KeyVerdict::Accepted && !has_list { Err(ReadError::Unsupported) } else { Ok(verdict) }
     }
 
     async fn judge_key(

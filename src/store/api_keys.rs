@@ -160,7 +160,8 @@ impl Store {
             )
             .bind(Vec::from_iter(keys.map(|key| self.api_key_id(key))))
             .bind(self.api_key_id(new))
-            .bind((!is_accepted && old != new).then(|| self.api_key_id(old)))
+            // A key with a history of its own is no typing mistake, and its data must not fall to the old key.
+            .bind((!is_accepted && old != new && !change.merges).then(|| self.api_key_id(old)))
             .execute(&mut *transaction)
             .await?;
         }

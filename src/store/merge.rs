@@ -99,12 +99,18 @@ impl Store {
     /// arrived. The other then waits for it.
     async fn move_claims(&self, connection: &mut PgConnection, from: Uuid, to: Uuid) -> Result<()> {
         let rivals = sqlx::query_as(
-            "SELECT j.* FROM claims ours JOIN claims theirs USING (identity) JOIN jobs j ON j.id = ours.job_id
-             WHERE ours.tenant = $2 AND theirs.tenant = $1",
+            "SELECT j.* FROM claims ours JOIN claims theirs USING (identity)
+             JOIN jobs j ON j.id IN (ours.job_id, theirs.job_id) WHERE ours.tenant = $2 AND theirs.tenant = $1",
         );
         let rivals: Vec<JobRow> = rivals.bind(from).bind(to).fetch_all(&mut *connection).await?;
-        let has_not_sent = |job: &Job| job.holder().is_none() && !job.history().retry.may_have_arrived;
-        let rivals = rivals.into_iter().filter_map(|row| Some(self.decode(row).ok()?.0));
+        let rivals = Vec::from_iter(rivals.into_iter().filter_map(|row| Some(self.decode(row).ok()?.0)));
+        let is_in_doubt = |job: &Job| job.history().retry.may_have_arrived;
+        let yields = |job: &&Job| {
+            let has_rival_in_doubt = rivals
+                .iter()
+                .any(|rival| rival.claimed_identity() == job.claimed_identity() && is_in_doubt(rival));
+            !is_in_doubt(job) && (job.holder().is_none() || has_rival_in_doubt)
+        };
         sqlx::query(
             "WITH moved AS (DELETE FROM claims WHERE tenant = $1 RETURNING identity, job_id)
              INSERT INTO claims AS kept SELECT identity, $2, job_id FROM moved ORDER BY identity
@@ -112,7 +118,7 @@ impl Store {
         )
         .bind(from)
         .bind(to)
-        .bind(Vec::from_iter(rivals.filter(has_not_sent).map(|job| job.id())))
+        .bind(Vec::from_iter(rivals.iter().filter(yields).map(|job| job.id())))
         .execute(connection)
         .await?;
         Ok(())

@@ -87,7 +87,14 @@ impl Execution<'_> {
 
         obstacles.sort_by_key(|obstacle| !obstacle.has_same_content);
         match obstacles.into_iter().next() {
-            None => return Ok(Verdict::Send { known: entries.len() as i32 }),
+            None => {
+                // The claim's statement does not count what has a merged key's identity.
+                let has_one_identity = claim.identities().len() == 1;
+                let counted = entries
+                    .iter()
+                    .filter(|entry| has_one_identity || !entry.has_identity || entry.tenant == job.tenant());
+                return Ok(Verdict::Send { known: counted.count() as i32 });
+            }
             Some(same) if same.has_same_content => job.complete_as_duplicate(store.now(), same.original)?,
             Some(other) => job.fail(store.now(), already_sent(&unchanged, &other))?,
         }

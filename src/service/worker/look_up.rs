@@ -14,7 +14,7 @@ use crate::{
     service::{
         register::{Listed, ReadStop, Reader},
         relay::ArrivalRecord,
-        store::{Entry, ListingLock, Record, Work},
+        store::{Entry, ListingLock, Record, TenantList, Work},
     },
 };
 
@@ -34,15 +34,37 @@ struct Candidates {
 }
 
 impl Candidates {
-    fn add(&mut self, id: Uuid, record: Record, found: Match) {
+    async fn add(
+        &mut self,
+        reader: &Reader<'_>,
+        id: Uuid,
+        record: Record,
+        found: Match,
+    ) -> Result<(), ReadStop> {
         self.compared.insert(id);
+        if found == Match::No || is_a_merged_keys(reader, &record).await? {
+            return Ok(());
+        }
         match (found, Standing::of(record.etat.as_deref())) {
             (Match::Same, Standing::Live) => self.same.push(record),
             // A refused or paid record that differs is what this job corrects, or last year's.
-            (Match::No, _) | (Match::Differs, Standing::Void | Standing::Paid) => {}
+            (Match::Differs, Standing::Void | Standing::Paid) => {}
             _ => self.unclear.push(record),
         }
+        Ok(())
     }
+}
+
+/// Whether a key that was merged with the tenant had delivered the record, or had read it before the call.
+async fn is_a_merged_keys(reader: &Reader<'_>, record: &Record) -> Result<bool, ReadStop> {
+    let store = &reader.relay.store;
+    for tenant in store.cached_settings().merged_with(reader.job.tenant()) {
+        let entry = store.entry(TenantList { tenant, ..reader.tenant_list() }, &record.number).await?;
+        if entry.is_some_and(|entry| entry.receipt.is_some() || entry.held_since < since(reader)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl Execution<'_> {
@@ -140,7 +162,7 @@ async fn find_invoices(reader: &Reader<'_>, sent: &InvoiceSummary) -> Result<Can
         let record = entry.record.unwrap_or_default();
         let standing = Standing::of(record.etat.as_deref());
         let found = record.invoice.as_ref().map_or(Match::Unclear, |held| sent.compare(held, standing));
-        candidates.add(entry.id, record, found);
+        candidates.add(reader, entry.id, record, found).await?;
     }
     Ok(candidates)
 }
@@ -200,9 +222,11 @@ async fn compare(
         match dossiers.iter().find(|dossier| dossier.id().eq_ignore_ascii_case(&listed.number)) {
             Some(dossier) => {
                 let read = dossier.reading(0).record;
-                candidates.add(entry.id, listed.updated_by(read), sent.compare(&dossier.json));
+                candidates
+                    .add(reader, entry.id, listed.updated_by(read), sent.compare(&dossier.json))
+                    .await?;
             }
-            None => candidates.add(entry.id, listed, Match::Unclear),
+            None => candidates.add(reader, entry.id, listed, Match::Unclear).await?,
         }
     }
     Ok(())

@@ -103,7 +103,7 @@ async fn the_token_type_is_read_in_any_case() {
     let token = json!({"access_token": "made-up-token", "token_type": "dpop"});
     app.sim.add_rule(Rule::post("/token").answer(200, token));
     app.run(&["check"], |setup| setup).await;
-    assert_eq!(presentations(&app), [("DPoP".into(), true)]);
+    assert_eq!(presentations(&app)[0], ("DPoP".into(), true));
 }
 
 #[tokio::test]

@@ -39,7 +39,8 @@ pub use stores::folder;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_opco-relay");
 const STATUS_READ: &str = "/v1/status";
-const DEADLINE: Duration = Duration::from_secs(90);
+/// It only ends a test that hangs, so it leaves room for the longest wait on a slow and busy machine.
+const DEADLINE: Duration = Duration::from_mins(5);
 const POLL: Duration = Duration::from_millis(25);
 
 /// Whether the call asks if the OPCO is up, as the relay does on a quiet lane and after a failed call.

@@ -100,6 +100,8 @@ async fn answer(
     let (path, body) = (head.uri.path(), body.collect().await?.to_bytes());
     let reply = if path.ends_with("/token") {
         r#"{"access_token":"stub","token_type":"Bearer","expires_in":3600}"#.to_owned()
+    } else if path.ends_with("/v1/status") {
+        r#"{"status":"healthy"}"#.to_owned()
     } else if path == HOOK_PATH {
         let mut ledger = ledger.lock();
         ledger.hooks += 1;

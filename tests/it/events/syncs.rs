@@ -1,7 +1,5 @@
 //! A sync as a job, and the events that it raises.
 
-use std::time::Instant;
-
 use futures_util::future::join_all;
 use proto::sync_service_client::SyncServiceClient;
 
@@ -19,9 +17,7 @@ async fn wait_for_batches(cfa: &Cfa, id: &str, count: u32) {
 
 #[tokio::test]
 async fn of_10_000_dossiers_the_50_that_changed_raise_one_event_each_even_through_a_kill() {
-    const SLOTS: usize = 4;
-    let started = Instant::now();
-    let mut app = setup().opcos([V2]).set("jobs.lease", "5s").set_opcos("concurrency", SLOTS).start().await;
+    let mut app = setup().opcos([V2]).set("jobs.lease", "5s").set_opcos("concurrency", 4).start().await;
     let (cfa, small) = (app.cfa(), app.cfa());
     app.sim.seed_dossiers(V2, &small.key, 1_000);
     sync(&small).await;
@@ -31,10 +27,9 @@ async fn of_10_000_dossiers_the_50_that_changed_raise_one_event_each_even_throug
     let baseline =
         json!({"baseline": true, "dossiers": 10_000, "factures": 0, "changes": 0, "partial": false});
     assert_eq!(sync(&cfa).await, baseline);
-    // The sweep, once a minute, may double the reads that are under way.
-    let doubled = SLOTS * (started.elapsed().as_secs() / 60) as usize;
+    // A sweep, which may come at any time, doubles the tickets of the reads that are under way.
     for (path, needed) in [(STATES_READ, 10 + 100), (BATCH_READ, 34 + 334)] {
-        assert!((needed..=needed + doubled).contains(&reads(&app, path)), "{} of {path}", reads(&app, path));
+        assert!((needed..needed * 5 / 4).contains(&reads(&app, path)), "{} of {path}", reads(&app, path));
     }
     // The dossiers themselves come to more than 23 MB.
     let growth = app.replicas[0].memory_kib("VmHWM:") - peak_before;

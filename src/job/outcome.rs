@@ -32,6 +32,9 @@ pub struct Outcome {
     /// Another tenant that an earlier step has shown to be the same CFA.
     #[prost(bytes = "vec", tag = "8")]
     pub same_cfa: Vec<u8>,
+    /// The caller's own id for the job.
+    #[prost(string, optional, tag = "9")]
+    pub reference: Option<String>,
 }
 
 impl Outcome {

@@ -25,6 +25,19 @@ use crate::{
     view::{self, JobView},
 };
 
+pub fn rows() -> Vec<super::Row> {
+    use utoipa_axum::routes;
+
+    use crate::refusal::Code::*;
+    vec![
+        (routes!(list), &[UnknownOpco]),
+        (routes!(get), &[]),
+        (routes!(events), &[]),
+        (routes!(cancel), &[Conflict]),
+        (routes!(resolve), &[Conflict]),
+    ]
+}
+
 type JobPath = Path<(String, String)>;
 
 fn job_json(job: Option<proto::Job>) -> Json<JobView> {

@@ -10,6 +10,14 @@ use super::{
 };
 use crate::proto::{self, opco_service_server::OpcoService};
 
+pub fn rows() -> Vec<super::Row> {
+    use utoipa_axum::routes;
+
+    use crate::refusal::Code::*;
+    let on_asking = &[UnknownOpco, NotSupported, OpcoForbidden, OpcoError];
+    vec![(routes!(status), on_asking), (routes!(cfa_key_info), on_asking)]
+}
+
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OpcoStatus {

@@ -103,8 +103,14 @@ enum NotQueued {
     Validated(Validated),
 }
 
+pub fn rows() -> Vec<super::Row> {
+    use crate::refusal::Code::*;
+    let refusals = &[UnknownOpco, IdempotencyKeyReused, BacklogFull, NotSupported, NotFound, Conflict];
+    routes().map(|route| (route, &refusals[..])).collect()
+}
+
 /// Two routes for each kind and for the composite: with the OPCO in the path, and in the query.
-pub fn routes() -> impl Iterator<Item = Route> {
+fn routes() -> impl Iterator<Item = Route> {
     #[derive(OpenApi)]
     #[openapi(paths(submit))]
     struct Template;

@@ -15,6 +15,18 @@ use crate::{
     view::time_text,
 };
 
+pub fn rows() -> Vec<super::Row> {
+    use utoipa_axum::routes;
+
+    use crate::refusal::Code::*;
+    vec![
+        (routes!(start), &[UnknownOpco, IdempotencyKeyReused, BacklogFull, NotSupported]),
+        (routes!(get_poll), &[UnknownOpco]),
+        (routes!(set_poll), &[UnknownOpco, NotSupported]),
+        (routes!(delete_poll), &[UnknownOpco]),
+    ]
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(example = json!({ "interval": 3600 }))]

@@ -10,6 +10,13 @@ use super::{
 };
 use crate::proto::{ReplaceApiKeyRequest, tenant_service_server::TenantService};
 
+pub fn rows() -> Vec<super::Row> {
+    use utoipa_axum::routes;
+
+    use crate::refusal::Code::*;
+    vec![(routes!(replace_key), &[NotFound, Conflict, OpcoForbidden])]
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewKey {

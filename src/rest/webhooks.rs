@@ -15,6 +15,20 @@ use crate::{
     view::time_text,
 };
 
+pub fn rows() -> Vec<super::Row> {
+    use utoipa_axum::routes;
+
+    use crate::refusal::Code::*;
+    vec![
+        (routes!(create), &[Conflict]),
+        (routes!(list), &[]),
+        (routes!(delete), &[]),
+        (routes!(test), &[]),
+        (routes!(deliveries), &[]),
+        (routes!(redeliver), &[]),
+    ]
+}
+
 type Created<T> = Result<(StatusCode, Json<T>), Refused>;
 
 #[derive(Deserialize, ToSchema)]

@@ -31,15 +31,15 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use self::{
     dispatch::Sentinel,
     idempotency::Submitted,
-    jobs::{Decision, JobFilter, Jobs, Scope, Submission},
-    lanes::Lanes,
+    jobs::*,
+    lanes::*,
     maintenance::{Rekeyed, StoreCheck, after_restore, rekey},
-    opcos::Opcos,
+    opcos::*,
     register::RegisterSettings,
     store::{Hook, LoggedDelivery, Poll},
     syncs::Syncs,
-    tenants::{Tenant, Tenants, parse_api_key},
-    webhooks::Webhooks,
+    tenants::*,
+    webhooks::*,
 };
 use self::{
     dispatch::{Dispatch, LaneLimits, Redis},

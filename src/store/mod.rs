@@ -34,28 +34,28 @@ mod write;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-pub use api_keys::{KeyChange, KeyObstacle};
+pub use api_keys::*;
 pub use cached_settings::CachedSettings;
-pub use deliveries::Delivery;
-pub use delivery_log::{DeliveryState, LoggedDelivery};
-pub use hooks::{Hook, Target};
+pub use deliveries::*;
+pub use delivery_log::*;
+pub use hooks::*;
 pub use insert::{Inserted, NewJob};
-pub use key_expiries::ExpiryCheck;
+pub use key_expiries::*;
 pub use keys::Rekeyed;
-pub use list::{Cursor, JobFilter};
-pub use listings::ListingLock;
+pub use list::*;
+pub use listings::*;
 use parking_lot::RwLock;
-pub use polls::{NextPoll, Poll};
+pub use polls::*;
 pub use read::{Payload, Work};
-pub use records::{Reading, Record, Stamp, TenantList};
+pub use records::*;
 pub use register::{Claim, Entry, NewEntry, request_key};
 pub use replica::Heartbeat;
-pub use snapshots::{PriorState, Snapshot};
+pub use snapshots::*;
 use sqlx::{
     Connection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
-pub use syncs::SyncCheckpoint;
+pub use syncs::*;
 use tokio::sync::Semaphore;
 pub use transaction::Transaction;
 use uuid::Uuid;

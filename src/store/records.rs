@@ -38,13 +38,20 @@ pub struct Record {
     pub etat: Option<String>,
     #[prost(message, optional, tag = "4")]
     pub invoice: Option<InvoiceSummary>,
+    #[prost(string, optional, tag = "5")]
+    pub numero_deca: Option<String>,
 }
 
 impl Record {
     /// A whole dossier may leave out a state or a number that its row in the list had.
     pub fn updated_by(self, later: Self) -> Self {
         let numbers = if later.numbers.len() >= self.numbers.len() { later.numbers } else { self.numbers };
-        Self { numbers, etat: later.etat.or(self.etat), ..self }
+        Self {
+            numbers,
+            etat: later.etat.or(self.etat),
+            numero_deca: later.numero_deca.or(self.numero_deca),
+            ..self
+        }
     }
 }
 

@@ -37,6 +37,9 @@ pub struct Receipt {
     pub numbers: String,
     #[prost(int64, tag = "7")]
     pub(super) completed_micros: i64,
+    /// The caller's own id for the job.
+    #[prost(string, optional, tag = "8")]
+    pub reference: Option<String>,
 }
 
 impl Receipt {
@@ -198,6 +201,7 @@ impl Store {
             number,
             numbers,
             completed_micros: completed_at.timestamp_micros(),
+            reference: job.outcome().reference.clone(),
         };
         NewEntry {
             id,
@@ -354,8 +358,9 @@ mod tests {
             number: Some("a".into()),
             numbers: "b".into(),
             completed_micros: 7,
+            reference: Some("c".into()),
         };
-        assert_eq!(hex::encode(receipt.encode_to_vec()), "0a0101100218032201042a01613201623807");
+        assert_eq!(hex::encode(receipt.encode_to_vec()), "0a0101100218032201042a01613201623807420163");
         let row = r#"{"referenceFactureCFA":"d","montantFacture":0.05,"organismeFormation":{"siret":"6"},
             "dossiers":[{"numeroExterneDossier":"e"}],"dateReglement":"f"}"#;
         let record = Record {
@@ -363,7 +368,11 @@ mod tests {
             numbers: "b".into(),
             etat: Some("c".into()),
             invoice: Some(InvoiceSummary::of_row(row)),
+            numero_deca: Some("g".into()),
         };
-        assert_eq!(hex::encode(record.encode_to_vec()), "0a01611201621a0163220e0a016410051a01362201652a0166");
+        assert_eq!(
+            hex::encode(record.encode_to_vec()),
+            "0a01611201621a0163220e0a016410051a01362201652a01662a0167"
+        );
     }
 }

@@ -55,7 +55,8 @@ impl Listed for DossierState {
         }
         let (number, etat) = (self.numero_interne.clone(), self.numbers.etat.clone());
         let is_new = etat.as_ref().is_some_and(|etat| etat.eq_ignore_ascii_case("TRANSMIS"));
-        let record = Record { number, numbers: numbers.to_string(), etat, invoice: None };
+        let numero_deca = self.numbers.numero_deca.clone();
+        let record = Record { number, numbers: numbers.to_string(), etat, invoice: None, numero_deca };
         Reading { record, likeness: None, rank: position + if is_new { RANK_OF_A_NEW_STATE } else { 0 } }
     }
 }
@@ -74,8 +75,13 @@ impl Listed for InvoiceState {
         }
         let (number, invoice) = (self.numero_interne_facture.clone(), InvoiceSummary::of_row(&self.json));
         let likeness = Some(invoice.likeness());
-        let record =
-            Record { number, numbers: numbers.to_string(), etat: self.etat.clone(), invoice: Some(invoice) };
+        let record = Record {
+            number,
+            numbers: numbers.to_string(),
+            etat: self.etat.clone(),
+            invoice: Some(invoice),
+            numero_deca: None,
+        };
         Reading { record, likeness, rank: position }
     }
 }

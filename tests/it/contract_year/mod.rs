@@ -1,0 +1,1 @@
+//! A contract from signature to last payment.

@@ -1,0 +1,1 @@
+//! Removing what is kept of a contract or of a tenant.

@@ -1,0 +1,1 @@
+//! What callers read of the dossiers and invoices that an OPCO holds.

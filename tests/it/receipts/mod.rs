@@ -1,0 +1,1 @@
+//! Whose paperwork a job is, and the proof of what it sent.

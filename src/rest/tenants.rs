@@ -1,20 +1,75 @@
-//! The route that moves a tenant to a new key.
+//! The routes about a tenant as a whole, and erasure.
 
+use axum::Json;
 use http::StatusCode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
     error::Refused,
     extract::{Body, Caller, Service},
 };
-use crate::proto::{ReplaceApiKeyRequest, tenant_service_server::TenantService};
+use crate::proto::{self, ReplaceApiKeyRequest, tenant_service_server::TenantService};
 
 pub fn rows() -> Vec<super::Row> {
     use utoipa_axum::routes;
 
     use crate::refusal::Code::*;
-    vec![(routes!(replace_key), &[NotFound, Conflict, OpcoForbidden])]
+    vec![
+        (routes!(get), &[]),
+        (routes!(update), &[]),
+        (routes!(replace_key), &[NotFound, Conflict, OpcoForbidden]),
+    ]
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tenant {
+    /// As in jobs and events. It stays the same when the key is replaced.
+    #[schema(format = Uuid)]
+    tenant_id: String,
+    name: Option<String>,
+}
+
+impl From<proto::Tenant> for Tenant {
+    fn from(proto::Tenant { tenant_id, name }: proto::Tenant) -> Self {
+        Self { tenant_id, name: Some(name).filter(|name| !name.is_empty()) }
+    }
+}
+
+/// Get the tenant of this key
+#[utoipa::path(
+    get, path = "/tenant", operation_id = "getTenant",
+    responses((status = 200, body = Tenant, description = "The tenant."))
+)]
+pub async fn get(api: Service, caller: Caller) -> Result<Json<Tenant>, Refused> {
+    let reply = api.get_tenant(caller.request(proto::GetTenantRequest {})).await?.into_inner();
+    Ok(Json(reply.tenant.unwrap_or_default().into()))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TenantUpdate {
+    /// One line of up to 255 bytes. Null or an empty string removes the name.
+    // With a `deserialize_with`, serde requires the field: an empty body must not remove the name.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required = true, max_length = 255, example = "CFA des Compagnons")]
+    name: Option<String>,
+}
+
+/// Name the tenant
+#[utoipa::path(
+    patch, path = "/tenant", operation_id = "updateTenant", request_body = TenantUpdate,
+    responses((status = 200, body = Tenant, description = "The tenant, as it now is."))
+)]
+pub async fn update(
+    api: Service,
+    caller: Caller,
+    Body(body): Body<TenantUpdate>,
+) -> Result<Json<Tenant>, Refused> {
+    let request = proto::UpdateTenantRequest { name: Some(body.name.unwrap_or_default()) };
+    let reply = api.update_tenant(caller.request(request)).await?.into_inner();
+    Ok(Json(reply.tenant.unwrap_or_default().into()))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -1,5 +1,7 @@
 //! Who is calling, and how a tenant keeps its jobs when its OPCO key is renewed.
 
+mod names;
+
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;

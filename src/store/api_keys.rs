@@ -1,5 +1,7 @@
 //! The keys of the tenants that have replaced theirs.
 
+mod names;
+
 use std::collections::HashMap;
 
 use sqlx::PgConnection;
@@ -44,7 +46,7 @@ pub enum KeyObstacle {
     SameKey,
     /// The old key was already replaced by another.
     OldKeyRetired,
-    /// The old key has no job, hook, poll or entry in the register.
+    /// The old key has no job, hook, poll, name or entry in the register.
     OldKeyUnknown,
     /// The new key is, or once was, the key of another tenant that has replaced a key.
     NewKeyTaken,

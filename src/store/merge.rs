@@ -1,7 +1,7 @@
 //! Merging into a tenant what its new API key did as a tenant of its own.
 //!
-//! Jobs, hooks, polls and claims move. A job keeps its id and its fence, so a call that is out is recorded as
-//! usual, and its ticket in Redis, whose tenant only decides its turn.
+//! Jobs, hooks, polls, claims and the name move. A job keeps its id and its fence, so a call that is out is
+//! recorded as usual, and its ticket in Redis, whose tenant only decides its turn.
 //!
 //! The register's entries and the steps' fingerprints stay as they are: they are digests salted by the
 //! tenant, of values that are no longer known. So whoever compares them tries the salt of each merged key
@@ -21,7 +21,8 @@ impl Store {
         let has = sqlx::query_scalar(
             "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
              OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)
-             OR EXISTS (SELECT FROM polls WHERE tenant = $1) OR EXISTS (SELECT FROM claims WHERE tenant = $1)",
+             OR EXISTS (SELECT FROM polls WHERE tenant = $1) OR EXISTS (SELECT FROM claims WHERE tenant = $1)
+             OR EXISTS (SELECT FROM tenant_names WHERE tenant = $1)",
         );
         Ok(has.bind(tenant).fetch_one(&self.pool).await?)
     }
@@ -92,6 +93,7 @@ impl Store {
         ] {
             sqlx::query(statement).bind(from).bind(to).execute(&mut *connection).await?;
         }
+        self.move_name(connection, from, to).await?;
         self.move_polls(connection, from, to, api_key).await
     }
 

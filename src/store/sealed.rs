@@ -38,6 +38,7 @@ pub const DELIVERY_BODY: Column = Column { field: "deliveries.body", row: "id", 
 pub const OLD_SNAPSHOT: Column = Column { field: "snapshots.content", row: "id", part: "0" };
 pub const POLL_KEY: Column = Column { field: "polls.api_key", row: "id", part: "0" };
 pub const SIREN: Column = Column { field: "key_expiries.siren", row: "id", part: "0" };
+pub const TENANT_NAME: Column = Column { field: "tenant_names.name", row: "tenant", part: "0" };
 
 pub const ALL: &[Column] = &[
     FINGERPRINT_KEY,
@@ -54,6 +55,7 @@ pub const ALL: &[Column] = &[
     SNAPSHOT,
     POLL_KEY,
     SIREN,
+    TENANT_NAME,
 ];
 
 impl Store {

@@ -38,6 +38,8 @@ pub enum Event {
     KeyExpiring = 11,
     #[strum(serialize = "job.waiting")]
     JobWaiting = 12,
+    #[strum(serialize = "facture.updated")]
+    FactureUpdated = 13,
 }
 
 impl Event {

@@ -7,6 +7,7 @@ use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, patch, post, put};
 use axum::{Json, Router};
+use chrono::NaiveDate;
 use http::StatusCode;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -29,12 +30,15 @@ pub fn router(simulator: Simulator) -> Router {
         .route("/_sim/connections", put(set_idle_timeout))
         .route("/_sim/{opco}/settings", get(settings).patch(change_settings))
         .route("/_sim/{opco}/load", get(load))
+        .route("/_sim/{opco}/reads", get(read_counts))
+        .route("/_sim/{opco}/date", put(set_date))
         .route("/_sim/{opco}/tokens", delete(revoke_tokens))
         .route("/_sim/{opco}/keys", post(renew_key))
         .route("/_sim/{opco}/history", post(add_past_record))
         .route("/_sim/{opco}/deca", post(assign_deca_numbers))
         .route("/_sim/{opco}/{kind}", get(records).post(seed))
         .route("/_sim/{opco}/{kind}/{numero}", patch(change_record))
+        .route("/_sim/{opco}/{kind}/{numero}/{decision}", post(decide))
         .with_state(simulator)
 }
 
@@ -114,6 +118,19 @@ async fn change_settings(State(sim): Sim, Path(opco): Path<String>, body: Bytes)
 async fn load(State(sim): Sim, Path(opco): Path<String>) -> JsonResult {
     let opco = opco_id(&opco)?;
     Ok(Json(json!({ "inFlight": sim.in_flight(opco), "peakInFlight": sim.peak_in_flight(opco) })))
+}
+
+async fn read_counts(State(sim): Sim, Path(opco): Path<String>) -> JsonResult {
+    Ok(Json(json!(sim.read_counts(opco_id(&opco)?))))
+}
+
+async fn set_date(State(sim): Sim, Path(opco): Path<String>, body: Bytes) -> Result<(), BadRequest> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Today {
+        date: NaiveDate,
+    }
+    Ok(sim.set_date(opco_id(&opco)?, parse::<Today>(&body)?.date)?)
 }
 
 async fn revoke_tokens(State(sim): Sim, Path(opco): Path<String>) -> Result<(), BadRequest> {
@@ -196,4 +213,24 @@ async fn change_record(
         Kind::Factures => Simulator::change_invoice,
     };
     Ok(change(&sim, opco_id(&opco)?, &numero, parse(&body)?)?)
+}
+
+async fn decide(
+    State(sim): Sim,
+    Path((opco, kind, numero, decision)): Path<(String, Kind, String, String)>,
+    body: Bytes,
+) -> Result<(), BadRequest> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields)]
+    struct Refusal {
+        commentaire_etat: String,
+    }
+    let (opco, body) = (opco_id(&opco)?, if body.is_empty() { &b"{}"[..] } else { &body });
+    Ok(match (kind, decision.as_str()) {
+        (Kind::Dossiers, "engage") => sim.engage(opco, &numero, parse(body)?).map(drop),
+        (Kind::Dossiers, "refuse") => sim.refuse(opco, &numero, &parse::<Refusal>(body)?.commentaire_etat),
+        (Kind::Dossiers, "terminate") => sim.terminate(opco, &numero),
+        (Kind::Factures, "pay") => sim.pay(opco, &numero),
+        _ => Err(anyhow::anyhow!("expected engage, refuse or terminate for a dossier, or pay for a facture")),
+    }?)
 }

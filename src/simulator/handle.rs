@@ -1,11 +1,12 @@
 //! Starts and controls a simulator from Rust.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use chrono::TimeDelta;
+use chrono::{NaiveDate, TimeDelta};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::ledger::Call;
 use super::records::{Dossier, Invoice};
 use super::rules::{Rule, RuleId};
+use super::schedule::Funding;
 use super::server;
 use super::settings::Settings;
 use super::state::{Opco, State};
@@ -102,6 +104,15 @@ impl Simulator {
         self.calls(Call::is_write)
     }
 
+    /// How many GETs the OPCO has had, by path.
+    pub fn read_counts(&self, opco: &str) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        for call in self.calls(|call| call.opco == opco && call.method == "GET") {
+            *counts.entry(call.path.clone()).or_default() += 1;
+        }
+        counts
+    }
+
     /// Counts the calls whose caller is waiting for a reply, except token requests.
     pub fn in_flight(&self, opco: &str) -> usize {
         self.state().opco(opco).in_flight
@@ -174,18 +185,62 @@ impl Simulator {
     /// Merges `changes` into a [`Dossier`], as in `{"etat": "ENGAGE", "cerfa": {"apprenti": {"nom": "X"}}}`.
     /// It counts as modified now, unless `changes` sets `modified`.
     pub fn change_dossier(&self, opco: &str, numero: &str, changes: Value) -> anyhow::Result<()> {
+        self.with_dossier(opco, numero, |dossier, settings| {
+            *dossier = merged(&Dossier { modified: settings.now(), ..dossier.clone() }, changes)?;
+            Ok(())
+        })?
+    }
+
+    /// Gives a dossier the state `ENGAGE`, a schedule, and a DECA number if it has none. Returns the dossier.
+    pub fn engage(&self, opco: &str, numero: &str, funding: Funding) -> anyhow::Result<Dossier> {
+        self.with_dossier(opco, numero, |dossier, settings| {
+            dossier.engage(funding, settings).map(|()| dossier.clone())
+        })?
+    }
+
+    /// Gives a dossier the state `REFUSE`, with `comment` as its `commentaireEtat`.
+    pub fn refuse(&self, opco: &str, numero: &str, comment: &str) -> anyhow::Result<()> {
+        self.with_dossier(opco, numero, |dossier, settings| dossier.refuse(comment, settings))
+    }
+
+    /// Ends a contract on the OPCO's current date, as if its employer had told the OPCO.
+    pub fn terminate(&self, opco: &str, numero: &str) -> anyhow::Result<()> {
+        self.with_dossier(opco, numero, |dossier, settings| dossier.terminate(None, settings))
+    }
+
+    /// Pays an invoice. A dossier whose instalments are then all paid becomes `SOLDE`.
+    pub fn pay(&self, opco: &str, numero: &str) -> anyhow::Result<()> {
+        let mut state = self.state();
+        let Opco { records, settings, .. } = state.opco(opco);
+        records.pay(numero, settings)
+    }
+
+    /// Moves the OPCO's clock by whole days, either way, to this UTC date.
+    pub fn set_date(&self, opco: &str, date: NaiveDate) -> anyhow::Result<()> {
+        self.configure(opco, |settings| {
+            let offset =
+                i64::from(settings.clock_offset_seconds) + (date - settings.now().date_naive()).num_seconds();
+            settings.clock_offset_seconds = offset.try_into().context("the date is over 68 years away")?;
+            Ok(())
+        })
+    }
+
+    fn with_dossier<T>(
+        &self,
+        opco: &str,
+        numero: &str,
+        change: impl FnOnce(&mut Dossier, &Settings) -> T,
+    ) -> anyhow::Result<T> {
         let mut state = self.state();
         let Opco { records, settings, .. } = state.opco(opco);
         let dossier = records.dossier_mut(numero).with_context(|| format!("no dossier {numero}"))?;
-        *dossier = merged(&Dossier { modified: settings.now(), ..dossier.clone() }, changes)?;
-        Ok(())
+        Ok(change(dossier, settings))
     }
 
     /// Merges `changes` into an [`Invoice`], as in `{"etat": "REGLE"}`.
     pub fn change_invoice(&self, opco: &str, numero: &str, changes: Value) -> anyhow::Result<()> {
         let mut state = self.state();
-        let mut invoices = state.opco(opco).records.invoices.iter_mut();
-        let invoice = invoices.find(|invoice| invoice.numero_interne_facture == numero);
+        let invoice = state.opco(opco).records.invoice_mut(numero);
         let invoice = invoice.with_context(|| format!("no invoice {numero}"))?;
         *invoice = merged(invoice, changes)?;
         Ok(())

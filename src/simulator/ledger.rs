@@ -26,6 +26,8 @@ pub struct Call {
     pub headers: BTreeMap<String, String>,
     /// The body, or the text part of a multipart body, exactly as sent.
     pub body: String,
+    /// The SHA-256 of `body`, in lower-case hex. An empty body has none.
+    pub json_sha256: Option<String>,
     /// The name of that text part.
     pub part: Option<String>,
     pub file: Option<Upload>,
@@ -63,12 +65,12 @@ pub struct Upload {
 
 impl Upload {
     pub fn of(content: &[u8], media_type: &str) -> Self {
-        Self {
-            sha256: hex::encode(Sha256::digest(content)),
-            size: content.len(),
-            media_type: media_type.into(),
-        }
+        Self { sha256: sha256(content), size: content.len(), media_type: media_type.into() }
     }
+}
+
+pub(super) fn sha256(content: &[u8]) -> String {
+    hex::encode(Sha256::digest(content))
 }
 
 impl Call {

@@ -3,8 +3,10 @@
 //! It shares neither code nor data with the relay's own OPCO client, so that a mistake in one
 //! is not hidden by the same mistake in the other. By default, a repeated POST makes a duplicate.
 
+mod billing;
 mod checks;
 mod control;
+mod decisions;
 mod dialect;
 mod duplicates;
 mod encoding;
@@ -20,6 +22,7 @@ mod records;
 mod reply;
 mod request;
 mod rules;
+mod schedule;
 mod server;
 mod settings;
 mod state;
@@ -30,12 +33,14 @@ use std::net::SocketAddr;
 
 use anyhow::Context;
 
+pub use billing::Line;
 pub use dialect::{PageShape, opco_ids};
 pub use gateway::Gateway;
 pub use handle::Simulator;
 pub use ledger::{Call, Ending, Upload};
 pub use records::{Dossier, Invoice};
 pub use rules::{Action, Rule, RuleId};
+pub use schedule::{Funding, Instalment, Schedule};
 pub use settings::{BrokenRoute, DpopMode, NirDisplay, Settings};
 pub use tokens::{CLIENT_ID, CLIENT_SECRET};
 

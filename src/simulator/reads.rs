@@ -1,14 +1,15 @@
 //! Answers GET requests. A key sees only the records of its own CFA.
 
-use chrono::{DateTime, Days, NaiveDate, NaiveTime, Utc};
+use chrono::{DateTime, Days, Utc};
 use serde_json::{Value, json};
 
+use super::billing::Account;
 use super::dialect::PageShape;
 use super::lossy;
 use super::records::{Dossier, Invoice};
 use super::reply::ApiError;
 use super::request::Request;
-use super::settings::Settings;
+use super::schedule::midnight;
 use super::state::Opco;
 
 pub struct Read<'a> {
@@ -27,11 +28,17 @@ impl Read<'_> {
             "/v2/cfakeyinfo" if dialect.v2 => self.key_info(),
             "/v1/dossiers" if dialect.dossiers => self.dossier(self.required("numeroInterne")?),
             "/v2/dossiers" if dialect.v2 => match self.query("numeroExterne") {
-                Some(numero) => self.required("numeroDeca").and_then(|_| self.dossier(numero)),
+                Some(numero) => {
+                    let deca = Some(self.required("numeroDeca")?);
+                    self.show(numero, |found| {
+                        found.numero_externe == numero && found.numero_deca.as_deref() == deca
+                    })
+                }
                 None => self.dossier(self.required("numeroInterne")?),
             },
             "/v1/dossiers/liste" if dialect.dossiers => {
                 let numbers = self.required("numerosInternes")?.split(',');
+                numbers.clone().try_for_each(|numero| self.check_allowed(numero))?;
                 Ok(
                     json!({ "dossiers": numbers.filter_map(|numero| self.dossier(numero).ok()).collect::<Value>() }),
                 )
@@ -71,12 +78,24 @@ impl Read<'_> {
     }
 
     fn dossier(&self, numero: &str) -> Result<Value, ApiError> {
-        match self.opco.records.dossier(numero) {
+        self.show(numero, |found| found.numero_interne == numero)
+    }
+
+    fn check_allowed(&self, numero_interne: &str) -> Result<(), ApiError> {
+        if self.opco.settings.forbidden_dossiers.iter().any(|forbidden| forbidden == numero_interne) {
+            return Err(ApiError::new(403, format!("the dossier {numero_interne} may not be read")));
+        }
+        Ok(())
+    }
+
+    fn show(&self, numero: &str, fits: impl Fn(&Dossier) -> bool) -> Result<Value, ApiError> {
+        match self.opco.records.dossier(numero).filter(|dossier| fits(dossier)) {
             Some(dossier) if !self.is_own(&dossier.api_key) => {
                 Err(ApiError::new(403, "the dossier belongs to another CFA"))
             }
             Some(dossier) if self.is_visible(&dossier.api_key, dossier.created) => {
-                Ok(full_dossier(dossier, &self.opco.settings))
+                self.check_allowed(&dossier.numero_interne)?;
+                Ok(full_dossier(dossier, self.opco))
             }
             _ => Err(ApiError::new(self.request.dialect.not_found, "no such dossier")),
         }
@@ -147,7 +166,6 @@ impl Read<'_> {
 }
 
 fn parse_time(text: &str) -> Result<DateTime<Utc>, ApiError> {
-    let midnight = |day: NaiveDate| day.and_time(NaiveTime::MIN).and_utc();
     let time = text.parse().or_else(|_| text.parse().map(midnight));
     time.map_err(|_| ApiError::new(400, "dateModification must be a date or a date-time"))
 }
@@ -161,27 +179,34 @@ fn state_row(dossier: &Dossier) -> Value {
     })
 }
 
-fn full_dossier(dossier: &Dossier, settings: &Settings) -> Value {
+fn full_dossier(dossier: &Dossier, opco: &Opco) -> Value {
     let mut cerfa: serde_json::Map<_, _> = serde_json::from_str(dossier.cerfa.get()).unwrap_or_default();
-    lossy::apply(&mut cerfa, settings);
+    lossy::apply(&mut cerfa, &opco.settings);
     if let Some(Value::Object(contrat)) = cerfa.get_mut("contrat") {
         contrat.insert("noContrat".into(), json!(dossier.numero_deca));
+        contrat.extend(dossier.date_rupture.map(|day| ("dateRupture".into(), json!(day))));
     }
     cerfa.insert("numeroInterne".into(), json!(dossier.numero_interne));
     cerfa.insert("numeroExterne".into(), json!(dossier.numero_externe));
     cerfa.insert("etat".into(), json!(dossier.etat));
     cerfa.insert("commentaireEtat".into(), json!(dossier.commentaire_etat));
-    let mut full = json!({
-        "engagement": dossier.engagement,
-        "echeances": [{
-            "numero": 1,
-            "codification": "1",
-            "montantTotal": dossier.engagement,
-            "montantRegle": 0,
-            "montantEnCoursInstruction": 0,
-        }],
-        "engagementsFraisAnnexe": [],
-    });
-    full["cerfa"] = cerfa.into();
+    let cerfa = Value::from(cerfa);
+    let mut full = match &dossier.schedule {
+        Some(schedule) => {
+            Account::of(dossier, &opco.records.invoices).show(schedule, &cerfa["organismeFormation"]["siret"])
+        }
+        None => json!({
+            "echeances": [{
+                "numero": 1,
+                "codification": "1",
+                "montantTotal": dossier.engagement,
+                "montantRegle": 0,
+                "montantEnCoursInstruction": 0,
+            }],
+            "engagementsFraisAnnexe": [],
+        }),
+    };
+    full["engagement"] = dossier.engagement.into();
+    full["cerfa"] = cerfa;
     full
 }

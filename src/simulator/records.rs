@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use super::billing::Line;
 use super::duplicates::{self, ContractIndex};
+use super::schedule::Schedule;
 use super::settings::Settings;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -22,6 +24,9 @@ pub struct Dossier {
     pub etat: String,
     pub commentaire_etat: Option<String>,
     pub engagement: f64,
+    /// Set when the dossier is engaged.
+    pub schedule: Option<Schedule>,
+    pub date_rupture: Option<DateTime<Utc>>,
     /// The cerfa as it was sent. JSON text takes far less memory than a parsed `Value`.
     pub cerfa: Box<RawValue>,
     /// By the machine's clock.
@@ -46,6 +51,8 @@ pub struct Invoice {
     pub commentaire: Option<String>,
     /// The amount for each `numeroDossier` that the lines cite.
     pub dossiers: Vec<(String, f64)>,
+    #[serde(default)]
+    pub lignes: Vec<Line>,
     pub created: DateTime<Utc>,
 }
 
@@ -73,7 +80,7 @@ fn reserve(number: &str) {
     }
 }
 
-fn deca_number() -> String {
+pub(super) fn deca_number() -> String {
     next_number("04420260")
 }
 
@@ -87,6 +94,8 @@ impl Dossier {
             etat: "TRANSMIS".into(),
             commentaire_etat: None,
             engagement: 0.0,
+            schedule: None,
+            date_rupture: None,
             cerfa,
             created: Utc::now(),
             modified: settings.now(),
@@ -98,10 +107,9 @@ impl Invoice {
     fn new(api_key: &str, facture: &Value) -> Self {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let mut dossiers = std::collections::BTreeMap::new();
-        for line in facture["lignes"].as_array().into_iter().flatten() {
-            if let Some(numero) = text(&line["numeroDossier"]) {
-                *dossiers.entry(numero).or_default() += line["montant"].as_f64().unwrap_or_default();
-            }
+        let lignes = Vec::from_iter(facture["lignes"].as_array().into_iter().flatten().filter_map(Line::of));
+        for line in &lignes {
+            *dossiers.entry(line.numero_dossier.clone()).or_default() += line.montant;
         }
         Self {
             api_key: api_key.into(),
@@ -115,6 +123,7 @@ impl Invoice {
             date_reglement: None,
             commentaire: None,
             dossiers: dossiers.into_iter().collect(),
+            lignes,
             created: Utc::now(),
         }
     }
@@ -224,6 +233,14 @@ impl Records {
     pub fn dossier_mut(&mut self, numero: &str) -> Option<&mut Dossier> {
         self.contracts.mark_changed(numero);
         self.positions.get(numero).map(|&position| &mut self.dossiers[position])
+    }
+
+    pub fn dossier_by_deca(&self, numero: &str) -> Option<&Dossier> {
+        self.dossiers.iter().find(|dossier| dossier.numero_deca.as_deref() == Some(numero))
+    }
+
+    pub fn invoice_mut(&mut self, numero: &str) -> Option<&mut Invoice> {
+        self.invoices.iter_mut().find(|invoice| invoice.numero_interne_facture == numero)
     }
 
     pub fn assign_deca_numbers(&mut self, settings: &Settings) {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use chrono::Utc;
 
 use super::dialect::Dialect;
-use super::ledger::{Call, Upload};
+use super::ledger::{Call, Upload, sha256};
 
 const SIGNATURES: [(&str, &[u8]); 3] =
     [("application/pdf", b"%PDF-"), ("image/jpeg", b"\xff\xd8\xff"), ("image/png", b"\x89PNG\r\n\x1a\n")];
@@ -38,6 +38,7 @@ impl Request {
         };
         call.api_key = call.header("x-api-key").into();
         let body_error = read_body(&mut call, body).await.err().map(|error| error.to_string());
+        call.json_sha256 = (!call.body.is_empty()).then(|| sha256(call.body.as_bytes()));
         Self { dialect, call, body_error }
     }
 }

@@ -36,6 +36,14 @@ pub struct Settings {
     pub refused_key_status: u16,
     /// New dossiers get no DECA number until one is assigned.
     pub withhold_deca: bool,
+    /// An invoice gets a 400 if a line does not fit its dossier's numbers and schedule.
+    pub check_schedule: bool,
+    /// A payment leaves the invoice without a transfer reference.
+    pub withhold_transfer_reference: bool,
+    /// A terminated dossier's state is `RUTPURE`, as the published enum spells it.
+    pub misspell_rupture: bool,
+    /// Each `numeroInterne` here stays in the list of states, but any read that asks for it gets a 403.
+    pub forbidden_dossiers: Vec<String>,
     /// How long a new dossier or invoice stays out of the reads.
     #[serde(with = "humantime_serde")]
     pub read_lag: Duration,
@@ -106,6 +114,10 @@ impl Default for Settings {
             key_expiries: BTreeMap::new(),
             refused_key_status: 403,
             withhold_deca: false,
+            check_schedule: false,
+            withhold_transfer_reference: false,
+            misspell_rupture: false,
+            forbidden_dossiers: Vec::new(),
             read_lag: Duration::ZERO,
             page_size: 100,
             page_shape: None,

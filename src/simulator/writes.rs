@@ -6,12 +6,14 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::billing;
 use super::checks::Checks;
 use super::duplicates;
 use super::ledger::Call;
 use super::records::next_number;
 use super::reply::ApiError;
 use super::request::Request;
+use super::schedule::day_of;
 use super::state::Opco;
 
 pub type Numbers = BTreeMap<&'static str, String>;
@@ -31,6 +33,7 @@ pub fn store(Request { dialect, call, .. }: &Request, opco: &mut Opco) -> Result
             Checks::run(&part_with_file(call, "PostDossierRequestV2")?, Checks::dossier_with_convention)?;
             dossier(call, opco)
         }
+        "/v2/dossiers/rupture/employeur" if dialect.dossiers => rupture(call, opco, dialect.not_found),
         "/v1/conventions" if dialect.conventions => {
             Checks::run(&part_with_file(call, "convention")?, Checks::convention)?;
             Ok([document()].into())
@@ -45,6 +48,11 @@ pub fn store(Request { dialect, call, .. }: &Request, opco: &mut Opco) -> Result
                 && duplicates::has_live_invoice(&opco.records.invoices, &facture)
             {
                 return Err(ApiError::new(400, "an invoice with this number already exists"));
+            }
+            if opco.settings.check_schedule {
+                billing::check(&facture, &opco.records, &opco.settings, |dossier| {
+                    opco.keys.same_cfa(&dossier.api_key, &call.api_key)
+                })?;
             }
             let invoice = opco.records.add_invoice(&call.api_key, &facture);
             Ok([("numeroInterneFacture", invoice.numero_interne_facture.clone()), document()].into())
@@ -73,6 +81,39 @@ fn dossier(call: &Call, opco: &mut Opco) -> Result<Numbers, ApiError> {
     let dossier = opco.records.add_dossier(&call.api_key, cerfa, &opco.settings);
     Ok([("numeroInterne", dossier.numero_interne.clone()), ("numeroExterne", dossier.numero_externe.clone())]
         .into())
+}
+
+/// Only this call's path is known, so any JSON will do that has one of the dossier's numbers somewhere.
+fn rupture(call: &Call, opco: &mut Opco, not_found: u16) -> Result<Numbers, ApiError> {
+    let body: Value = parse(call)?;
+    let numero = ["numeroInterne", "numeroExterne", "numeroDeca"]
+        .into_iter()
+        .find_map(|name| find_field(&body, name)?.as_str())
+        .ok_or_else(|| ApiError::new(400, "expected a numeroInterne, a numeroExterne or a numeroDeca"))?;
+    let Opco { records, keys, settings, .. } = opco;
+    let by_deca = records.dossier_by_deca(numero).map(|dossier| dossier.numero_interne.clone());
+    let dossier = records.dossier_mut(by_deca.as_deref().unwrap_or(numero));
+    let dossier = dossier.ok_or_else(|| ApiError::new(not_found, "no such dossier"))?;
+    if !keys.same_cfa(&dossier.api_key, &call.api_key) {
+        return Err(ApiError::new(403, "the dossier belongs to another CFA"));
+    }
+    if settings.refuse_duplicates && dossier.date_rupture.is_some() {
+        return Err(ApiError::new(400, "the contract is already terminated"));
+    }
+    dossier.terminate(find_field(&body, "dateRupture").and_then(day_of), settings);
+    Ok([("numeroInterne", dossier.numero_interne.clone())].into())
+}
+
+/// The first field of this name that is not null, at any depth.
+fn find_field<'a>(value: &'a Value, name: &str) -> Option<&'a Value> {
+    let inside = |inner| find_field(inner, name);
+    match value {
+        Value::Object(fields) => {
+            fields.get(name).filter(|found| !found.is_null()).or_else(|| fields.values().find_map(inside))
+        }
+        Value::Array(items) => items.iter().find_map(inside),
+        _ => None,
+    }
 }
 
 fn parse<'a, T: Deserialize<'a>>(call: &'a Call) -> Result<T, ApiError> {

@@ -4,6 +4,7 @@
 mod faults;
 mod records;
 mod replies;
+mod year;
 
 use std::time::Duration;
 

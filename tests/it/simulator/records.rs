@@ -20,23 +20,23 @@ fn facture(numero: Option<&str>, issuer: &str) -> Value {
     })
 }
 
-fn column(rows: &Value, field: &str) -> Value {
+pub(super) fn column(rows: &Value, field: &str) -> Value {
     rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
 
 impl SimulatorProcess {
-    async fn post_facture(&self, key: &str, facture: &Value) -> Reply {
+    pub(super) async fn post_facture(&self, key: &str, facture: &Value) -> Reply {
         let file = Part::text("%PDF-1.4").file_name("a").mime_str("application/pdf").unwrap();
         let form = Form::new().text("facture", facture.to_string()).part("fichier", file);
         self.call(Method::POST, "akto", key, "/v1/factures").await.multipart(form).reply().await
     }
 
     /// Posts a dossier, and returns its `numeroInterne`.
-    async fn create_dossier(&self, key: &str, sample: &Sample) -> String {
+    pub(super) async fn create_dossier(&self, key: &str, sample: &Sample) -> String {
         self.post_dossier(key, sample).await.expect(200)["numeroInterne"].as_str().unwrap().into()
     }
 
-    async fn read_dossier(&self, key: &str, numero: &str) -> Reply {
+    pub(super) async fn read_dossier(&self, key: &str, numero: &str) -> Reply {
         self.get("akto", key, &format!("/v1/dossiers?numeroInterne={numero}")).await
     }
 
@@ -44,11 +44,11 @@ impl SimulatorProcess {
         column(&self.get("akto", key, "/v1/dossiers/etats").await.expect(200), "numeroInterne")
     }
 
-    async fn invoice_rows(&self, key: &str) -> Value {
+    pub(super) async fn invoice_rows(&self, key: &str) -> Value {
         self.get("akto", key, "/v2/factures/etats?numeroPage=1").await.expect(200)["factures"].take()
     }
 
-    async fn change(&self, record: &str, changes: Value) {
+    pub(super) async fn change(&self, record: &str, changes: Value) {
         self.control(Method::PATCH, &format!("akto/{record}"), changes).await.expect(200);
     }
 }

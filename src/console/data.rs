@@ -86,24 +86,14 @@ async fn resume(api: Service, Path(opco_id): Path<String>) -> Result<StatusCode,
     Ok(StatusCode::NO_CONTENT)
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct TenantJob {
-    tenant_id: String,
-    #[serde(flatten)]
-    job: JobView,
-}
-
-impl From<proto::TenantJob> for TenantJob {
-    fn from(proto::TenantJob { tenant_id, job }: proto::TenantJob) -> Self {
-        Self { tenant_id, job: job.unwrap_or_default().into() }
-    }
+fn job_view(job: proto::TenantJob) -> JobView {
+    job.job.unwrap_or_default().into()
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Page {
-    jobs: Vec<TenantJob>,
+    jobs: Vec<JobView>,
     /// Empty on the last page.
     next_page_token: String,
 }
@@ -120,12 +110,12 @@ async fn jobs(
     let request = proto::ListAllJobsRequest { filter: Some(filter.request(opco_id)?) };
     let proto::ListAllJobsResponse { jobs, next_page_token } =
         api.list_all_jobs(Request::new(request)).await?.into_inner();
-    Ok(Json(Page { jobs: jobs.into_iter().map(Into::into).collect(), next_page_token }))
+    Ok(Json(Page { jobs: jobs.into_iter().map(job_view).collect(), next_page_token }))
 }
 
 #[derive(Serialize)]
 struct JobWithHistory {
-    job: TenantJob,
+    job: JobView,
     changes: Vec<ChangeView>,
 }
 
@@ -133,7 +123,7 @@ async fn job(api: Service, Path(job_id): Path<String>) -> Result<Json<JobWithHis
     let proto::GetAnyJobResponse { job, changes } =
         api.get_any_job(Request::new(proto::GetAnyJobRequest { job_id })).await?.into_inner();
     let changes = changes.into_iter().map(Into::into).collect();
-    Ok(Json(JobWithHistory { job: job.unwrap_or_default().into(), changes }))
+    Ok(Json(JobWithHistory { job: job_view(job.unwrap_or_default()), changes }))
 }
 
 async fn cancel(api: Service, Path(job_id): Path<String>) -> Result<StatusCode, Refused> {

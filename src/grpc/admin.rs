@@ -31,8 +31,11 @@ impl AdminService for Api {
         &self,
         request: Request<proto::ListAllJobsRequest>,
     ) -> Reply<proto::ListAllJobsResponse> {
-        let (jobs, next_page_token) =
-            self.page(None, request.into_inner().filter.unwrap_or_default()).await?;
+        let proto::ListJobsResponse { jobs, next_page_token, .. } =
+            self.list(None, &request.into_inner().filter.unwrap_or_default()).await?;
+        let with_tenant =
+            |job: proto::Job| proto::TenantJob { tenant_id: job.tenant_id.clone(), job: Some(job) };
+        let jobs = jobs.into_iter().map(with_tenant).collect();
         Ok(Response::new(proto::ListAllJobsResponse { jobs, next_page_token }))
     }
 

@@ -43,9 +43,7 @@ impl JobService for Api {
 
     async fn list_jobs(&self, request: Request<proto::ListJobsRequest>) -> Reply<proto::ListJobsResponse> {
         let tenant = self.tenant(&request).await?.id();
-        let (jobs, next_page_token) = self.page(Some(tenant), request.into_inner()).await?;
-        let jobs = jobs.into_iter().filter_map(|listed| listed.job).collect();
-        Ok(Response::new(proto::ListJobsResponse { jobs, next_page_token }))
+        Ok(Response::new(self.list(Some(tenant), request.get_ref()).await?))
     }
 
     async fn cancel_job(&self, request: Request<proto::CancelJobRequest>) -> Reply<proto::CancelJobResponse> {
@@ -62,6 +60,25 @@ impl JobService for Api {
         let tenant = self.tenant(&request).await?.id();
         let job = self.resolve(Some(tenant), request.into_inner()).await?;
         Ok(Response::new(proto::ResolveJobResponse { job: Some(job) }))
+    }
+
+    async fn get_job_history(
+        &self,
+        request: Request<proto::GetJobHistoryRequest>,
+    ) -> Reply<proto::GetJobHistoryResponse> {
+        let proto::GetJobHistoryRequest { job_id: id, opco_id } = request.get_ref();
+        let scope = self.scope(&request, opco_id).await?;
+        let history = self.service.jobs.calls_and_actions(job_id(id)?, scope).await?;
+        Ok(Response::new(proto::GetJobHistoryResponse { history: Some(history) }))
+    }
+
+    async fn get_receipt(
+        &self,
+        request: Request<proto::GetReceiptRequest>,
+    ) -> Reply<proto::GetReceiptResponse> {
+        let proto::GetReceiptRequest { job_id: id, opco_id } = request.get_ref();
+        let scope = self.scope(&request, opco_id).await?;
+        Ok(Response::new(self.service.jobs.receipt(job_id(id)?, scope).await?))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Converts a `ListJobsRequest` to the service's filter.
 
+use std::ops::RangeInclusive;
+
 use strum::IntoEnumIterator;
 use uuid::Uuid;
 
@@ -8,19 +10,43 @@ use crate::{
     job::{FailureCode, Time},
     proto,
     refusal::Refusal,
-    service::JobFilter,
+    service::{JobFilter, parse_reference},
     view,
 };
 
+const MAX_IDS: usize = 500;
+/// Fewer digits would match too many jobs to sort quickly.
+const MIN_PREFIX_DIGITS: usize = 4;
+
 impl Api {
-    /// One page of the tenant's jobs, or of all tenants', and the next page's token.
-    pub(super) async fn page(
+    /// One page of the tenant's jobs, or of all tenants', with their counts if the request asks for them.
+    pub(super) async fn list(
         &self,
         tenant: Option<Uuid>,
-        request: proto::ListJobsRequest,
-    ) -> Result<(Vec<proto::TenantJob>, String), Refusal> {
-        let filter = JobFilter {
+        request: &proto::ListJobsRequest,
+    ) -> Result<proto::ListJobsResponse, Refusal> {
+        let (jobs, filter) = (&self.service.jobs, self.job_filter(tenant, request)?);
+        let page = jobs.list(&filter, request.page_size, &request.page_token).await?;
+        let counts = if request.count { Some(jobs.count(&filter).await?) } else { None };
+        Ok(proto::ListJobsResponse { counts, ..page })
+    }
+
+    /// `tenant` is the caller, or None for the operator.
+    pub(super) fn job_filter(
+        &self,
+        tenant: Option<Uuid>,
+        request: &proto::ListJobsRequest,
+    ) -> Result<JobFilter, Refusal> {
+        if request.job_ids.len() > MAX_IDS {
+            return Err(Refusal::invalid("jobIds", format!("has more than the limit of {MAX_IDS} ids")));
+        }
+        let named = Some(request.tenant_id.trim()).filter(|id| !id.is_empty());
+        Ok(JobFilter {
             tenant,
+            tenants: named.into_iter().map(|text| id("tenantId", text)).collect::<Result<_, _>>()?,
+            ids: request.job_ids.iter().map(|text| id("jobIds", text)).collect::<Result<_, _>>()?,
+            id_range: id_range(request.id_prefix.trim())?,
+            reference: parse_reference(&request.reference)?,
             state: optional_enum("state", request.state)?,
             job_type: optional_enum("type", request.r#type)?,
             opco: match request.opco_id.trim() {
@@ -30,8 +56,27 @@ impl Api {
             error_code: error_code(request.error_code.trim())?,
             created_from: time("createdAfter", request.created_after)?,
             created_before: time("createdBefore", request.created_before)?,
-        };
-        self.service.jobs.list(&filter, request.page_size, &request.page_token).await
+        })
+    }
+}
+
+fn id(path: &str, text: &str) -> Result<Uuid, Refusal> {
+    Uuid::try_parse(text.trim()).map_err(|_| Refusal::invalid(path, "must be a whole id"))
+}
+
+/// The ids that begin with `prefix`. None if that is empty.
+pub(super) fn id_range(prefix: &str) -> Result<Option<RangeInclusive<Uuid>>, Refusal> {
+    let digits = prefix.replace('-', "");
+    let padded = |text: String| {
+        Uuid::try_parse(&text).ok().filter(|_| (MIN_PREFIX_DIGITS..=32).contains(&digits.len()))
+    };
+    match padded(format!("{digits:0<32}")).zip(padded(format!("{digits:f<32}"))) {
+        Some((first, last)) => Ok(Some(first..=last)),
+        None if prefix.is_empty() => Ok(None),
+        None => Err(Refusal::invalid(
+            "idPrefix",
+            format!("must be the first {MIN_PREFIX_DIGITS} or more hex digits of a job's id"),
+        )),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     paperwork::in_words,
     proto,
     refusal::Refusal,
-    service::{Submission, Submitted},
+    service::{Submission, Submitted, parse_reference},
     view::work,
 };
 
@@ -22,6 +22,7 @@ pub fn submission(request: proto::SubmitJobRequest) -> Result<Submission, Refusa
         resumes,
         validate_only,
         allow_duplicate,
+        reference,
         work,
     } = request;
     let priority = match priority {
@@ -39,6 +40,7 @@ pub fn submission(request: proto::SubmitJobRequest) -> Result<Submission, Refusa
     Ok(Submission {
         opco_id,
         idempotency_key,
+        reference: parse_reference(&reference)?,
         priority,
         resumes,
         validate_only,
@@ -56,7 +58,9 @@ pub fn response(submitted: Submitted, opco_id: &str) -> proto::SubmitJobResponse
             (response.job_id, response.duplicate) = (id.to_string(), true);
             response.job_state = state.into();
         }
-        Submitted::Valid(warnings) => response.warnings = warnings.into_iter().map(Into::into).collect(),
+        Submitted::Valid(warnings, calls) => {
+            (response.warnings, response.calls) = (warnings.into_iter().map(Into::into).collect(), calls);
+        }
     }
     response
 }

@@ -1,6 +1,7 @@
 //! The JSON and the file that one call sends. It is stored sealed, in column `payloads.parcel`.
 
 use bytes::Bytes;
+use sha2::{Digest, Sha256};
 
 #[derive(Clone, PartialEq, Eq, prost::Message)]
 #[prost(skip_debug)]
@@ -16,6 +17,20 @@ pub struct CallBody {
     /// None until the numbers of earlier steps are filled in.
     #[prost(message, optional, tag = "4")]
     pub keys: Option<RegisterKeys>,
+    /// Made once, at intake. Empty when there is no file, and in what version 0.1.0 stored.
+    #[prost(bytes = "bytes", tag = "5")]
+    pub file_sha256: Bytes,
+}
+
+impl CallBody {
+    pub fn json_sha256(&self) -> [u8; 32] {
+        Sha256::digest(&self.json).into()
+    }
+
+    /// Reads the whole file, so a large one must not be on an async thread.
+    pub fn with_file_sha256(self) -> Self {
+        Self { file_sha256: Bytes::copy_from_slice(&Sha256::digest(&self.file)), ..self }
+    }
 }
 
 /// What the register knows a piece of paperwork by. It stores these only sealed, or as keyed digests.

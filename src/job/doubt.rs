@@ -5,7 +5,9 @@ use std::time::Duration;
 use chrono::DateTime;
 use uuid::Uuid;
 
-use super::{Detail, Failure, FailureCode, Job, Policy, RecoveryOptions, Stage, Time, moves::Moved};
+use super::{
+    ActionType, Detail, Failure, FailureCode, Job, Policy, RecoveryOptions, Stage, Time, transition::Moved,
+};
 
 /// The longest gap between two listings of one look-up.
 const LONGEST_LISTING_GAP: Duration = Duration::from_hours(1);
@@ -27,6 +29,16 @@ pub enum Resolution {
     Resend,
     /// It did not arrive, and is not to be sent.
     Abandon,
+}
+
+impl Resolution {
+    pub fn action_type(&self) -> ActionType {
+        match self {
+            Self::Arrived(_) => ActionType::ResolveArrived,
+            Self::Resend => ActionType::ResolveResend,
+            Self::Abandon => ActionType::ResolveAbandon,
+        }
+    }
 }
 
 impl Job {

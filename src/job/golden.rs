@@ -115,6 +115,57 @@ fn the_fields_for_the_register_have_their_tags() {
 }
 
 #[test]
+fn subjects_calls_and_actions_have_their_tags() {
+    let dossier =
+        DossierSubject { siret_cfa: "a".into(), siret_employeur: "b".into(), date_debut_contrat: "c".into() };
+    let facture =
+        FactureSubject { numero: "d".into(), montant_total: "e".into(), siret_emetteur: "f".into() };
+    let subject = Subject { dossier: Some(dossier), facture: Some(facture) };
+    let call = CallRecord {
+        step: 1,
+        attempt: 2,
+        sent_ms: 3,
+        duration_ms: Some(4),
+        http_status: Some(6),
+        outcome: CallOutcome::Unknown.into(),
+        cause: Some(FailureCode::WorkerLost.into()),
+        message: "h".into(),
+        json_sha256: vec![9],
+        file_sha256: vec![10].into(),
+    };
+    let action = Action {
+        action_type: ActionType::ResolveAbandon.into(),
+        actor: Actor::Operator.into(),
+        at_ms: 3,
+        revision: 4,
+    };
+    let outcome = Outcome {
+        reference: Some("r".into()),
+        subject: Some(subject.into()),
+        calls: vec![call],
+        actions: vec![action],
+        cited: Some(
+            Cited {
+                dossiers: vec!["i".into()],
+                numeros_externes: vec!["j".into()],
+                factures: vec!["k".into()],
+            }
+            .into(),
+        ),
+        ..Outcome::default()
+    };
+    let stored = [
+        "4a0172",
+        "52160a090a01611201621a016312090a01641201651a0166",
+        "5a1708011002180320042806300538074201684a010952010a",
+        "62080805100218032004",
+        "a201090a016912016a1a016b",
+    ];
+    assert_stored_as(&outcome, &stored);
+    assert_stored_as(&CallBody { file_sha256: vec![1].into(), ..CallBody::default() }, &["2a0101"]);
+}
+
+#[test]
 fn a_failure_has_its_released_bytes() {
     assert_stored_as(
         &failure(FailureCode::OutcomeUnknown, "lost"),
@@ -124,8 +175,12 @@ fn a_failure_has_its_released_bytes() {
 
 #[test]
 fn a_call_body_has_its_released_bytes() {
-    let body =
-        CallBody { json: "{}".into(), file: "file".into(), media_type: MediaType::Png.into(), keys: None };
+    let body = CallBody {
+        json: "{}".into(),
+        file: "file".into(),
+        media_type: MediaType::Png.into(),
+        ..CallBody::default()
+    };
     assert_stored_as(&body, &["0a027b7d120466696c651802"]);
 }
 
@@ -149,6 +204,9 @@ fn enums_have_their_released_numbers() {
         Document = 5);
     assert_numbers!(JobType: PostDossier = 1, PostFacture = 2, PostConvention = 3, PostCertificat = 4,
         PostDocument = 5, Composite = 6, SyncDiscovery = 7, SyncBatch = 8);
+    assert_numbers!(CallOutcome: UnderWay = 1, Accepted = 2, Refused = 3, NotReceived = 4, Unknown = 5);
+    assert_numbers!(ActionType: Cancel = 1, Restart = 2, ResolveArrived = 3, ResolveResend = 4, ResolveAbandon = 5);
+    assert_numbers!(Actor: Tenant = 1, Operator = 2);
     assert_numbers!(Priority: High = 1, Normal = 5, Low = 10);
     assert_numbers!(MediaType: Pdf = 0, Jpeg = 1, Png = 2);
     assert_numbers!(FailureCode: OpcoRejected = 0, OpcoForbidden = 1, OpcoNotFound = 2, OpcoUnavailable = 3,

@@ -4,7 +4,9 @@
 //! `repeat.rs` and `sync.rs`,
 //! each of which checks the stage that the job is in.
 
+mod action;
 mod call_body;
+mod call_record;
 mod doubt;
 mod event;
 mod failure;
@@ -17,13 +19,17 @@ mod moves;
 mod outcome;
 mod policy;
 mod repeat;
+mod subject;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod transition;
 
 use std::sync::Arc;
 
+pub use action::{Action, ActionType, Actor};
 pub use call_body::{CallBody, MediaType, RegisterKeys};
+pub use call_record::{CallEnd, CallOutcome, CallRecord};
 use chrono::{DateTime, Utc};
 pub use doubt::{Finding, Resolution};
 pub use event::{Event, TryOutcome};
@@ -31,11 +37,13 @@ pub use failure::{Detail, Failure, FailureCode};
 pub use history::{Change, History, Stage, State, StepSpec};
 pub use identity::{TenantHash, random_id};
 pub use kind::{Call, FileRule, InComposite, JobType, Kind, List, Priority};
-pub use moves::{Arrival, IllegalMove, PauseReason, RecoveryOptions, RetryableFailure};
+pub use moves::{Arrival, PauseReason, RecoveryOptions, RetryableFailure};
 pub use outcome::Outcome;
 pub use policy::Policy;
 pub use repeat::Original;
+pub use subject::{Cited, DossierSubject, FactureSubject, Subject};
 pub use sync::RetryClass;
+pub use transition::IllegalMove;
 use uuid::Uuid;
 
 pub type Time = DateTime<Utc>;
@@ -84,6 +92,17 @@ impl Job {
             header,
             StoredState { fence: rand::random(), holder: None, due_at: None, history, outcome },
         )
+    }
+
+    /// Says whose paperwork a new job is.
+    pub fn described(
+        mut self,
+        reference: Option<String>,
+        subject: Option<Box<Subject>>,
+        cited: Option<Box<Cited>>,
+    ) -> Self {
+        (self.outcome.reference, self.outcome.subject, self.outcome.cited) = (reference, subject, cited);
+        self
     }
 
     /// A job as the store read it.
@@ -135,6 +154,11 @@ impl Job {
 
     pub fn resumes(&self) -> Option<Uuid> {
         self.header.resumes
+    }
+
+    /// The caller's own id for the job.
+    pub fn reference(&self) -> Option<&str> {
+        self.outcome.reference.as_deref()
     }
 
     /// A random number that every write replaces. A write names the fence that it read, so of two writers
@@ -251,8 +275,14 @@ impl Job {
     pub fn is_same_request(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.history.steps, &other.history.steps);
         (self.opco(), self.job_type(), self.resumes()) == (other.opco(), other.job_type(), other.resumes())
+            && !self.has_other_reference(other)
             && ours.len() == theirs.len()
             && ours.iter().zip(theirs).all(|(a, b)| a.has_same_content(b))
+    }
+
+    /// False if either has none, so that a caller may begin to give references between two tries of a request.
+    pub fn has_other_reference(&self, other: &Self) -> bool {
+        self.reference().zip(other.reference()).is_some_and(|(ours, theirs)| ours != theirs)
     }
 
     /// The name that callers know a step by, such as `facture` or `documents[1]`.

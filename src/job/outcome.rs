@@ -1,8 +1,9 @@
-//! What the OPCO said about a job. It is stored sealed, as protobuf: never change or reuse a tag.
+//! The sealed part of a job: whose paperwork it is, what was sent, and what the OPCO said. It is stored as
+//! protobuf: never change or reuse a tag.
 
 use std::collections::BTreeMap;
 
-use super::Failure;
+use super::{Action, CallRecord, Cited, Failure, Subject};
 
 #[derive(Clone, PartialEq, prost::Message)]
 #[prost(skip_debug)]
@@ -35,6 +36,17 @@ pub struct Outcome {
     /// The caller's own id for the job.
     #[prost(string, optional, tag = "9")]
     pub reference: Option<String>,
+    /// Boxed, since every future that holds a job would otherwise grow by its size.
+    #[prost(message, optional, boxed, tag = "10")]
+    pub subject: Option<Box<Subject>>,
+    /// Oldest first.
+    #[prost(message, repeated, tag = "11")]
+    pub calls: Vec<CallRecord>,
+    /// Oldest first.
+    #[prost(message, repeated, tag = "12")]
+    pub actions: Vec<Action>,
+    #[prost(message, optional, boxed, tag = "20")]
+    pub cited: Option<Box<Cited>>,
 }
 
 impl Outcome {

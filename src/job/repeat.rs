@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::{Change, Detail, Failure, FailureCode, Job, Kind, Stage, State, Time, moves::Moved};
+use super::{Change, Detail, Failure, FailureCode, Job, Kind, Stage, State, Time, transition::Moved};
 
 /// What the OPCO already holds in place of a step.
 pub struct Original {

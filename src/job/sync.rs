@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Failure, Header, Job, JobType, Policy, Priority, Stage, StepSpec, Time, moves::Moved};
+use super::{Failure, Header, Job, JobType, Policy, Priority, Stage, StepSpec, Time, transition::Moved};
 
 /// A running sync keeps the next from starting, so it waits out less of an outage than paperwork does.
 const OUTAGE_PATIENCE: Duration = Duration::from_hours(1);

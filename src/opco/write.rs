@@ -1,6 +1,6 @@
 //! Sends one piece of paperwork, once.
 
-use http::{Method, header};
+use http::{Method, StatusCode, header};
 use reqwest::Request;
 
 use super::{
@@ -15,6 +15,7 @@ use crate::{
 };
 
 impl Opco {
+    /// Also gives the HTTP status of the reply, if one came.
     pub async fn send(
         &self,
         bearer: &Bearer,
@@ -22,20 +23,25 @@ impl Opco {
         call: Call,
         call_body: CallBody,
         lease_holds: LeaseCheck,
-    ) -> Reply {
+    ) -> (Reply, Option<StatusCode>) {
         let unavailable =
             |challenge: Challenge| Failure::new(FailureCode::OpcoUnavailable, challenge.to_string());
+        let mut status = None;
         for _ in 0..dpop::MAX_TRIES {
-            match self.send_once(bearer, api_key, call, &call_body, &lease_holds).await {
-                Ok(reply) => return reply,
+            status = None;
+            match self.send_once(bearer, api_key, call, &call_body, &lease_holds, &mut status).await {
+                Ok(reply) => return (reply, status),
                 Err(Challenge::Repeat) => {}
                 Err(challenge) => {
-                    return Reply::NotReceived { failure: unavailable(challenge), retry_after: None };
+                    return (
+                        Reply::NotReceived { failure: unavailable(challenge), retry_after: None },
+                        status,
+                    );
                 }
             }
         }
         // Calls that run together outdate each other's nonces, so fewer calls are the remedy.
-        Reply::Throttled { failure: unavailable(Challenge::Repeat), retry_after: None }
+        (Reply::Throttled { failure: unavailable(Challenge::Repeat), retry_after: None }, status)
     }
 
     async fn send_once(
@@ -45,6 +51,7 @@ impl Opco {
         call: Call,
         call_body: &CallBody,
         lease_holds: &LeaseCheck,
+        status: &mut Option<StatusCode>,
     ) -> Result<Reply, Challenge> {
         if !lease_holds() {
             return Ok(Reply::Withheld);
@@ -65,6 +72,7 @@ impl Opco {
         };
         let reply = match exchange.await {
             Ok(reply) => {
+                *status = Some(reply.status);
                 bearer.review(scheme, &reply)?;
                 Reply::from_http_reply(call, &reply, &self.mask(bearer, api_key))
             }

@@ -28,6 +28,7 @@ mod parts;
 mod report;
 mod route;
 pub(crate) mod schema;
+mod subject;
 #[cfg(test)]
 mod tests;
 
@@ -42,7 +43,7 @@ pub use limits::Limits;
 pub use matching::{InvoiceSummary, Match, SentDossier, Standing};
 pub use numbers::{MissingNumber, Numbers};
 
-use crate::job::{Call, CallBody, Detail, Kind};
+use crate::job::{Call, CallBody, Cited, Detail, Kind, Subject};
 use report::Report;
 pub use report::in_words;
 use route::Route;
@@ -71,11 +72,22 @@ pub struct Options<'a> {
     pub warnings_as_of: Option<NaiveDate>,
 }
 
-#[derive(Debug)]
 pub struct Reading {
     /// In the order of delivery.
     pub steps: Vec<Step>,
+    pub subject: Option<Box<Subject>>,
+    pub cited: Option<Box<Cited>>,
     pub warnings: Vec<Detail>,
+}
+
+/// Leaves the subject out, so that it cannot reach a log.
+impl std::fmt::Debug for Reading {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Reading")
+            .field("steps", &self.steps)
+            .field("warnings", &self.warnings)
+            .finish_non_exhaustive()
+    }
 }
 
 pub struct Step {
@@ -116,5 +128,10 @@ pub fn read(request: Request, options: &Options<'_>) -> Result<Reading, Refusal>
         coherence::warn(&parts, route.merges(), today, &mut report);
     }
     let warnings = report.finish().map_err(Refusal::Invalid)?;
-    Ok(Reading { steps: route.steps(parts), warnings })
+    Ok(Reading {
+        subject: subject::subject_of(&parts),
+        cited: subject::cited_by(&parts),
+        steps: route.steps(parts),
+        warnings,
+    })
 }

@@ -192,7 +192,8 @@ fn call_body(part: Part<'_>) -> CallBody {
     let json = part.body.to_json();
     match part.file {
         Some(File { bytes, media_type }) => {
-            CallBody { json, file: bytes, media_type: media_type.into(), keys: None }
+            CallBody { json, file: bytes, media_type: media_type.into(), ..CallBody::default() }
+                .with_file_sha256()
         }
         None => CallBody { json, ..CallBody::default() },
     }

@@ -1,4 +1,6 @@
-//! The routes that follow, list, cancel and resolve jobs.
+//! The routes that read, follow, cancel and resolve a job.
+
+mod list;
 
 use axum::{
     Json,
@@ -7,10 +9,10 @@ use axum::{
         sse::{Event, KeepAlive, Sse},
     },
 };
-use chrono::{DateTime, NaiveDate, NaiveTime};
 use futures_util::{FutureExt, StreamExt, stream};
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
+pub use list::Filter;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
@@ -20,9 +22,9 @@ use super::{
 };
 use crate::{
     grpc::refusal_in,
-    proto::{self, JobState, JobType, Resolution, job_service_server::JobService},
+    proto::{self, Resolution, job_service_server::JobService},
     refusal::Refusal,
-    view::{self, JobView},
+    view::{HistoryView, JobView, ReceiptView},
 };
 
 pub fn rows() -> Vec<super::Row> {
@@ -30,8 +32,11 @@ pub fn rows() -> Vec<super::Row> {
 
     use crate::refusal::Code::*;
     vec![
-        (routes!(list), &[UnknownOpco]),
+        (routes!(list::list), &[UnknownOpco]),
+        (routes!(list::list_across_opcos), &[UnknownOpco]),
         (routes!(get), &[]),
+        (routes!(history), &[]),
+        (routes!(receipt), &[]),
         (routes!(events), &[]),
         (routes!(cancel), &[Conflict]),
         (routes!(resolve), &[Conflict]),
@@ -57,6 +62,34 @@ pub async fn get(
     Ok(job_json(
         api.get_job(caller.request(proto::GetJobRequest { job_id, opco_id })).await?.into_inner().job,
     ))
+}
+
+/// Read a job's calls, and what callers and operators did to it
+#[utoipa::path(
+    get, path = "/{opcoId}/jobs/{jobId}/history", operation_id = "getJobHistory",
+    responses((status = 200, body = HistoryView, description = "The history so far."))
+)]
+pub async fn history(
+    api: Service,
+    Path((opco_id, job_id)): JobPath,
+    caller: Caller,
+) -> Result<Json<HistoryView>, Refused> {
+    let reply = api.get_job_history(caller.request(proto::GetJobHistoryRequest { job_id, opco_id })).await?;
+    Ok(Json(reply.into_inner().history.unwrap_or_default().into()))
+}
+
+/// Read what a job sent, even once the job is deleted
+#[utoipa::path(
+    get, path = "/{opcoId}/jobs/{jobId}/receipt", operation_id = "getReceipt",
+    responses((status = 200, body = ReceiptView, description = "The receipt of the latest job with this id."))
+)]
+pub async fn receipt(
+    api: Service,
+    Path((opco_id, job_id)): JobPath,
+    caller: Caller,
+) -> Result<Json<ReceiptView>, Refused> {
+    let reply = api.get_receipt(caller.request(proto::GetReceiptRequest { job_id, opco_id })).await?;
+    Ok(Json(reply.into_inner().into()))
 }
 
 /// Cancel a job, unless one of its calls is in flight or may have arrived
@@ -113,79 +146,6 @@ pub async fn resolve(
     Body(body): Body<Resolve>,
 ) -> Result<Json<JobView>, Refused> {
     Ok(job_json(api.resolve_job(caller.request(body.request(opco_id, job_id)?)).await?.into_inner().job))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct Filter {
-    /// 50 by default, and 500 at most.
-    #[param(minimum = 0)]
-    page_size: Option<i32>,
-    /// The `nextPageToken` of the page before.
-    page_token: Option<String>,
-    #[serde(alias = "state")]
-    status: Option<String>,
-    r#type: Option<String>,
-    error_code: Option<String>,
-    /// A date or an RFC 3339 time; inclusive.
-    created_after: Option<String>,
-    /// A date or an RFC 3339 time; exclusive.
-    created_before: Option<String>,
-}
-
-impl Filter {
-    pub fn request(self, opco_id: String) -> Result<proto::ListJobsRequest, Refusal> {
-        Ok(proto::ListJobsRequest {
-            page_size: self.page_size.unwrap_or_default(),
-            page_token: self.page_token.unwrap_or_default(),
-            state: enum_number("status", self.status.as_deref(), JobState::as_str_name)?,
-            r#type: enum_number("type", self.r#type.as_deref(), JobType::as_str_name)?,
-            opco_id,
-            error_code: self.error_code.unwrap_or_default(),
-            created_after: time("createdAfter", self.created_after)?,
-            created_before: time("createdBefore", self.created_before)?,
-        })
-    }
-}
-
-fn time(path: &str, text: Option<String>) -> Result<Option<prost_types::Timestamp>, Refusal> {
-    let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(None) };
-    // A `+` that was not escaped in the query arrives as a space.
-    let time = DateTime::parse_from_rfc3339(&text)
-        .or_else(|_| DateTime::parse_from_rfc3339(&text.replace(' ', "+")));
-    let day = || text.parse::<NaiveDate>().map(|day| day.and_time(NaiveTime::MIN).and_utc());
-    match time.map(|time| time.to_utc()).or_else(|_| day()) {
-        Ok(time) => Ok(Some(view::timestamp(time))),
-        Err(_) => Err(Refusal::invalid(path, "must be like 2026-09-01 or 2026-09-01T08:00:00Z")),
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct JobPage {
-    jobs: Vec<JobView>,
-    /// Null on the last page.
-    #[schema(required)]
-    next_page_token: Option<String>,
-}
-
-/// List the tenant's jobs, newest first
-#[utoipa::path(
-    get, path = "/{opcoId}/jobs", operation_id = "listJobs", params(Filter),
-    responses((status = 200, body = JobPage, description = "One page."))
-)]
-pub async fn list(
-    api: Service,
-    Path(opco_id): Path<String>,
-    Query(filter): Query<Filter>,
-    caller: Caller,
-) -> Result<Json<JobPage>, Refused> {
-    let page = api.list_jobs(caller.request(filter.request(opco_id)?)).await?.into_inner();
-    Ok(Json(JobPage {
-        jobs: page.jobs.into_iter().map(Into::into).collect(),
-        next_page_token: Some(page.next_page_token).filter(|token| !token.is_empty()),
-    }))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -24,7 +24,7 @@ use crate::{
     job::Kind,
     proto::{self, JobState, Priority, job_service_server::JobService, submit_job_request::Work},
     refusal::Refusal,
-    view::{DetailView, work},
+    view::{DetailView, PlannedCallView, work},
 };
 
 #[derive(Deserialize)]
@@ -39,6 +39,8 @@ pub struct InPath {
 pub struct Options {
     /// Needed when the path names no OPCO and several are configured.
     opco_id: Option<String>,
+    /// The caller's own id for the job, in up to 255 bytes. Several jobs may have the same.
+    reference: Option<String>,
     /// `high` (the default), `normal` or `low`.
     priority: Option<String>,
     /// A failed or cancelled job whose completed steps this one takes over.
@@ -94,6 +96,8 @@ pub struct Validated {
     status: &'static str,
     /// What the OPCO is likely to refuse.
     warnings: Vec<DetailView>,
+    /// The calls that would be made, in order.
+    calls: Vec<PlannedCallView>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -153,12 +157,7 @@ async fn submit(
     caller: Caller,
     RawBody(body): RawBody,
 ) -> Result<Response, Refused> {
-    let opco_id = match (path.opco_id, options.opco_id) {
-        (Some(a), Some(b)) if !a.eq_ignore_ascii_case(&b) => {
-            return Err(Refusal::invalid("opcoId", "differs between the path and the query").into());
-        }
-        (a, b) => a.or(b).unwrap_or_default(),
-    };
+    let opco_id = opco_of(path.opco_id, options.opco_id)?;
     let validate_only = flag("validateOnly", options.validate_only)?;
     let allow_duplicate = flag("allowDuplicate", options.allow_duplicate)?;
     let priority = enum_number("priority", options.priority.as_deref(), Priority::as_str_name)?;
@@ -174,19 +173,30 @@ async fn submit(
         resumes: options.resumes.unwrap_or_default(),
         validate_only,
         allow_duplicate,
+        reference: options.reference.unwrap_or_default(),
         work: Some(to_work(kind, json, files)?),
     };
 
     let reply = api.submit_job(caller.request(request)).await?.into_inner();
     if validate_only {
         let warnings = reply.warnings.into_iter().map(Into::into).collect();
-        return Ok(Json(NotQueued::Validated(Validated { status: "valid", warnings })).into_response());
+        let calls = reply.calls.into_iter().map(Into::into).collect();
+        return Ok(Json(NotQueued::Validated(Validated { status: "valid", warnings, calls })).into_response());
     }
     let duplicate = reply.duplicate.then(|| reply.job_state());
     Ok(Accepted::response(&reply.opco_id, reply.job_id, duplicate))
 }
 
-fn flag(name: &str, given: Option<String>) -> Result<bool, Refusal> {
+pub(super) fn opco_of(in_path: Option<String>, in_query: Option<String>) -> Result<String, Refusal> {
+    match (in_path, in_query) {
+        (Some(a), Some(b)) if !a.eq_ignore_ascii_case(&b) => {
+            Err(Refusal::invalid("opcoId", "differs between the path and the query"))
+        }
+        (a, b) => Ok(a.or(b).unwrap_or_default()),
+    }
+}
+
+pub(super) fn flag(name: &str, given: Option<String>) -> Result<bool, Refusal> {
     match given.map(|flag| flag.to_ascii_lowercase()).as_deref() {
         None | Some("false" | "0") => Ok(false),
         Some("true" | "1" | "") => Ok(true),

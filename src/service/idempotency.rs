@@ -5,6 +5,7 @@ use uuid::Uuid;
 use super::{Tenant, store::Store};
 use crate::{
     job::{Detail, Job, State, random_id},
+    proto,
     refusal::{Code, Refusal},
 };
 
@@ -15,8 +16,8 @@ pub enum Submitted {
     Created(Uuid),
     /// The request repeats the one that made this job, which is in this state.
     Duplicate(Uuid, State),
-    /// A dry run found no fault, only these warnings.
-    Valid(Vec<Detail>),
+    /// A dry run found no fault, only these warnings, and would make these calls.
+    Valid(Vec<Detail>, Vec<proto::PlannedCall>),
 }
 
 /// The id of the job that `key` names. An empty key gives a new id.
@@ -46,6 +47,11 @@ pub fn duplicate(stored: &Job, repeat: &Job) -> Result<Submitted, Refusal> {
     if stored.is_same_request(repeat) {
         return Ok(Submitted::Duplicate(id, stored.state()));
     }
-    let message = format!("This idempotency key belongs to job {id}, which was made from another request.");
+    let how = if stored.has_other_reference(repeat) {
+        "has another reference"
+    } else {
+        "was made from another request"
+    };
+    let message = format!("This idempotency key belongs to job {id}, which {how}.");
     Err(Refusal::new(Code::IdempotencyKeyReused, message))
 }

@@ -19,6 +19,7 @@ pub struct NewJob {
     job: Job,
     history: Vec<u8>,
     outcome: Option<Vec<u8>>,
+    reference: Option<Uuid>,
     payloads: Vec<Payload>,
 }
 
@@ -57,7 +58,7 @@ impl Statement for InsertJobs {
         let payloads =
             || (1i32..).zip(&sorted).flat_map(|(at, new)| new.payloads.iter().map(move |p| (at, p)));
         let added: Vec<i64> = sqlx::query_scalar(
-            "SELECT insert_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)",
+            "SELECT insert_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)",
         )
         .bind(Vec::from_iter(jobs().map(|job| job.id())))
         .bind(Vec::from_iter(jobs().map(|job| job.tenant())))
@@ -74,6 +75,7 @@ impl Statement for InsertJobs {
         .bind(Vec::from_iter(payloads().map(|(_, payload)| payload.step as i16)))
         .bind(Vec::from_iter(payloads().map(|(_, payload)| &payload.api_key[..])))
         .bind(Vec::from_iter(payloads().map(|(_, payload)| payload.call_body.as_deref())))
+        .bind(Vec::from_iter(sorted.iter().map(|new| new.reference)))
         .fetch_one(connection)
         .await?;
         Ok(rows.iter().map(|new| added.contains(&new.job.fence())).collect())
@@ -92,6 +94,7 @@ impl Store {
         Box::new(NewJob {
             history: job.history().encode_to_vec(),
             outcome: self.seal_outcome(&job),
+            reference: job.reference().map(|reference| self.reference_digest(reference)),
             payloads,
             job,
         })

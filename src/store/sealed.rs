@@ -26,6 +26,7 @@ impl Column {
 
 pub const FINGERPRINT_KEY: Column = Column { field: "deployment.fingerprint_key", row: "id", part: "0" };
 pub const OUTCOME: Column = Column { field: "jobs.outcome", row: "id", part: "0" };
+pub const JOB_RECEIPT: Column = Column { field: "receipts.content", row: "job_id", part: "created_micros" };
 pub const API_KEY: Column = Column { field: "payloads.api_key", row: "job_id", part: "step" };
 pub const CALL_BODY: Column = Column { field: "payloads.parcel", row: "job_id", part: "step" };
 pub const RECEIPT: Column = Column { field: "register.receipt", row: "id", part: "0" };
@@ -43,6 +44,7 @@ pub const TENANT_NAME: Column = Column { field: "tenant_names.name", row: "tenan
 pub const ALL: &[Column] = &[
     FINGERPRINT_KEY,
     OUTCOME,
+    JOB_RECEIPT,
     API_KEY,
     CALL_BODY,
     RECEIPT,

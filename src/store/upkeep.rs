@@ -1,11 +1,11 @@
 //! Queries over many jobs: listing and counting the open ones, and deleting the expired ones.
 
-use std::time::Duration;
+mod receipts;
 
 use uuid::Uuid;
 
 use super::{Result, Store};
-use crate::job::{FailureCode, Time};
+use crate::job::Time;
 
 /// Enough of a job to put it back in its lane.
 #[derive(sqlx::FromRow)]
@@ -61,18 +61,5 @@ impl Store {
              FROM jobs WHERE id = ANY (ARRAY(SELECT job_id FROM payloads)) GROUP BY opco",
         );
         Ok(counts.fetch_all(&self.pool).await?)
-    }
-
-    /// Deletes up to `limit` jobs that ended more than `retention` ago, and returns how many. A job that
-    /// failed with `OUTCOME_UNKNOWN` stays until it is resolved.
-    pub async fn delete_expired(&self, retention: Duration, limit: i64) -> Result<u64> {
-        let delete = sqlx::query(
-            "DELETE FROM jobs WHERE id = ANY (ARRAY(
-                 SELECT id FROM jobs
-                 WHERE created_at < $1 AND finished_at < $1 AND error_code IS DISTINCT FROM $2
-                 ORDER BY created_at LIMIT $3 FOR UPDATE SKIP LOCKED))",
-        );
-        let delete = delete.bind(self.now() - retention).bind(FailureCode::OutcomeUnknown.name()).bind(limit);
-        Ok(delete.execute(&self.pool).await?.rows_affected())
     }
 }

@@ -7,7 +7,10 @@ use serde_json::value::RawValue;
 use strum::VariantArray;
 use utoipa::ToSchema;
 
-use super::time_from;
+use super::{
+    subject_json::{NumbersView, SubjectView},
+    time_from,
+};
 use crate::proto;
 
 #[derive(Serialize, ToSchema)]
@@ -17,6 +20,12 @@ pub struct JobView {
     #[schema(format = Uuid)]
     job_id: String,
     opco_id: String,
+    tenant_id: String,
+    /// The caller's own id for the job.
+    #[schema(required)]
+    reference: Option<String>,
+    #[schema(required)]
+    subject: Option<SubjectView>,
     r#type: String,
     status: String,
     priority: String,
@@ -28,6 +37,7 @@ pub struct JobView {
     /// The OPCO's reply, once the job is completed. For a composite, the dossier's.
     #[schema(value_type = Value)]
     result: Option<Box<RawValue>>,
+    numbers: NumbersView,
     #[schema(required)]
     error: Option<ErrorView>,
     /// Set while something holds the job back, such as a retry delay or an outage.
@@ -61,7 +71,7 @@ struct ProgressView {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = Step)]
-struct StepView {
+pub(super) struct StepView {
     name: String,
     status: String,
     attempts: u32,
@@ -74,6 +84,9 @@ struct StepView {
     duplicate_of: Option<String>,
     /// Those of `attempts` that got no usable answer, and so may have arrived.
     uncertain_attempts: u32,
+    numbers: NumbersView,
+    /// The job named in `resumes` had completed the step, so this job made no call for it.
+    resumed: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -116,6 +129,10 @@ impl From<proto::Job> for JobView {
         Self {
             job_id: job.job_id,
             opco_id: job.opco_id,
+            tenant_id: job.tenant_id,
+            reference: filled(job.reference),
+            subject: job.subject.map(Into::into),
+            numbers: job.numbers.into(),
             r#type: job_type.to_string(),
             status: state.to_string(),
             priority: priority.to_string(),
@@ -145,6 +162,8 @@ impl From<proto::Step> for StepView {
             recovered: step.recovered,
             duplicate_of: filled(step.duplicate_of),
             uncertain_attempts: step.uncertain_attempts,
+            numbers: step.numbers.into(),
+            resumed: step.resumed,
         }
     }
 }
@@ -180,7 +199,7 @@ impl From<proto::Detail> for DetailView {
 }
 
 /// Protobuf has an empty string where JSON has null.
-fn filled(text: String) -> Option<String> {
+pub(super) fn filled(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 

@@ -3,8 +3,9 @@
 use chrono::DateTime;
 use prost_types::Timestamp;
 
+use super::numbers::{job_numbers, step_numbers};
 use crate::{
-    job::{Change, Detail, Failure, Job, JobType, Stage, State, Time},
+    job::{Change, Detail, Failure, Job, JobType, Stage, State, Subject, Time},
     proto::{self, StepState, WaitReason},
 };
 
@@ -49,6 +50,10 @@ pub fn job_message(job: &Job, revision: u32) -> proto::Job {
             .next_back()
             .map(|(_, note)| note.clone())
             .unwrap_or_default(),
+        reference: job.reference().unwrap_or_default().to_owned(),
+        tenant_id: job.tenant().simple().to_string(),
+        numbers: job_numbers(job, revision, &steps),
+        subject: subject_message(job),
         progress: Some(proto::Progress { completed, total, steps }),
         error: job.outcome().failure_at(revision).map(Into::into),
         wait,
@@ -68,6 +73,26 @@ pub fn change_message(job: &Job, change: Change) -> proto::Change {
         wait: wait_in(change.stage()),
         note: job.outcome().notes.get(&change.revision).cloned().unwrap_or_default(),
     }
+}
+
+fn subject_message(job: &Job) -> Option<proto::Subject> {
+    let Subject { dossier, facture } = job.outcome().subject.as_deref().cloned().unwrap_or_default();
+    let cited =
+        job.outcome().cited.as_ref().and_then(|cited| cited.dossiers.first()).filter(|_| dossier.is_none());
+    let subject = proto::Subject {
+        numero_interne_dossier: cited.cloned().unwrap_or_default(),
+        dossier: dossier.map(|dossier| proto::DossierSubject {
+            siret_cfa: dossier.siret_cfa,
+            siret_employeur: dossier.siret_employeur,
+            date_debut_contrat: dossier.date_debut_contrat,
+        }),
+        facture: facture.map(|facture| proto::FactureSubject {
+            numero: facture.numero,
+            montant_total: facture.montant_total,
+            siret_emetteur: facture.siret_emetteur,
+        }),
+    };
+    Some(subject).filter(|subject| *subject != proto::Subject::default())
 }
 
 fn step_message(job: &Job, change: Change) -> proto::Step {
@@ -95,6 +120,8 @@ fn step_message(job: &Job, change: Change) -> proto::Step {
         recovered: change.recovered,
         duplicate_of: result.and(job.outcome().duplicate_of.get(&change.step)).cloned().unwrap_or_default(),
         uncertain_attempts: change.uncertain_calls,
+        numbers: result.and_then(|_| step_numbers(job, change.step as usize)),
+        resumed: change.revision == 1 && state == StepState::Completed,
     }
 }
 

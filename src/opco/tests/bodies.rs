@@ -18,7 +18,7 @@ fn call_body(file: &Bytes) -> CallBody {
         json: r#"{"nom":"Zoé"}"#.into(),
         file: file.clone(),
         media_type: MediaType::Png.into(),
-        keys: None,
+        ..CallBody::default()
     }
 }
 

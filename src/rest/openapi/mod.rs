@@ -18,7 +18,10 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
     job::{Event, FailureCode},
-    proto::{DeliveryState, JobState, JobType, PollState, Priority, Resolution, StepState, WaitReason},
+    proto::{
+        ActionType, Actor, CallOutcome, DeliveryState, JobState, JobType, PollState, Priority, Resolution,
+        StepState, WaitReason,
+    },
     view::enum_values,
 };
 
@@ -103,6 +106,12 @@ fn list_field_values(schemas: &mut Value) {
         ("Job", "type", one_of::<JobType>()),
         ("Job", "status", one_of::<JobState>()),
         ("Job", "priority", one_of::<Priority>()),
+        ("JobReceipt", "type", one_of::<JobType>()),
+        ("JobReceipt", "status", one_of::<JobState>()),
+        ("JobCount", "status", one_of::<JobState>()),
+        ("CallRecord", "outcome", one_of::<CallOutcome>()),
+        ("Action", "type", one_of::<ActionType>()),
+        ("Action", "actor", one_of::<Actor>()),
         ("Step", "status", one_of::<StepState>()),
         ("Wait", "reason", one_of::<WaitReason>()),
         ("Resolve", "resolution", one_of::<Resolution>()),

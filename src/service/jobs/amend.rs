@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::{Jobs, Scope};
 use crate::{
-    job::{Job, JobType, Resolution},
+    job::{ActionType, Job, JobType, Resolution},
     paperwork::fields::Fields,
     proto,
     refusal::{Code, Refusal},
@@ -38,6 +38,7 @@ impl Jobs {
         }
         loop {
             job.cancel(self.relay.store.now()).map_err(Refusal::cannot_cancel)?;
+            job.note_action(ActionType::Cancel, scope.actor());
             if job.revision() == job.stored_revision() || self.write(&mut job).await? {
                 return Ok(self.show(&job, scope));
             }
@@ -58,15 +59,17 @@ impl Jobs {
                 format!("is longer than the limit of {MAX_NOTE_BYTES} bytes"),
             ));
         }
+        let resolve = |job: &mut Job, resolution: Resolution| {
+            let action = resolution.action_type();
+            job.resolve(store.now(), resolution, note.into()).map(|()| job.note_action(action, scope.actor()))
+        };
         loop {
             let mut job = self.find(id, scope).await?;
             check_is_current(&job, decision)?;
             let is_written = if let Resolution::Arrived(result) = &decision.resolution {
                 let result = checked_result(result, &job)?;
-                let resolve = |job: &mut Job| {
-                    job.resolve(store.now(), Resolution::Arrived(result.clone()), note.into())
-                };
-                match self.relay.record_arrival(&mut job, &result, resolve).await? {
+                let complete = |job: &mut Job| resolve(job, Resolution::Arrived(result.clone()));
+                match self.relay.record_arrival(&mut job, &result, complete).await? {
                     ArrivalRecord::Written => true,
                     ArrivalRecord::JobChanged => false,
                     ArrivalRecord::NumberTaken => {
@@ -76,7 +79,7 @@ impl Jobs {
                     }
                 }
             } else {
-                job.resolve(store.now(), decision.resolution.clone(), note.into())?;
+                resolve(&mut job, decision.resolution.clone())?;
                 self.write(&mut job).await?
             };
             if is_written {

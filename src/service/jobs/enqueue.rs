@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Jobs;
 use crate::{
-    job::Job,
+    job::{ActionType, Actor, Job},
     refusal::{Code, Refusal},
     service::{
         Submitted,
@@ -58,6 +58,7 @@ impl Jobs {
             // An equal request may have restarted it meanwhile.
             if stored.can_restart() {
                 stored.restart(relay.store.now(), new.job())?;
+                stored.note_action(ActionType::Restart, Actor::Tenant);
                 transaction.insert_payloads(&new).await?;
                 relay.commit(transaction, relay.webhook_sender.events(stored.tenant()), &stored).await?;
                 relay.requeue(&stored);

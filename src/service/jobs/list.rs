@@ -1,4 +1,6 @@
-//! Pages of jobs: their filters, their size and their tokens.
+//! Pages and counts of jobs: their size, their tokens and how far they search.
+
+use std::cmp::Reverse;
 
 use base64_simd::URL_SAFE_NO_PAD;
 use chrono::DateTime;
@@ -8,7 +10,6 @@ use uuid::Uuid;
 use super::{Jobs, Scope};
 pub use crate::service::store::JobFilter;
 use crate::{
-    job::Job,
     proto,
     refusal::Refusal,
     service::{
@@ -20,36 +21,68 @@ use crate::{
 
 /// Keeps a page under the 4 MiB that a gRPC client accepts by default. One job always fits.
 const MAX_PAGE_BYTES: usize = 3 << 20;
+/// How many jobs one of the operator's searches tests. It spans all tenants, so it is bounded.
+const OPERATOR_CANDIDATES: i64 = 4_000;
+/// How many of its own jobs a caller's count tests. A caller's page has no such bound, and is always filled.
+const CALLER_COUNT_CANDIDATES: i64 = 50_000;
 
 impl Jobs {
-    /// One page, newest first, and the next page's token, which is empty after the last.
+    /// One page, newest first.
     pub async fn list(
         &self,
         filter: &JobFilter,
         size: i32,
         token: &str,
-    ) -> Result<(Vec<proto::TenantJob>, String), Refusal> {
+    ) -> Result<proto::ListJobsResponse, Refusal> {
         let size = page_size(size)?;
         let after = (!token.is_empty()).then(|| cursor(token).ok_or_else(unknown_token)).transpose()?;
-        let found = self.relay.store.list(filter, after, size + 1).await?;
+        let candidates = if filter.tenant.is_some() { i64::MAX } else { OPERATOR_CANDIDATES };
+        let found = self.relay.store.list(filter, after, size + 1, candidates).await?;
 
-        let (mut page, mut bytes) = (Vec::new(), 0);
-        for job in found.iter().take(size) {
-            let message = self.show_with_tenant(job, Scope { tenant: filter.tenant, opco_id: "" });
+        let (mut jobs, mut bytes) = (Vec::new(), 0);
+        for job in found.jobs.iter().take(size) {
+            let message = self.show(job, Scope { tenant: filter.tenant, opco_id: "" });
             bytes += message.encoded_len();
-            if bytes > MAX_PAGE_BYTES && !page.is_empty() {
+            if bytes > MAX_PAGE_BYTES && !jobs.is_empty() {
                 break;
             }
-            page.push(message);
+            jobs.push(message);
         }
-        let last = found[..page.len()].last().filter(|_| found.len() > page.len());
-        Ok((page, last.map(token_after).unwrap_or_default()))
+        let last = found.jobs[..jobs.len()].last().filter(|_| found.jobs.len() > jobs.len()).map(Cursor::of);
+        Ok(proto::ListJobsResponse {
+            jobs,
+            next_page_token: last.or(found.stopped_at).map(token_after).unwrap_or_default(),
+            searched_to_time: found
+                .stopped_at
+                .filter(|_| last.is_none())
+                .map(|cursor| view::timestamp(cursor.created_at)),
+            counts: None,
+        })
+    }
+
+    pub async fn count(&self, filter: &JobFilter) -> Result<proto::JobCounts, Refusal> {
+        let candidates = if filter.tenant.is_some() { CALLER_COUNT_CANDIDATES } else { OPERATOR_CANDIDATES };
+        let counts = self.relay.store.count(filter, candidates).await?;
+        let mut groups = Vec::from_iter(counts.groups.into_iter().map(|((opco_id, state, code), count)| {
+            proto::JobCount {
+                opco_id,
+                state: state.into(),
+                error_code: code.unwrap_or_default(),
+                count: count as u32,
+            }
+        }));
+        groups.sort_by_key(|group| Reverse(group.count));
+        Ok(proto::JobCounts {
+            total: groups.iter().map(|group| group.count).sum(),
+            capped: counts.is_capped,
+            groups,
+        })
     }
 }
 
-fn token_after(job: &Job) -> String {
-    let micros = job.created_at().timestamp_micros().to_be_bytes();
-    URL_SAFE_NO_PAD.encode_to_string([&micros[..], job.id().as_bytes()].concat())
+fn token_after(Cursor { created_at, id }: Cursor) -> String {
+    let micros = created_at.timestamp_micros().to_be_bytes();
+    URL_SAFE_NO_PAD.encode_to_string([&micros[..], id.as_bytes()].concat())
 }
 
 fn cursor(token: &str) -> Option<Cursor> {

@@ -2,8 +2,10 @@
 
 mod amend;
 mod backlog;
+mod dry_run;
 mod enqueue;
 mod list;
+mod receipt;
 mod submit;
 mod watch;
 
@@ -11,13 +13,18 @@ use std::sync::Arc;
 
 pub use amend::Decision;
 pub use list::JobFilter;
-pub use submit::Submission;
+pub use submit::{Submission, parse_reference};
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use self::backlog::Backlog;
 use super::{Relay, Syncs};
-use crate::{job::Job, paperwork, proto, refusal::Refusal, view};
+use crate::{
+    job::{Actor, Job},
+    paperwork, proto,
+    refusal::Refusal,
+    view,
+};
 
 /// Which jobs a request can see.
 #[derive(Clone, Copy)]
@@ -30,8 +37,15 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     fn includes(&self, job: &Job) -> bool {
-        self.tenant.is_none_or(|tenant| tenant == job.tenant())
-            && (self.opco_id.is_empty() || self.opco_id.eq_ignore_ascii_case(job.opco()))
+        self.tenant.is_none_or(|tenant| tenant == job.tenant()) && self.includes_opco(job.opco())
+    }
+
+    fn includes_opco(&self, opco: &str) -> bool {
+        self.opco_id.is_empty() || self.opco_id.eq_ignore_ascii_case(opco)
+    }
+
+    fn actor(&self) -> Actor {
+        if self.tenant.is_some() { Actor::Tenant } else { Actor::Operator }
     }
 
     /// The operator gets no results, since an OPCO's reply may repeat the paperwork.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Jobs, Scope};
+use super::{Jobs, Scope, dry_run::planned_calls};
 use crate::{
-    job::{Detail, Header, Job, JobType, Priority, State, StepSpec},
+    job::{Header, Job, JobType, Priority, State, StepSpec},
     paperwork::{self, Options, Request},
     refusal::{Code, Refusal},
     service::{Submitted, Tenant, idempotency, store::NewJob},
@@ -14,11 +14,13 @@ use crate::{
 
 /// A larger request is read and sealed on a blocking thread, so as not to hold up other requests.
 const MAX_INLINE_BYTES: usize = 2 << 20;
+const MAX_REFERENCE_BYTES: usize = 255;
 
 pub struct Submission {
     pub opco_id: String,
     /// Empty for none.
     pub idempotency_key: String,
+    pub reference: Option<String>,
     pub priority: Priority,
     pub resumes: Option<Uuid>,
     pub validate_only: bool,
@@ -30,8 +32,18 @@ pub struct Submission {
 
 enum Prepared {
     Sealed(Box<NewJob>),
-    /// A dry run's warnings.
-    Checked(Vec<Detail>),
+    /// A dry run's answer.
+    Checked(Submitted),
+}
+
+/// A reference as it is stored and searched for. A blank one is none.
+pub fn parse_reference(text: &str) -> Result<Option<String>, Refusal> {
+    let text = text.trim();
+    if text.len() > MAX_REFERENCE_BYTES {
+        let limit = format!("is longer than the limit of {MAX_REFERENCE_BYTES} bytes");
+        return Err(Refusal::invalid("reference", limit));
+    }
+    Ok((!text.is_empty()).then(|| text.to_owned()))
 }
 
 impl Jobs {
@@ -57,7 +69,7 @@ impl Jobs {
             self.prepare(id, &tenant, submission, earlier, &named)?
         };
         match prepared {
-            Prepared::Checked(warnings) => Ok(Submitted::Valid(warnings)),
+            Prepared::Checked(answer) => Ok(answer),
             Prepared::Sealed(job) => self.enqueue(job).await,
         }
     }
@@ -110,8 +122,9 @@ impl Jobs {
         earlier: Option<Job>,
         named: &[Job],
     ) -> Result<Prepared, Refusal> {
-        let Submission { opco_id, priority, resumes, validate_only, allow_duplicate, request, .. } =
-            submission;
+        let Submission {
+            opco_id, reference, priority, resumes, validate_only, allow_duplicate, request, ..
+        } = submission;
         let (store, (opco, _)) = (&self.relay.store, self.relay.opco(&opco_id)?);
         if earlier.as_ref().is_some_and(|earlier| &**earlier.opco() != opco.id()) {
             return Err(Refusal::invalid("resumes", "names a job of another OPCO"));
@@ -151,7 +164,10 @@ impl Jobs {
         }
         let opco = opco.id().into();
         let header = Header { id, tenant: tenant.id(), opco, job_type, priority, created_at, resumes };
-        let mut job = Job::new(header, steps).allowing_duplicates(allow_duplicate);
+        let reference = reference.or_else(|| earlier.as_ref()?.outcome().reference.clone());
+        let mut job = Job::new(header, steps)
+            .described(reference, reading.subject, reading.cited)
+            .allowing_duplicates(allow_duplicate);
         if let Some(earlier) = earlier {
             let faults = job.take_over(&earlier)?;
             if !faults.is_empty() {
@@ -160,7 +176,7 @@ impl Jobs {
             bodies.retain(|(step, _)| job.outcome().result(*step).is_none() || *step == job.payload_step());
         }
         Ok(if validate_only {
-            Prepared::Checked(reading.warnings)
+            Prepared::Checked(Submitted::Valid(reading.warnings, planned_calls(&job, &bodies)))
         } else {
             Prepared::Sealed(store.seal(job, &tenant.api_key, bodies))
         })

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
-use crate::service::{relay::Relay, store::StoreError};
+use crate::{
+    service::{relay::Relay, store::StoreError},
+    view,
+};
 
 const ROWS_PER_BATCH: i64 = 1_000;
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(20);
@@ -13,15 +16,21 @@ const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(20);
 pub async fn run_retention(relay: Arc<Relay>) {
     let (store, retention) = (&relay.store, relay.policy.retention);
     let delete = || async {
-        let jobs = store.delete_expired(retention, ROWS_PER_BATCH).await?;
+        let jobs = store.delete_expired(retention, ROWS_PER_BATCH, view::receipt_message).await?;
         Ok(jobs.max(store.delete_expired_deliveries(retention, ROWS_PER_BATCH).await?))
     };
     run(&relay, "retention", (retention / 2).min(Duration::from_mins(1)), delete).await;
 }
 
-/// Deletes the register's expired entries until it is aborted.
+/// Deletes expired receipts and entries of the register until it is aborted.
 pub async fn run_register_retention(relay: Arc<Relay>, retention: Duration) {
-    let delete = || relay.store.delete_expired_entries(retention, ROWS_PER_BATCH);
+    let delete = || async {
+        // Drained by themselves, since each batch of entries reads the whole register.
+        while relay.store.delete_expired_receipts(retention, ROWS_PER_BATCH).await? >= ROWS_PER_BATCH as u64 {
+            sleep(PAUSE_BETWEEN_BATCHES).await;
+        }
+        relay.store.delete_expired_entries(retention, ROWS_PER_BATCH).await
+    };
     run(&relay, "register-retention", (retention / 2).min(Duration::from_hours(1)), delete).await;
 }
 

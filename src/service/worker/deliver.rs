@@ -11,7 +11,7 @@ use std::{
 
 use super::{Execution, Halt, Next, Unsealed, blame::Refused, check::Verdict};
 use crate::{
-    job::{Arrival, Call, Failure, FailureCode, Job, PauseReason, RetryableFailure, Stage},
+    job::{Arrival, CallEnd, CallOutcome, Failure, FailureCode, Job, PauseReason, RetryableFailure, Stage},
     opco::{Bearer, LeaseCheck, Reply, SlotSource},
     secret::Secret,
     service::{
@@ -60,6 +60,14 @@ impl Execution<'_> {
             return Ok(Next::Requeue);
         }
 
+        if payload.call_body.file_sha256.is_empty() && !payload.call_body.file.is_empty() {
+            // Version 0.1.0 stored no digest with a file.
+            let body = payload.call_body.clone();
+            let hashed = tokio::task::spawn_blocking(|| body.with_file_sha256()).await;
+            let Ok(body) = hashed else { return Ok(Next::Leave) };
+            payload.call_body = body;
+        }
+
         let epoch = match self.claim(job, &payload).await? {
             ControlFlow::Continue(epoch) => epoch,
             ControlFlow::Break(next) => return Ok(next),
@@ -68,9 +76,9 @@ impl Execution<'_> {
         self.slot.iter_mut().for_each(Slot::spend);
         self.probe.take_if(|part| matches!(part, Part::Tenant(_)));
         let lease_holds: LeaseCheck = Arc::new(move || epoch.holds());
-        let mut reply = self.call(&bearer, &payload, job.call(), &lease_holds).await;
+        let mut reply = self.call(job, &bearer, &payload, &lease_holds).await;
         if let Reply::Unauthorized(failure) = reply {
-            match Box::pin(self.repeat_with_fresh_token(&bearer, &payload, job.call(), &lease_holds)).await {
+            match Box::pin(self.repeat_with_fresh_token(job, &bearer, &payload, &lease_holds)).await {
                 Ok(second) => reply = second,
                 Err(pause) => return Box::pin(self.wait_for_lane(job, failure, pause)).await,
             }
@@ -102,6 +110,7 @@ impl Execution<'_> {
             let is_calling = !job.may_have_left();
             if is_calling {
                 job.begin_call(store.now(), epoch.id, claim.identity)?;
+                job.note_call(store.now(), &payload.call_body);
             } else {
                 job.doubt_erased_call(store.now(), claim.identity, self.recovery(job), policy)?;
             }
@@ -129,37 +138,41 @@ impl Execution<'_> {
         }
     }
 
+    /// Makes the call that `job` has noted, and notes how it ended.
     async fn call(
         &self,
+        job: &mut Job,
         bearer: &Bearer,
         payload: &Unsealed<'_>,
-        call: Call,
         lease_holds: &LeaseCheck,
     ) -> Reply {
         let started = Instant::now();
-        let reply = self
+        let (reply, status) = self
             .opco
-            .send(bearer, &payload.api_key, call, payload.call_body.clone(), lease_holds.clone())
+            .send(bearer, &payload.api_key, job.call(), payload.call_body.clone(), lease_holds.clone())
             .await;
-        let outcome = match reply {
-            Reply::Accepted(_) => "accepted",
-            Reply::Rejected(_) | Reply::Unauthorized(_) => "refused",
-            Reply::Throttled { .. } => "throttled",
-            Reply::NotReceived { .. } => "unavailable",
-            Reply::Unknown { .. } => "unknown",
+        let (label, outcome, failure) = match &reply {
+            Reply::Accepted(_) => ("accepted", CallOutcome::Accepted, None),
+            Reply::Rejected(failure) | Reply::Unauthorized(failure) => {
+                ("refused", CallOutcome::Refused, Some(failure))
+            }
+            Reply::Throttled { failure, .. } => ("throttled", CallOutcome::NotReceived, Some(failure)),
+            Reply::NotReceived { failure, .. } => ("unavailable", CallOutcome::NotReceived, Some(failure)),
+            Reply::Unknown { failure, .. } => ("unknown", CallOutcome::Unknown, Some(failure)),
             Reply::Withheld => return reply,
         };
+        let (duration, http_status) = (started.elapsed(), status.map(u16::from));
+        job.note_call_end(self.relay.store.now(), CallEnd { outcome, duration, http_status, failure });
         let opco = self.opco.id().to_owned();
-        metrics::histogram!("opco_relay_call_seconds", "opco" => opco, "outcome" => outcome)
-            .record(started.elapsed());
+        metrics::histogram!("opco_relay_call_seconds", "opco" => opco, "outcome" => label).record(duration);
         reply
     }
 
     async fn repeat_with_fresh_token(
         &mut self,
+        job: &mut Job,
         refused: &Bearer,
         payload: &Unsealed<'_>,
-        call: Call,
         lease_holds: &LeaseCheck,
     ) -> Result<Reply, PauseReason> {
         let bearer = match self.opco.renew(refused).await {
@@ -170,7 +183,8 @@ impl Execution<'_> {
         self.slot = None;
         self.slot = self.lane.next().await;
         Ok(if self.slot.is_some() {
-            self.call(&bearer, payload, call, lease_holds).await
+            job.note_call(self.relay.store.now(), &payload.call_body);
+            self.call(job, &bearer, payload, lease_holds).await
         } else {
             Reply::Withheld
         })

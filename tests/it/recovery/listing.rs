@@ -26,6 +26,7 @@ async fn page(api: Api, cfa: &Cfa, query: &[(&str, &str)]) -> Result<(Vec<String
         error_code: get("errorCode").into(),
         created_after: time("createdAfter"),
         created_before: time("createdBefore"),
+        ..Default::default()
     };
     let page = cfa.grpc().list_jobs(request).await?.into_inner();
     Ok((page.jobs.into_iter().map(|job| job.job_id).collect(), page.next_page_token))

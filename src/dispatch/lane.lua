@@ -206,6 +206,25 @@ local function served(tenant)
   end
 end
 
+-- `Lane::forget` has already removed the tenant's delayed and parked jobs.
+local function forget(tenant)
+  for priority = 1, 3 do
+    call('DEL', lane .. 'q:' .. priority .. tenant)
+    call('ZREM', rotation, priority .. tenant)
+  end
+  release(tenant)
+  call('SREM', lane .. 'refused', tenant)
+  if call('GET', lane .. 'throttled') == tenant then
+    call('DEL', lane .. 'throttled')
+  end
+  for route in string.gmatch('0123456789', '.') do
+    -- `failing` does not say whose its jobs are, so the route's count starts again.
+    if call('SREM', lane .. 'tried:' .. route, tenant) == 1 then
+      call('DEL', lane .. 'failing:' .. route)
+    end
+  end
+end
+
 -- Signals, in the order that they happened: a letter, then what it is about. See `Signal::encode`.
 local at = 11
 for i = at, at + ARGV[10] - 1 do
@@ -262,6 +281,8 @@ for i = at, at + ARGV[10] - 1 do
     served(about)
   elseif signal == 'N' then
     probe_now(about)
+  elseif signal == 'D' then
+    forget(about)
   end
   at = i + 1
 end

@@ -56,7 +56,9 @@ async fn a_lane_shows_its_jobs_and_its_limits() {
 async fn the_operator_sees_every_tenants_jobs_but_no_paperwork_and_no_result() {
     let app = App::start().await;
     let (mut ids, mut private) = (Vec::new(), Vec::new());
-    for (cfa, sample) in [(app.cfa(), Sample::dossier()), (app.cfa(), Sample::of(Kind::Composite))] {
+    // An invoice's number is in its job's subject, so it must not be the marker.
+    let composite = Sample::of(Kind::Composite).with("/facture/numero", "F-7");
+    for (cfa, sample) in [(app.cfa(), Sample::dossier()), (app.cfa(), composite)] {
         let job = cfa.deliver(&sample).await;
         ids.push(job["jobId"].as_str().unwrap().to_owned());
         private.extend([cfa.key, sample.marker, "numeroInterne".to_owned()]);
@@ -91,7 +93,7 @@ async fn the_operator_resolves_and_cancels_any_tenants_job() {
             ..Default::default()
         });
         let reply = operator.resolve_any_job(ResolveAnyJobRequest { request }).await.unwrap();
-        assert!(!format!("{reply:?}").contains("F-1"));
+        assert!(!format!("{reply:?}").contains("numeroInterneFacture"), "the result is shown");
         let job = cfa.completed(&job_id).await;
         assert_eq!(job["result"]["numeroInterneFacture"] == "F-1", resolution == Resolution::Arrived);
         assert_eq!(app.sim.writes().len(), calls);

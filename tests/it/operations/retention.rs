@@ -14,10 +14,7 @@ async fn entries_outlive_the_jobs_that_made_them() {
     }
     let calls = app.sim.writes().len();
 
-    // This replica is stopped again, so that it deletes none of the jobs that are read below.
-    let hasty = app.add_replica_with(|setup| setup.set("jobs.retention", "1s")).await;
-    until("the jobs to go", async || app.count("jobs").await == 0).await;
-    app.replicas[hasty].stop(Signal::SIGTERM).await;
+    app.expire_jobs().await;
 
     for (first, sample) in &delivered {
         let repeat = cfa.deliver(sample).await;

@@ -84,7 +84,7 @@ async fn two_invoices_that_had_one_key_in_turn_each_keep_their_own_number() {
         let (caller, facture) = (Caller::new(&app, api, V2_OPCO), Sample::of(Kind::Facture));
         delivered.push((caller.completed(&caller.submit_with(&facture, key).await).await, caller, facture));
     }
-    expire_jobs(&mut app).await;
+    app.expire_jobs().await;
 
     for (old_job, caller, old_facture) in delivered {
         // With its reply lost, the job searches the register, where the old receipt has the same job id.

@@ -88,13 +88,6 @@ fn issued_today(facture: Sample) -> Sample {
     facture.with("/dateEmission", chrono::Utc::now().date_naive().to_string())
 }
 
-/// Returns once retention has deleted every job, as it does 30 days after a job has ended.
-async fn expire_jobs(app: &mut App) {
-    let sweeper = app.add_replica_with(|setup| setup.set("jobs.retention", "1s")).await;
-    until("the jobs to expire", async || app.count("jobs").await == 0).await;
-    app.replicas[sweeper].stop(Signal::SIGTERM).await;
-}
-
 #[track_caller]
 fn id_of(job: &Value) -> &str {
     job["jobId"].as_str().unwrap()

@@ -56,7 +56,7 @@ async fn a_repeat_is_known_after_the_first_job_has_expired() {
         let (caller, sample) = (Caller::new(&app, api, OPCO), Sample::of(kind));
         delivered.push((caller.deliver(&sample).await, caller, sample));
     }
-    expire_jobs(&mut app).await;
+    app.expire_jobs().await;
     for (first, caller, sample) in delivered {
         assert_duplicate(&caller.outcome(&sample).await, &first);
         assert_eq!(caller.writes().len(), 1);

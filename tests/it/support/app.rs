@@ -14,7 +14,9 @@ use tempfile::TempDir;
 use super::proto::ListLanesRequest;
 use super::proto::admin_service_client::AdminServiceClient;
 use super::stores::{self, Database};
-use super::{BINARY, Call, Cfa, Replica, Rule, STATUS_READ, Sample, Setup, Signal, eventually, in_time};
+use super::{
+    BINARY, Call, Cfa, Replica, Rule, STATUS_READ, Sample, Setup, Signal, eventually, in_time, until,
+};
 
 // Fields drop in this order: the users of a store before it, the folder last.
 pub struct App {
@@ -82,6 +84,13 @@ impl App {
         let mut process = self.spawn(arguments, change);
         let status = in_time("the command to end", process.wait()).await.unwrap();
         (status, process.output().unwrap())
+    }
+
+    /// Returns once retention has deleted every job, as it does 30 days after a job has ended.
+    pub async fn expire_jobs(&mut self) {
+        let sweeper = self.add_replica_with(|setup| setup.set("jobs.retention", "1s")).await;
+        until("the jobs to expire", async || self.count("jobs").await == 0).await;
+        self.replicas[sweeper].stop(Signal::SIGTERM).await;
     }
 
     /// A new tenant, who calls the first replica about the first OPCO.

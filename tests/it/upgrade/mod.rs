@@ -6,5 +6,6 @@ mod fixture;
 mod keys;
 mod open_work;
 mod reading;
+mod receipts;
 mod register;
 mod start;

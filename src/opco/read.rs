@@ -1,16 +1,17 @@
 //! Reads of dossiers and invoices. Each takes a slot of the lane, as a write does.
 
-use std::{fmt, time::Duration};
+use std::{collections::VecDeque, fmt, time::Duration};
 
 use chrono::{DateTime, Utc};
 use http::{Method, StatusCode};
 use reqwest::Request;
 
 use super::{
-    Bearer, Cursor, Dossier, DossierNumbers, DossierState, InvoiceState, Opco, Page, Read, TokenError,
+    Bearer, Cursor, Dossier, DossierNumbers, DossierState, InvoiceState, KeyVerdict, Opco, Page, Read,
+    TokenError,
     dpop::{self, Challenge},
     error_body,
-    fields::Fields,
+    fields::{self, Fields},
     mask::Mask,
     rows::Row,
     transport::{self, HttpReply, TransportError},
@@ -22,6 +23,9 @@ use crate::{
 
 /// How many ids go into one call of `/v1/dossiers/liste`.
 pub const DOSSIERS_PER_READ: usize = 30;
+
+/// After this many refused reads of some dossiers, with none given, the fault is taken to be the route's.
+const MAX_FRUITLESS_READS: usize = 16;
 
 /// Hands out slots. A slot is the right to make one call.
 pub trait SlotSource: Sync {
@@ -116,14 +120,34 @@ impl Opco {
         caller: &Caller<'_, impl SlotSource>,
         numero_interne: &str,
     ) -> Result<DossierNumbers, ReadError> {
+        Ok(self.whole_dossier(caller, numero_interne).await?.state.numbers)
+    }
+
+    pub async fn whole_dossier(
+        &self,
+        caller: &Caller<'_, impl SlotSource>,
+        numero_interne: &str,
+    ) -> Result<Dossier, ReadError> {
         let read = if self.offers_read(Read::DossierV2) { Read::DossierV2 } else { Read::DossierV1 };
-        let json = self.read(caller, read, &[("numeroInterne", numero_interne)]).await?;
-        let fields = Fields::parse(&json).ok_or_else(|| ReadError::invalid("it is not a dossier"))?;
-        // An unchecked reply could put another dossier's numbers on an invoice.
-        if DossierState::read(&json).is_some_and(|state| !state.id().eq_ignore_ascii_case(numero_interne)) {
-            return Err(ReadError::invalid("it is another dossier than the one asked for"));
-        }
-        Ok(DossierNumbers::read(&fields))
+        let reply = self.read(caller, read, &[("numeroInterne", numero_interne)]).await?;
+        let json = match fields::items(&reply).as_deref() {
+            Some(&[only]) => only,
+            _ => &reply,
+        };
+        let state = match DossierState::read(json) {
+            Some(state) if state.id().eq_ignore_ascii_case(numero_interne) => state,
+            // An unchecked reply could put another dossier's numbers on an invoice.
+            Some(_) => return Err(ReadError::invalid("it is another dossier than the one asked for")),
+            None => {
+                let fields = Fields::parse(json).unwrap_or_default();
+                let numbers = DossierNumbers::read(&fields);
+                if numbers == DossierNumbers::default() && fields.json("cerfa").is_none() {
+                    return Err(ReadError::invalid("it is not a dossier"));
+                }
+                DossierState { numero_interne: numero_interne.to_owned(), numbers }
+            }
+        };
+        Ok(Dossier { state, json: json.to_owned() })
     }
 
     /// The dossiers that the OPCO gives for these ids, which may be fewer. Usually one read for each
@@ -135,20 +159,66 @@ impl Opco {
     ) -> Result<Vec<Dossier>, ReadError> {
         let mut dossiers = Vec::new();
         for ids in numeros_internes.chunks(DOSSIERS_PER_READ) {
-            let mut missing = ids.to_vec();
-            // An OPCO may give fewer at a time than we ask for: ask again for as long as that helps.
-            loop {
-                let json =
-                    self.read(caller, Read::DossierList, &[("numerosInternes", &missing.join(","))]).await?;
-                let (given, asked) = (Page::<Dossier>::whole(&json)?.rows, missing.len());
-                missing.retain(|id| !given.iter().any(|dossier| dossier.state.id().eq_ignore_ascii_case(id)));
-                dossiers.extend(given);
-                if missing.is_empty() || missing.len() == asked {
-                    break;
+            dossiers.extend(self.readable_dossiers(caller, ids).await?);
+        }
+        Ok(dossiers)
+    }
+
+    /// One dossier that the OPCO refuses, or writes unreadably, spoils the reply for all. So such a read is
+    /// repeated in halves, until that dossier stands alone and can be left out.
+    async fn readable_dossiers(
+        &self,
+        caller: &Caller<'_, impl SlotSource>,
+        ids: &[String],
+    ) -> Result<Vec<Dossier>, ReadError> {
+        let (mut dossiers, mut parts, mut faults) = (Vec::new(), VecDeque::from([ids]), 0);
+        while let Some(part) = parts.pop_front() {
+            let error = match self.dossiers_together(caller, part).await {
+                Ok(given) => {
+                    dossiers.extend(given);
+                    continue;
                 }
+                Err(error @ (ReadError::Refused(_) | ReadError::Invalid(_))) => error,
+                Err(error) => return Err(error),
+            };
+            faults += 1;
+            // A 403 is also what a refused key gets.
+            if faults == 1 && error.failure_code() == FailureCode::OpcoForbidden {
+                match self.try_key(caller).await {
+                    Ok(KeyVerdict::Accepted) => {}
+                    Ok(KeyVerdict::Refused(_)) | Err(ReadError::Unsupported) => return Err(error),
+                    Err(other) => return Err(other),
+                }
+            }
+            if part.len() > 1 {
+                parts.extend(<[_; 2]>::from(part.split_at(part.len() / 2)));
+            }
+            let is_all_unreadable = parts.is_empty() && matches!(error, ReadError::Invalid(_));
+            if dossiers.is_empty() && (faults == MAX_FRUITLESS_READS || is_all_unreadable) {
+                return Err(error);
             }
         }
         Ok(dossiers)
+    }
+
+    /// As [`Self::dossiers`], for one read's worth of ids, but a refusal of any of them is an error.
+    pub async fn dossiers_together(
+        &self,
+        caller: &Caller<'_, impl SlotSource>,
+        numeros_internes: &[String],
+    ) -> Result<Vec<Dossier>, ReadError> {
+        let (mut dossiers, mut missing) = (Vec::new(), numeros_internes.to_vec());
+        // An OPCO may give fewer at a time than we ask for: ask again for as long as that helps.
+        loop {
+            let json =
+                self.read(caller, Read::DossierList, &[("numerosInternes", &missing.join(","))]).await?;
+            let (given, asked) = (Page::<Dossier>::whole(&json)?.rows, missing.len());
+            missing.retain(|id| !given.iter().any(|dossier| dossier.id().eq_ignore_ascii_case(id)));
+            dossiers.extend(given);
+            if missing.is_empty() || missing.len() == asked {
+                return Ok(dossiers);
+            }
+        }
     }
 
     /// One page of the tenant's dossier states. `modified_since` is rounded down to its day, and must stay
@@ -178,6 +248,23 @@ impl Opco {
             cursor,
             &self.read(caller, Read::InvoiceStates, &[("numeroPage", &cursor.numero_page())]).await?,
         )
+    }
+
+    /// The invoices that bill one dossier, from all their pages. An OPCO that ignores the filter gives the same.
+    pub async fn invoices_of(
+        &self,
+        caller: &Caller<'_, impl SlotSource>,
+        numero_interne: &str,
+    ) -> Result<Vec<InvoiceState>, ReadError> {
+        let (mut invoices, mut next) = (Vec::new(), Some(Cursor::default()));
+        while let Some(cursor) = next {
+            let query = [("numeroPage", &*cursor.numero_page()), ("numeroInterneDossier", numero_interne)];
+            let page =
+                Page::<InvoiceState>::at(&cursor, &self.read(caller, Read::InvoiceStates, &query).await?)?;
+            invoices.extend(page.rows.into_iter().filter(|invoice| invoice.may_bill(numero_interne)));
+            next = page.next;
+        }
+        Ok(invoices)
     }
 
     /// The body of a successful read.

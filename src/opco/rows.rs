@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::paperwork::{Numbers, fields::Fields};
+use crate::paperwork::{Echeance, Numbers, fields::Fields};
 
 /// One item of a list.
 pub trait Row: Sized {
@@ -64,6 +64,18 @@ pub struct Dossier {
     pub json: String,
 }
 
+impl Dossier {
+    /// Why it was refused or cancelled.
+    pub fn commentaire_etat(&self) -> Option<String> {
+        let fields = Fields::parse(&self.json)?;
+        fields.section("cerfa").text("commentaireEtat").or_else(|| fields.text("commentaireEtat"))
+    }
+
+    pub fn echeances(&self) -> Vec<Echeance> {
+        Echeance::all_of(&self.json)
+    }
+}
+
 impl Row for Dossier {
     const LIST: &str = "dossiers";
     const ID: &str = DossierState::ID;
@@ -85,6 +97,15 @@ pub struct InvoiceState {
     pub etat: Option<String>,
     /// The whole row, as the OPCO wrote it.
     pub json: String,
+}
+
+impl InvoiceState {
+    /// False only if the row names dossiers, and not this one.
+    pub(super) fn may_bill(&self, numero_interne: &str) -> bool {
+        let billed = Fields::parse(&self.json).unwrap_or_default().sections("dossiers");
+        let billed = Vec::from_iter(billed.filter_map(|dossier| dossier.text("numeroInterneDossier")));
+        billed.is_empty() || billed.iter().any(|number| number.eq_ignore_ascii_case(numero_interne))
+    }
 }
 
 impl Row for InvoiceState {

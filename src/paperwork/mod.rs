@@ -27,6 +27,7 @@ mod numbers;
 mod parts;
 mod report;
 mod route;
+mod schedule;
 pub(crate) mod schema;
 mod subject;
 #[cfg(test)]
@@ -42,6 +43,7 @@ pub use kinds::rules;
 pub use limits::Limits;
 pub use matching::{InvoiceSummary, Match, SentDossier, Standing};
 pub use numbers::{MissingNumber, Numbers};
+pub use schedule::{Decimal, Echeance};
 
 use crate::job::{Call, CallBody, Cited, Detail, Kind, Subject};
 use report::Report;

@@ -1,5 +1,7 @@
 //! The routes that ask an OPCO directly.
 
+mod records;
+
 use axum::Json;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -8,14 +10,35 @@ use super::{
     error::Refused,
     extract::{Caller, Path, Query, Service},
 };
-use crate::proto::{self, opco_service_server::OpcoService};
+use crate::{
+    proto::{self, opco_service_server::OpcoService},
+    view::OpcoView,
+};
 
 pub fn rows() -> Vec<super::Row> {
     use utoipa_axum::routes;
 
     use crate::refusal::Code::*;
     let on_asking = &[UnknownOpco, NotSupported, OpcoForbidden, OpcoError];
-    vec![(routes!(status), on_asking), (routes!(cfa_key_info), on_asking)]
+    let mut rows: Vec<super::Row> =
+        vec![(routes!(list), &[]), (routes!(status), on_asking), (routes!(cfa_key_info), on_asking)];
+    rows.extend(records::routes().map(|route| (route, &on_asking[..])));
+    rows
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct OpcoList {
+    opcos: Vec<OpcoView>,
+}
+
+/// List the configured OPCOs, and what each offers
+#[utoipa::path(
+    get, path = "/opcos", operation_id = "listOpcos",
+    responses((status = 200, body = OpcoList, description = "In order of id."))
+)]
+pub async fn list(api: Service, caller: Caller) -> Result<Json<OpcoList>, Refused> {
+    let opcos = api.list_opcos(caller.request(proto::ListOpcosRequest {})).await?.into_inner().opcos;
+    Ok(Json(OpcoList { opcos: opcos.into_iter().map(Into::into).collect() }))
 }
 
 #[derive(Serialize, ToSchema)]

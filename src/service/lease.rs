@@ -130,6 +130,10 @@ impl Relay {
         // Counted from before the request, so that the lease expires here no later than in the database.
         let until = (Instant::now() + self.policy.lease, SystemTime::now() + self.policy.lease);
         let renewal = heartbeat.renew(epoch.id).await?;
+        if renewal.settings_changed {
+            // The change may be an erasure, which waits for the next renewal to report this version.
+            self.reads.expire(self.store.now());
+        }
         if !renewal.renewed {
             tracing::warn!("the lease ran out; other workers take over its jobs");
             epoch.end();

@@ -123,8 +123,9 @@ impl Service {
             tasks.clone(),
         );
         let lease = Lease::default();
+        let reads = CallerReads::default();
         let relay =
-            Arc::new(Relay { store, dispatch, opcos, policy, lease, webhook_sender, stopping, tasks });
+            Arc::new(Relay { store, dispatch, opcos, policy, lease, reads, webhook_sender, stopping, tasks });
         let syncs = Syncs::new(relay.clone());
         Ok(Self {
             jobs: Jobs::new(relay.clone(), syncs.clone(), limits),
@@ -163,6 +164,7 @@ impl Service {
         loops.spawn(maintenance::run_wait_announcements(relay.clone()));
         loops.spawn(maintenance::run_retention(relay.clone()));
         loops.spawn(maintenance::run_register_retention(relay.clone(), self.register.retention));
+        loops.spawn(opcos::run_expiry(relay.clone()));
         loops.spawn(self.jobs.clone().poll_watched_jobs());
     }
 

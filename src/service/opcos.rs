@@ -1,11 +1,34 @@
-//! The configured OPCOs, and the direct reads (status, key info) that need no job but do take a slot.
+//! The configured OPCOs, and the direct reads, which need no job but do take a slot.
+//!
+//! A caller's read of dossiers or invoices is a `request`, which takes its `slots` in turn with other tenants,
+//! and is `shared` with equal ones. A list's `pages` come from the register.
+
+mod dossiers;
+mod factures;
+mod pages;
+mod request;
+mod shared;
+mod slots;
 
 use std::{sync::Arc, time::Duration};
 
+use strum::IntoEnumIterator;
+
+pub use self::{
+    dossiers::DossierQuery,
+    factures::FactureQuery,
+    pages::{Page, PageQuery},
+};
+#[allow(unused_imports)]
+pub(super) use self::{
+    dossiers::read_dossier,
+    shared::{CallerReads, run_expiry},
+};
 use super::{Relay, Tenant, parse_api_key};
 use crate::{
-    job::{Detail, FailureCode},
-    opco::{Caller, KeyInfo, Opco, ReadError, Status},
+    job::{Call, Detail, FailureCode},
+    opco::{Caller, KeyInfo, Opco, Read, ReadError, Status},
+    proto,
     refusal::{Code, Refusal},
 };
 
@@ -23,6 +46,21 @@ impl Opcos {
 
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         self.relay.opcos.keys().map(String::as_str)
+    }
+
+    pub fn list(&self) -> Vec<proto::Opco> {
+        let describe = |opco: &Arc<Opco>| proto::Opco {
+            id: opco.id().to_owned(),
+            calls: Call::iter()
+                .filter(|&call| opco.offers(call))
+                .map(|call| <&str>::from(call).into())
+                .collect(),
+            reads: Read::iter()
+                .filter(|&read| opco.offers_read(read))
+                .map(|read| <&str>::from(read).into())
+                .collect(),
+        };
+        self.relay.opcos.values().map(describe).collect()
     }
 
     /// The configured spelling of the id that a caller gave.
@@ -65,22 +103,28 @@ async fn read_directly<T>(
     read: impl Future<Output = Result<T, ReadError>>,
 ) -> Result<T, Refusal> {
     let answer = tokio::time::timeout(opco.settings().timeout + SLOT_TIMEOUT, read).await;
-    answer.map_err(|_| Refusal::unavailable("The OPCO's lane is too busy. Try again."))?.map_err(|error| {
-        let refusal = |code| Refusal::new(code, error.to_string());
-        match &error {
-            ReadError::Unsupported => refusal(Code::NotSupported),
-            ReadError::Throttled { retry_after } => {
-                Refusal { retry_after: *retry_after, ..refusal(Code::Unavailable) }
-            }
-            ReadError::Token(_) | ReadError::Page(_) => refusal(Code::OpcoError),
-            ReadError::Unauthorized(failure)
-            | ReadError::Refused(failure)
-            | ReadError::Unavailable(failure)
-            | ReadError::Invalid(failure) => {
-                let is_forbidden = failure.code() == FailureCode::OpcoForbidden;
-                let code = if is_forbidden { Code::OpcoForbidden } else { Code::OpcoError };
-                Refusal { details: failure.details.clone(), ..refusal(code) }
-            }
+    answer.map_err(|_| too_busy())?.map_err(|error| refusal_for(&error))
+}
+
+fn too_busy() -> Refusal {
+    Refusal::unavailable("The OPCO's lane is too busy. Try again.")
+}
+
+fn refusal_for(error: &ReadError) -> Refusal {
+    let refusal = |code| Refusal::new(code, error.to_string());
+    match error {
+        ReadError::Unsupported => refusal(Code::NotSupported),
+        ReadError::Throttled { retry_after } => {
+            Refusal { retry_after: *retry_after, ..refusal(Code::Unavailable) }
         }
-    })
+        ReadError::Token(_) | ReadError::Page(_) => refusal(Code::OpcoError),
+        ReadError::Unauthorized(failure)
+        | ReadError::Refused(failure)
+        | ReadError::Unavailable(failure)
+        | ReadError::Invalid(failure) => {
+            let is_forbidden = failure.code() == FailureCode::OpcoForbidden;
+            let code = if is_forbidden { Code::OpcoForbidden } else { Code::OpcoError };
+            Refusal { details: failure.details.clone(), ..refusal(code) }
+        }
+    }
 }

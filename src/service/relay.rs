@@ -8,6 +8,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     dispatch::{Dispatch, Hold, Lane, Part, Ticket, Topic, When},
     lease::{self, Lease},
+    opcos::CallerReads,
     register,
     store::{RegisterWrite, Store, StoreError, Transaction, Written},
     webhooks::{PendingEvents, WebhookSender},
@@ -54,6 +55,7 @@ pub struct Relay {
     pub opcos: BTreeMap<String, Arc<Opco>>,
     pub policy: Policy,
     pub lease: Lease,
+    pub reads: CallerReads,
     pub webhook_sender: Arc<WebhookSender>,
     /// Cancelled when shutdown begins: nothing new starts.
     pub stopping: CancellationToken,

@@ -1,4 +1,4 @@
-//! The state of each tenant's shared listing, and the lock that lets one job read at a time.
+//! The state of each tenant's shared listing, and the lock that lets one reader work at a time.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ impl Store {
         }
     }
 
-    /// None while another job has the lock. `reader` is this replica's lease.
+    /// None while another reader has the lock. `reader` is this replica's lease.
     pub async fn lock_listing(
         &self,
         of: TenantList<'_>,

@@ -1,13 +1,18 @@
 //! What reads enter in the register: each dossier and invoice as the OPCO last showed it.
 
+mod by_number;
+mod pages;
+
 use std::collections::{BTreeMap, HashMap};
 
+use sqlx::PgExecutor;
 use uuid::Uuid;
 
+pub use self::pages::{ListedEntry, Position};
 use super::{Entry, Result, Store, Transaction, sealed::RECORD};
 use crate::{
     job::{Job, List, Time},
-    paperwork::InvoiceSummary,
+    paperwork::{InvoiceSummary, fields::Fields},
 };
 
 /// One tenant's dossiers, or its invoices, at one OPCO.
@@ -43,6 +48,10 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn numero_externe(&self) -> Option<String> {
+        Fields::parse(&self.numbers)?.text("numeroExterne")
+    }
+
     /// A whole dossier may leave out a state or a number that its row in the list had.
     pub fn updated_by(self, later: Self) -> Self {
         let numbers = if later.numbers.len() >= self.numbers.len() { later.numbers } else { self.numbers };
@@ -67,12 +76,27 @@ pub struct Reading {
 #[derive(Clone, Copy)]
 pub enum Stamp {
     None,
-    Listing(i64),
+    /// `modified_since` is the listing's filter.
+    Listing {
+        stamp: i64,
+        modified_since: Option<Time>,
+    },
     /// `is_news` is whether an entry that no sync has met before raises an event.
     Sync {
         stamp: i64,
         is_news: bool,
     },
+}
+
+/// Selects the records that a call in doubt may have created: those that no job delivered, and that no read
+/// had shown before the call.
+#[derive(Clone, Copy)]
+pub struct NewRecords<'a> {
+    pub of: TenantList<'a>,
+    /// When the call left.
+    pub since: Time,
+    /// Keeps only those that a listing with this filter, or a narrower one, has shown.
+    pub modified_since: Option<Time>,
 }
 
 /// An entry as it was before a read.
@@ -100,38 +124,124 @@ impl Store {
         Uuid::from_bytes(id)
     }
 
-    /// The records that no job delivered, and that no read had shown before `since`. With `likenesses`,
-    /// only those that have one of them.
+    /// With `likenesses`, only those that have one of them.
     pub async fn new_records(
         &self,
-        of: TenantList<'_>,
-        since: Time,
+        new: NewRecords<'_>,
         likenesses: Option<&[String]>,
     ) -> Result<Vec<Entry>> {
-        let digest = |likeness: &String| self.likeness(of.tenant, of.opco, likeness);
+        let digest = |likeness: &String| self.likeness(new.of.tenant, new.of.opco, likeness);
         let rows = sqlx::query_as(
             "SELECT * FROM register WHERE list = $1 AND sent_at IS NULL AND entered_at >= $2
-             AND likeness IS NOT NULL AND ($3::uuid[] IS NULL OR likeness = ANY ($3))",
+             AND ($3::timestamptz IS NULL OR changed_since >= $3)
+             AND likeness IS NOT NULL AND ($4::uuid[] IS NULL OR likeness = ANY ($4))",
         );
         let likenesses = likenesses.map(|likenesses| Vec::from_iter(likenesses.iter().map(digest)));
-        self.open_entries(
-            rows.bind(self.list_id(of)).bind(since).bind(likenesses).fetch_all(&self.pool).await?,
-        )
+        let rows = rows.bind(self.list_id(new.of)).bind(new.since).bind(new.modified_since).bind(likenesses);
+        self.open_entries(rows.fetch_all(&self.pool).await?)
     }
 
     /// Those of the new records that were only listed so far, the likeliest to be recent first.
-    pub async fn unread_records(&self, of: TenantList<'_>, since: Time, limit: i64) -> Result<Vec<Entry>> {
+    pub async fn unread_records(&self, new: NewRecords<'_>, limit: i64) -> Result<Vec<Entry>> {
         let rows = sqlx::query_as(
-            "SELECT * FROM register WHERE list = $1 AND sent_at IS NULL AND entered_at >= $2 AND likeness IS NULL AND record IS NOT NULL
-             ORDER BY rank DESC LIMIT $3",
+            "SELECT * FROM register WHERE list = $1 AND sent_at IS NULL AND entered_at >= $2
+             AND ($3::timestamptz IS NULL OR changed_since >= $3) AND likeness IS NULL AND record IS NOT NULL
+             ORDER BY rank DESC LIMIT $4",
         );
-        self.open_entries(rows.bind(self.list_id(of)).bind(since).bind(limit).fetch_all(&self.pool).await?)
+        let rows = rows.bind(self.list_id(new.of)).bind(new.since).bind(new.modified_since).bind(limit);
+        self.open_entries(rows.fetch_all(&self.pool).await?)
     }
 
     /// The entry with this number, if there is one.
     pub async fn entry(&self, of: TenantList<'_>, number: &str) -> Result<Option<Entry>> {
-        let rows = sqlx::query_as("SELECT * FROM register WHERE id = $1");
-        Ok(self.open_entries(rows.bind(self.entry_id(of, number)).fetch_all(&self.pool).await?)?.pop())
+        Ok(self.entries(of, &[number]).await?.pop())
+    }
+
+    /// The entries that have one of these numbers, in any order.
+    pub async fn entries(&self, of: TenantList<'_>, numbers: &[&str]) -> Result<Vec<Entry>> {
+        let ids = Vec::from_iter(numbers.iter().map(|number| self.entry_id(of, number)));
+        let rows = sqlx::query_as("SELECT * FROM register WHERE id = ANY ($1)");
+        self.open_entries(rows.bind(ids).fetch_all(&self.pool).await?)
+    }
+
+    /// Enters what a read outside a listing showed. The commit does not wait for the disk, since a reading
+    /// that a crash loses is only read again.
+    pub async fn enter_readings(
+        &self,
+        of: TenantList<'_>,
+        readings: &[Reading],
+        read_at: Time,
+    ) -> Result<()> {
+        self.enter_with(&self.pool, of, readings, read_at, Stamp::None, false).await.map(drop)
+    }
+
+    async fn enter_with(
+        &self,
+        executor: impl PgExecutor<'_>,
+        of: TenantList<'_>,
+        readings: &[Reading],
+        read_at: Time,
+        stamp: Stamp,
+        is_durable: bool,
+    ) -> Result<HashMap<Uuid, Before>> {
+        // Without repeats, which one statement cannot take, and in the order in which all writers lock.
+        let by_id =
+            readings.iter().zip(0..).map(|(one, at)| (self.entry_id(of, &one.record.number), (one, at)));
+        let by_id = BTreeMap::from_iter(by_id);
+        let (readings, order): (Vec<&Reading>, Vec<i32>) = by_id.values().copied().unzip();
+        let seal = |(&id, one): (&Uuid, &&Reading)| self.ring.seal_message(RECORD.at(id, 0), &one.record);
+        let likeness = |one: &&Reading| Some(self.likeness(of.tenant, of.opco, one.likeness.as_ref()?));
+        let externe = |one: &&Reading| Some(self.number_digest(of, &one.record.numero_externe()?));
+        let deca = |one: &&Reading| Some(self.number_digest(of, one.record.numero_deca.as_ref()?));
+        let (listing_stamp, changed_since, sync_stamp, is_news) = match stamp {
+            Stamp::None => (None, None, None, None),
+            Stamp::Listing { stamp, modified_since } => (Some(stamp), modified_since, None, None),
+            Stamp::Sync { stamp, is_news } => (None, None, Some(stamp), Some(is_news)),
+        };
+        // New entries are a microsecond apart, so that `entered_at` keeps the order of the OPCO's list.
+        let before: Vec<(Uuid, Option<i64>, Option<Time>)> = sqlx::query_as(
+            "WITH entered AS (
+                 INSERT INTO register AS old (id, record, likeness, rank, read_at, externe, deca, entered_at, tenant,
+                                              list, listing_stamp, listed_at, changed_since, sync_stamp, is_news)
+                 SELECT id, record, likeness, rank, read_at, externe, deca,
+                        statement_timestamp() + place * interval '1 microsecond', $9, $10, $11, $12, $13, $14, $15
+                 FROM unnest($1::uuid[], $2::bytea[], $3::uuid[], $4::integer[], $5::timestamptz[], $6::uuid[],
+                             $7::uuid[], $8::integer[]) AS shown (id, record, likeness, rank, read_at, externe, deca, place)
+                 WHERE CASE WHEN $16 THEN true ELSE set_config('synchronous_commit', 'off', true) = 'off' END
+                 ON CONFLICT (id) DO UPDATE SET list = $10,
+                     record = CASE WHEN old.read_at > coalesce(excluded.read_at, '-infinity') THEN old.record
+                                   ELSE excluded.record END,
+                     read_at = greatest(old.read_at, excluded.read_at),
+                     likeness = CASE WHEN old.identity IS NULL THEN coalesce(excluded.likeness, old.likeness)
+                                     ELSE old.likeness END,
+                     externe = coalesce(excluded.externe, old.externe), deca = coalesce(excluded.deca, old.deca),
+                     listing_stamp = coalesce($11, old.listing_stamp), listed_at = greatest($12, old.listed_at),
+                     changed_since = greatest($13, old.changed_since),
+                     sync_stamp = coalesce($14, old.sync_stamp), is_news = coalesce(old.is_news, $15)
+             )
+             SELECT id, CASE WHEN $11 IS NULL THEN sync_stamp ELSE listing_stamp END, sent_at
+             FROM register WHERE id = ANY ($1)",
+        )
+        .bind(Vec::from_iter(by_id.keys()))
+        .bind(Vec::from_iter(by_id.keys().zip(&readings).map(seal)))
+        .bind(Vec::from_iter(readings.iter().map(likeness)))
+        .bind(Vec::from_iter(readings.iter().map(|one| one.rank)))
+        // A reading with no state gets no time, and so replaces no record that has one.
+        .bind(Vec::from_iter(readings.iter().map(|one| one.record.etat.as_ref().map(|_| read_at))))
+        .bind(Vec::from_iter(readings.iter().map(externe)))
+        .bind(Vec::from_iter(readings.iter().map(deca)))
+        .bind(order)
+        .bind(of.tenant)
+        .bind(self.list_id(of))
+        .bind(listing_stamp)
+        .bind(listing_stamp.map(|_| read_at))
+        .bind(changed_since)
+        .bind(sync_stamp)
+        .bind(is_news)
+        .bind(is_durable)
+        .fetch_all(executor)
+        .await?;
+        Ok(before.into_iter().map(|(id, stamp, sent_at)| (id, Before { stamp, sent_at })).collect())
     }
 }
 
@@ -148,48 +258,6 @@ impl Transaction<'_> {
         read_at: Time,
         stamp: Stamp,
     ) -> Result<HashMap<Uuid, Before>> {
-        let store = self.store;
-        // Without repeats, which one statement cannot take, and in the order in which all writers lock.
-        let by_id =
-            BTreeMap::from_iter(readings.iter().map(|one| (store.entry_id(of, &one.record.number), one)));
-        let seal = |(&id, one): (&Uuid, &&Reading)| store.ring.seal_message(RECORD.at(id, 0), &one.record);
-        let likeness = |one: &&Reading| Some(store.likeness(of.tenant, of.opco, one.likeness.as_ref()?));
-        let (listing_stamp, sync_stamp, is_news) = match stamp {
-            Stamp::None => (None, None, None),
-            Stamp::Listing(stamp) => (Some(stamp), None, None),
-            Stamp::Sync { stamp, is_news } => (None, Some(stamp), Some(is_news)),
-        };
-        let before: Vec<(Uuid, Option<i64>, Option<Time>)> = sqlx::query_as(
-            "WITH entered AS (
-                 INSERT INTO register AS old (id, record, likeness, rank, read_at, tenant, list, listing_stamp,
-                                              sync_stamp, is_news, entered_at)
-                 SELECT *, $5, $6, $8, $9, $10, clock_timestamp()
-                 FROM unnest($1::uuid[], $2::bytea[], $3::uuid[], $4::integer[], $7::timestamptz[])
-                 ON CONFLICT (id) DO UPDATE SET list = $6,
-                     record = CASE WHEN old.read_at > coalesce(excluded.read_at, '-infinity') THEN old.record
-                                   ELSE excluded.record END,
-                     read_at = greatest(old.read_at, excluded.read_at),
-                     likeness = CASE WHEN old.identity IS NULL THEN coalesce(excluded.likeness, old.likeness)
-                                     ELSE old.likeness END,
-                     listing_stamp = coalesce($8, old.listing_stamp),
-                     sync_stamp = coalesce($9, old.sync_stamp), is_news = coalesce(old.is_news, $10)
-             )
-             SELECT id, CASE WHEN $8 IS NULL THEN sync_stamp ELSE listing_stamp END, sent_at
-             FROM register WHERE id = ANY ($1)",
-        )
-        .bind(Vec::from_iter(by_id.keys()))
-        .bind(Vec::from_iter(by_id.iter().map(seal)))
-        .bind(Vec::from_iter(by_id.values().map(likeness)))
-        .bind(Vec::from_iter(by_id.values().map(|one| one.rank)))
-        .bind(of.tenant)
-        .bind(store.list_id(of))
-        // A reading with no state gets no time, and so replaces no record that has one.
-        .bind(Vec::from_iter(by_id.values().map(|one| one.record.etat.as_ref().map(|_| read_at))))
-        .bind(listing_stamp)
-        .bind(sync_stamp)
-        .bind(is_news)
-        .fetch_all(&mut *self.transaction)
-        .await?;
-        Ok(before.into_iter().map(|(id, stamp, sent_at)| (id, Before { stamp, sent_at })).collect())
+        self.store.enter_with(&mut *self.transaction, of, readings, read_at, stamp, true).await
     }
 }

@@ -33,6 +33,7 @@ pub const RECEIPT: Column = Column { field: "register.receipt", row: "id", part:
 pub const RECORD: Column = Column { field: "register.record", row: "id", part: "0" };
 pub const SNAPSHOT: Column = Column { field: "register.snapshot", row: "id", part: "0" };
 pub const LISTING: Column = Column { field: "listings.state", row: "id", part: "0" };
+pub const INVOICE_ROW: Column = Column { field: "invoice_rows.content", row: "id", part: "0" };
 pub const KEY_HASHES: Column = Column { field: "api_keys.hashes", row: "id", part: "0" };
 pub const HOOK_TARGET: Column = Column { field: "webhooks.target", row: "id", part: "0" };
 pub const DELIVERY_BODY: Column = Column { field: "deliveries.body", row: "id", part: "0" };
@@ -51,6 +52,7 @@ pub const ALL: &[Column] = &[
     RECORD,
     OLD_SNAPSHOT,
     LISTING,
+    INVOICE_ROW,
     KEY_HASHES,
     HOOK_TARGET,
     DELIVERY_BODY,

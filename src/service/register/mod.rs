@@ -1,16 +1,20 @@
 //! The register: one entry for each piece of paperwork that a tenant has at an OPCO.
 //!
 //! Deliveries write it, and every read of dossiers or invoices fills it through [`Listed`]. `scan` is
-//! the one rule for a complete list, `reader` lets a tenant's jobs share their reads, and `obstacles`
-//! says which entries keep a step from being sent. The worker's `check` and `look_up` decide from it.
+//! the one rule for a complete list, `reader` and `listing` let a tenant's jobs and callers share their
+//! reads, and `obstacles` says which entries keep a step from being sent. The worker's `check` and `look_up`
+//! decide from it.
 
+mod listing;
 mod obstacles;
 mod reader;
 mod scan;
 
 use serde_json::json;
 
+#[allow(unused_imports)]
 pub use self::{
+    listing::{Listing, share_listing},
     obstacles::{Check, Obstacle},
     reader::{ReadStop, Reader},
     scan::{PageScan, Progress, ROWS_PER_STATEMENT},

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use uuid::Uuid;
 
-use super::{Listed, ReadStop, Reader};
+use super::{ReadStop, Reader};
 use crate::{
     job::{CallBody, FailureCode, Job, List, Original},
-    opco::{Dossier, DossierState, ReadError, Row},
+    opco::{Dossier, ReadError, Row},
     paperwork::{InvoiceSummary, Match, SentDossier, Standing},
     service::store::{Claim, Entry, request_key},
 };
@@ -139,16 +139,12 @@ impl<'a> Check<'a> {
         let Some(number) = entry.number().filter(|_| !entry.is_known_since(self.job.step_since())) else {
             return Ok(entry.standing());
         };
-        let read_at = reader.relay.store.now();
-        let numbers = match reader.opco.dossier(&reader.caller, number).await {
+        let etat = match reader.dossier(number).await {
             // A new dossier may take a while to show in reads.
-            Err(error) if shows_nothing(&error) => return Ok(entry.standing()),
-            read => read?,
+            Err(ReadStop::Opco(error)) if shows_nothing(&error) => None,
+            read => read?.state.numbers.etat,
         };
-        let standing = numbers.etat.as_deref().map_or(entry.standing(), |etat| Standing::of(Some(etat)));
-        let state = DossierState { numero_interne: number.to_owned(), numbers };
-        reader.enter(&[state.reading(0)], read_at, None).await?;
-        Ok(standing)
+        Ok(etat.map_or(entry.standing(), |etat| Standing::of(Some(&etat))))
     }
 
     /// No OPCO gives one invoice by itself, so a fresh state takes a listing.
@@ -211,7 +207,7 @@ async fn standing_as_shown(
     sent: &SentDossier,
 ) -> Result<Option<Standing>, ReadStop> {
     let Some(number) = entry.number() else { return Ok(None) };
-    let given = match reader.opco.dossiers(&reader.caller, &[number.to_owned()]).await {
+    let given = match reader.opco.dossiers_together(&reader.caller, &[number.to_owned()]).await {
         Err(ReadError::Refused(_) | ReadError::Unsupported) => return Ok(None),
         read => read?,
     };

@@ -81,6 +81,11 @@ impl PageScan {
         Ok(entered)
     }
 
+    /// How many different rows it has seen.
+    pub fn distinct(&self) -> u64 {
+        self.distinct
+    }
+
     /// Whether a scan that gave up may do better on another try.
     pub fn has_moved(&self) -> bool {
         self.has_moved

@@ -48,7 +48,7 @@ impl Execution<'_> {
             Some(list) => {
                 let slots = self.read_slots(job.tenant());
                 let caller = Caller { api_key: &payload.api_key, slots: &slots };
-                let reader = Reader { relay: self.relay, opco: self.opco, job: &unchanged, list, caller };
+                let reader = Reader::for_job(self.relay, self.opco, &unchanged, list, caller);
                 let read = check.by_reading(&reader, claim, &mut entries);
                 let Some(read) = self.relay.stopping.run_until_cancelled(read).await else {
                     return Ok(Verdict::Settled(Next::Leave));

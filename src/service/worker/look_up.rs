@@ -8,13 +8,13 @@ use uuid::Uuid;
 
 use super::{Execution, Halt, Next};
 use crate::{
-    job::{CallBody, Finding, Job, List, Time},
+    job::{CallBody, Finding, Job, List},
     opco::{Caller, DOSSIERS_PER_READ, Read, Row},
     paperwork::{self, InvoiceSummary, Match, Numbers, SentDossier, Standing},
     service::{
         register::{Listed, ReadStop, Reader},
         relay::ArrivalRecord,
-        store::{Entry, ListingLock, Record, TenantList, Work},
+        store::{Entry, ListingLock, NewRecords, Record, TenantList, Work},
     },
 };
 
@@ -36,13 +36,13 @@ struct Candidates {
 impl Candidates {
     async fn add(
         &mut self,
-        reader: &Reader<'_>,
+        search: &Search<'_>,
         id: Uuid,
         record: Record,
         found: Match,
     ) -> Result<(), ReadStop> {
         self.compared.insert(id);
-        if found == Match::No || is_a_merged_keys(reader, &record).await? {
+        if found == Match::No || search.is_a_merged_keys(&record).await? {
             return Ok(());
         }
         match (found, Standing::of(record.etat.as_deref())) {
@@ -53,18 +53,6 @@ impl Candidates {
         }
         Ok(())
     }
-}
-
-/// Whether a key that was merged with the tenant had delivered the record, or had read it before the call.
-async fn is_a_merged_keys(reader: &Reader<'_>, record: &Record) -> Result<bool, ReadStop> {
-    let store = &reader.relay.store;
-    for tenant in store.cached_settings().merged_with(reader.job.tenant()) {
-        let entry = store.entry(TenantList { tenant, ..reader.tenant_list() }, &record.number).await?;
-        if entry.is_some_and(|entry| entry.receipt.is_some() || entry.held_since < since(reader)) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 impl Execution<'_> {
@@ -81,20 +69,27 @@ impl Execution<'_> {
         let (api_key, job) = (store.api_key(work)?, work.job.clone());
         let slots = self.read_slots(job.tenant());
         let caller = Caller { api_key: &api_key, slots: &slots };
-        let reader = Reader { relay: self.relay, opco: self.opco, job: &job, list, caller };
+        let reader = Reader::for_job(self.relay, self.opco, &job, list, caller);
 
         let search = async {
             let is_filtered = list == List::Dossiers && self.opco.offers_read(Read::DossierStatesV2);
-            let modified_since = is_filtered.then(|| job.first_doubt() - OPCO_CLOCK_MARGIN);
-            let listing = reader.listing(job.list_after(), modified_since).await?;
+            let listing = if is_filtered {
+                reader.listing_of_changes(job.list_after(), job.first_doubt() - OPCO_CLOCK_MARGIN).await?
+            } else {
+                reader.listing(job.list_after(), None).await?
+            };
             // The payload is opened only now, since many jobs may wait for one listing.
             let json = match self.unseal(work).await {
                 Ok(payload) => sent_json(&job, &payload.call_body),
                 Err(halt) => return Ok(Err(halt)),
             };
+            // The filter keeps out the old dossiers that a sync or a caller is the first to read meanwhile.
+            let (of, since) = (reader.tenant_list(), job.first_doubt());
+            let new = NewRecords { of, since, modified_since: listing.modified_since };
+            let search = Search { reader: &reader, new };
             let candidates = match list {
-                List::Dossiers => find_dossiers(&reader, &SentDossier::read(&json)).await?,
-                List::Factures => find_invoices(&reader, &InvoiceSummary::of_request(&json)).await?,
+                List::Dossiers => search.dossiers(&SentDossier::read(&json)).await?,
+                List::Factures => search.invoices(&InvoiceSummary::of_request(&json)).await?,
             };
             Ok(Ok((listing, candidates)))
         };
@@ -151,83 +146,98 @@ fn sent_json(job: &Job, stored: &CallBody) -> String {
     String::from_utf8_lossy(&prepared.as_ref().unwrap_or(stored).json).into_owned()
 }
 
-/// A record that a read showed before the call left is not the call's.
-fn since(reader: &Reader<'_>) -> Time {
-    reader.job.first_doubt()
+/// A search for the call's record among those that are new to the register.
+struct Search<'a> {
+    reader: &'a Reader<'a>,
+    new: NewRecords<'a>,
 }
 
-async fn find_invoices(reader: &Reader<'_>, sent: &InvoiceSummary) -> Result<Candidates, ReadStop> {
-    let mut candidates = Candidates::default();
-    for entry in reader.relay.store.new_records(reader.tenant_list(), since(reader), None).await? {
-        let record = entry.record.unwrap_or_default();
-        let standing = Standing::of(record.etat.as_deref());
-        let found = record.invoice.as_ref().map_or(Match::Unclear, |held| sent.compare(held, standing));
-        candidates.add(reader, entry.id, record, found).await?;
-    }
-    Ok(candidates)
-}
-
-/// Reads the dossiers that resemble ours, then those that nobody has read, until one is ours.
-async fn find_dossiers(reader: &Reader<'_>, sent: &SentDossier) -> Result<Candidates, ReadStop> {
-    // Only unread dossiers need the lock, which keeps two jobs from reading the same ones.
-    if reader.relay.store.unread_records(reader.tenant_list(), since(reader), 1).await?.is_empty() {
-        return search_dossiers(reader, sent, None).await;
-    }
-    let lock = reader.lock().await?;
-    let found = search_dossiers(reader, sent, Some(&lock)).await;
-    reader.unlock(lock).await;
-    found
-}
-
-async fn search_dossiers(
-    reader: &Reader<'_>,
-    sent: &SentDossier,
-    lock: Option<&ListingLock>,
-) -> Result<Candidates, ReadStop> {
-    let (store, list, likenesses) = (&reader.relay.store, reader.tenant_list(), sent.possible_likenesses());
-    let mut candidates = Candidates::default();
-    loop {
-        // In this order, or a dossier that a sync read between the two queries would be in neither.
-        let unread = store.unread_records(list, since(reader), UNREAD_PER_QUERY).await?;
-        let alike = store.new_records(list, since(reader), likenesses.as_deref()).await?;
-        let is_new = |entry: &&Entry| !candidates.compared.contains(&entry.id);
-        let unread = Vec::from_iter(
-            unread.iter().filter(is_new).filter(|entry| alike.iter().all(|other| other.id != entry.id)),
-        );
-        let alike = Vec::from_iter(alike.iter().filter(is_new));
-        for entries in alike.chunks(DOSSIERS_PER_READ) {
-            compare(reader, sent, entries, lock, &mut candidates).await?;
+impl Search<'_> {
+    async fn invoices(&self, sent: &InvoiceSummary) -> Result<Candidates, ReadStop> {
+        let mut candidates = Candidates::default();
+        for entry in self.reader.relay.store.new_records(self.new, None).await? {
+            let record = entry.record.unwrap_or_default();
+            let standing = Standing::of(record.etat.as_deref());
+            let found = record.invoice.as_ref().map_or(Match::Unclear, |held| sent.compare(held, standing));
+            candidates.add(self, entry.id, record, found).await?;
         }
-        for entries in unread.chunks(DOSSIERS_PER_READ) {
-            if candidates.same.is_empty() {
-                compare(reader, sent, entries, lock, &mut candidates).await?;
+        Ok(candidates)
+    }
+
+    /// Reads the dossiers that resemble ours, then those that nobody has read, until one is ours.
+    async fn dossiers(&self, sent: &SentDossier) -> Result<Candidates, ReadStop> {
+        // Only unread dossiers need the lock, which keeps two jobs from reading the same ones.
+        if self.reader.relay.store.unread_records(self.new, 1).await?.is_empty() {
+            return self.dossiers_under(None, sent).await;
+        }
+        let lock = self.reader.lock().await?;
+        let found = self.dossiers_under(Some(&lock), sent).await;
+        self.reader.unlock(lock).await;
+        found
+    }
+
+    async fn dossiers_under(
+        &self,
+        lock: Option<&ListingLock>,
+        sent: &SentDossier,
+    ) -> Result<Candidates, ReadStop> {
+        let (store, likenesses) = (&self.reader.relay.store, sent.possible_likenesses());
+        let mut candidates = Candidates::default();
+        loop {
+            // In this order, or a dossier that a sync read between the two queries would be in neither.
+            let unread = store.unread_records(self.new, UNREAD_PER_QUERY).await?;
+            let alike = store.new_records(self.new, likenesses.as_deref()).await?;
+            let is_new = |entry: &&Entry| !candidates.compared.contains(&entry.id);
+            let unread = Vec::from_iter(
+                unread.iter().filter(is_new).filter(|entry| alike.iter().all(|other| other.id != entry.id)),
+            );
+            let alike = Vec::from_iter(alike.iter().filter(is_new));
+            for entries in alike.chunks(DOSSIERS_PER_READ) {
+                self.compare(sent, entries, lock, &mut candidates).await?;
+            }
+            for entries in unread.chunks(DOSSIERS_PER_READ) {
+                if candidates.same.is_empty() {
+                    self.compare(sent, entries, lock, &mut candidates).await?;
+                }
+            }
+            if unread.is_empty() || !candidates.same.is_empty() {
+                return Ok(candidates);
             }
         }
-        if unread.is_empty() || !candidates.same.is_empty() {
-            return Ok(candidates);
-        }
     }
-}
 
-async fn compare(
-    reader: &Reader<'_>,
-    sent: &SentDossier,
-    entries: &[&Entry],
-    lock: Option<&ListingLock>,
-    candidates: &mut Candidates,
-) -> Result<(), ReadStop> {
-    let dossiers = reader.dossiers(entries, lock).await?;
-    for entry in entries {
-        let listed = entry.record.clone().unwrap_or_default();
-        match dossiers.iter().find(|dossier| dossier.id().eq_ignore_ascii_case(&listed.number)) {
-            Some(dossier) => {
-                let read = dossier.reading(0).record;
-                candidates
-                    .add(reader, entry.id, listed.updated_by(read), sent.compare(&dossier.json))
-                    .await?;
+    async fn compare(
+        &self,
+        sent: &SentDossier,
+        entries: &[&Entry],
+        lock: Option<&ListingLock>,
+        candidates: &mut Candidates,
+    ) -> Result<(), ReadStop> {
+        let dossiers = self.reader.dossiers(entries, lock).await?;
+        for entry in entries {
+            let listed = entry.record.clone().unwrap_or_default();
+            match dossiers.iter().find(|dossier| dossier.id().eq_ignore_ascii_case(&listed.number)) {
+                Some(dossier) => {
+                    let read = dossier.reading(0).record;
+                    candidates
+                        .add(self, entry.id, listed.updated_by(read), sent.compare(&dossier.json))
+                        .await?;
+                }
+                None => candidates.add(self, entry.id, listed, Match::Unclear).await?,
             }
-            None => candidates.add(reader, entry.id, listed, Match::Unclear).await?,
         }
+        Ok(())
     }
-    Ok(())
+
+    /// Whether a key that was merged with the tenant had delivered the record, or had read it before the call.
+    async fn is_a_merged_keys(&self, record: &Record) -> Result<bool, ReadStop> {
+        let (store, NewRecords { of, since, .. }) = (&self.reader.relay.store, self.new);
+        for tenant in store.cached_settings().merged_with(of.tenant) {
+            let entry = store.entry(TenantList { tenant, ..of }, &record.number).await?;
+            if entry.is_some_and(|entry| entry.receipt.is_some() || entry.held_since < since) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }

@@ -21,7 +21,7 @@ pub enum Code {
     /// No usable `X-API-KEY`. The name that callers see is Opcovia's.
     #[strum(serialize = "HTTP_ERROR")]
     NoApiKey,
-    /// No valid caller token or admin token.
+    /// No valid caller token, admin token or token for all tenants.
     Unauthenticated,
     NotFound,
     UnknownOpco,
@@ -31,6 +31,8 @@ pub enum Code {
     Timeout,
     /// The object is not in a state that allows this.
     Conflict,
+    /// Retention has deleted events that a feed's reader has not seen.
+    CursorExpired,
     TooLarge,
     IdempotencyKeyReused,
     BacklogFull,

@@ -51,6 +51,7 @@ pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<
         limits: config.limits.paperwork(),
         delivers: role != Role::Api,
         allow_private_webhook_targets: config.webhooks.allow_private_targets,
+        all_tenants_token: config.all_tenants_token.clone(),
     };
     let service = Arc::new(Service::open(config.store_urls(), ring, settings).await?);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

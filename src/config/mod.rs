@@ -4,7 +4,7 @@ mod sources;
 
 use std::{collections::BTreeMap, net::SocketAddr, path::Path, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
 use crate::{
@@ -36,6 +36,7 @@ pub struct Config {
     #[serde(default)]
     caller_tokens: Vec<Secret>,
     admin_token: Option<Secret>,
+    pub all_tenants_token: Option<Secret>,
     /// Set by the operator to declare that only trusted programs can reach the listeners.
     #[serde(default)]
     trusted_network: bool,
@@ -147,21 +148,22 @@ impl Config {
     }
 
     fn check_access(&self) -> anyhow::Result<()> {
-        let tokens = self.caller_tokens.iter().map(|token| ("caller_tokens", token));
-        for (key, token) in tokens.chain(self.admin_token.iter().map(|token| ("admin_token", token))) {
+        let callers = self.caller_tokens.iter().map(|token| ("caller_tokens", token));
+        let others = [("admin_token", &self.admin_token), ("all_tenants_token", &self.all_tenants_token)];
+        let others = others.into_iter().filter_map(|(key, token)| Some((key, token.as_ref()?)));
+        let mut keys_by_token = BTreeMap::new();
+        for (key, token) in callers.chain(others) {
             let token = token.expose();
             ensure!(
                 token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic()),
                 "{key}: a token needs at least {MIN_TOKEN_BYTES} ASCII characters and no space; `opco-relay keygen` makes one"
             );
+            match *keys_by_token.entry(token).or_insert(key) {
+                other if other == key => {}
+                "caller_tokens" => bail!("{key}: must not be one of caller_tokens"),
+                other => bail!("{key}: must not be the same as {other}"),
+            }
         }
-        ensure!(
-            !self
-                .admin_token
-                .iter()
-                .any(|admin| self.caller_tokens.iter().any(|t| t.expose() == admin.expose())),
-            "admin_token: must not be one of caller_tokens"
-        );
 
         let has_mtls = self.tls.as_ref().is_some_and(|tls| tls.client_ca_file.is_some());
         let callers = (has_mtls || !self.caller_tokens.is_empty(), "caller_tokens or tls.client_ca_file");

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use super::Config;
 
 const PREFIX: &str = "OPCO_RELAY_";
-const PLAIN_KEYS: [&str; 9] = [
+const PLAIN_KEYS: [&str; 10] = [
     "database_url",
     "redis_url",
     "grpc_listen",
@@ -20,6 +20,7 @@ const PLAIN_KEYS: [&str; 9] = [
     "admin_listen",
     "caller_tokens",
     "admin_token",
+    "all_tenants_token",
     "trusted_network",
     "shutdown_grace",
 ];

@@ -19,6 +19,7 @@ impl From<Refusal> for Status {
             Code::NotFound | Code::UnknownOpco => tonic::Code::NotFound,
             Code::Timeout => tonic::Code::DeadlineExceeded,
             Code::Conflict | Code::IdempotencyKeyReused => tonic::Code::FailedPrecondition,
+            Code::CursorExpired => tonic::Code::OutOfRange,
             Code::TooLarge | Code::BacklogFull => tonic::Code::ResourceExhausted,
             Code::NotSupported | Code::MethodNotAllowed => tonic::Code::Unimplemented,
             Code::OpcoForbidden => tonic::Code::PermissionDenied,

@@ -214,7 +214,7 @@ fn enums_have_their_released_numbers() {
         AlreadySent = 9);
     assert_numbers!(Event: Test = 0, DossierEtatChanged = 1, DossierUpdated = 2, FactureEtatChanged = 3,
         JobCompleted = 4, JobFailed = 5, JobProgress = 6, SyncStarted = 7, SyncBatch = 8, SyncCompleted = 9,
-        KeyRefused = 10, KeyExpiring = 11, JobWaiting = 12);
+        KeyRefused = 10, KeyExpiring = 11, JobWaiting = 12, FactureUpdated = 13);
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub use call_body::{CallBody, MediaType, RegisterKeys};
 pub use call_record::{CallEnd, CallOutcome, CallRecord};
 use chrono::{DateTime, Utc};
 pub use doubt::{Finding, Resolution};
-pub use event::{Event, TryOutcome};
+pub use event::{Event, EventSet, TryOutcome};
 pub use failure::{Detail, Failure, FailureCode};
 pub use history::{Change, History, Stage, State, StepSpec};
 pub use identity::{TenantHash, random_id};

@@ -41,6 +41,7 @@ pub use self::{
     rows::{Dossier, DossierNumbers, DossierState, InvoiceState, Row},
     settings::Settings,
     token::{Bearer, TokenError},
+    transport::retry_after,
 };
 use self::{mask::Mask, profile::Profile};
 use crate::{

@@ -109,21 +109,25 @@ impl HttpReply {
         self.status.is_server_error() || self.status == StatusCode::REQUEST_TIMEOUT
     }
 
-    /// The wait that `Retry-After` asks for. A date is compared with the reply's `Date`, since the server's
-    /// clock may be hours from ours.
     pub fn retry_after(&self) -> Option<Duration> {
-        let text = |name| Some(self.headers.get(name)?.to_str().ok()?.trim());
-        let date = |text| httpdate::parse_http_date(text).ok();
-        let asked = text(header::RETRY_AFTER)?;
-        let seconds = match date(asked) {
-            Some(then) => {
-                let now = text(header::DATE).and_then(date).unwrap_or_else(SystemTime::now);
-                then.duration_since(now).unwrap_or_default().as_secs_f64()
-            }
-            None => asked.parse().ok().filter(|seconds| *seconds >= 0.0)?,
-        };
-        Some(Duration::from_secs_f64(seconds.min(LONGEST_RETRY_AFTER.as_secs_f64())))
+        retry_after(&self.headers)
     }
+}
+
+/// The wait that `Retry-After` asks for. A date is compared with the reply's `Date`, since the server's
+/// clock may be hours from ours.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let date = |text| httpdate::parse_http_date(text).ok();
+    let asked = text(header::RETRY_AFTER)?;
+    let seconds = match date(asked) {
+        Some(then) => {
+            let now = text(header::DATE).and_then(date).unwrap_or_else(SystemTime::now);
+            then.duration_since(now).unwrap_or_default().as_secs_f64()
+        }
+        None => asked.parse().ok().filter(|seconds| *seconds >= 0.0)?,
+    };
+    Some(Duration::from_secs_f64(seconds.min(LONGEST_RETRY_AFTER.as_secs_f64())))
 }
 
 /// Sends a request and reads its reply. Not an `async fn`, so that its future need not also store the

@@ -1,6 +1,9 @@
 //! The routes under `/webhooks`.
 
+mod feeds;
+
 use axum::Json;
+use chrono::{DateTime, Utc};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -12,35 +15,66 @@ use super::{
 };
 use crate::{
     proto::{self, DeliveryState, webhook_service_server::WebhookService},
-    view::time_text,
+    refusal::Refusal,
+    view::{time_text, timestamp},
 };
 
 pub fn rows() -> Vec<super::Row> {
     use utoipa_axum::routes;
 
     use crate::refusal::Code::*;
-    vec![
+    let mut rows: Vec<super::Row> = vec![
         (routes!(create), &[Conflict]),
         (routes!(list), &[]),
+        (routes!(update), &[]),
         (routes!(delete), &[]),
-        (routes!(test), &[]),
+        (routes!(test), &[Conflict]),
         (routes!(deliveries), &[]),
-        (routes!(redeliver), &[]),
-    ]
+        (routes!(redeliver), &[Conflict]),
+        (routes!(redeliver_since), &[Conflict]),
+    ];
+    rows.extend(feeds::rows());
+    rows
 }
 
 type Created<T> = Result<(StatusCode, Json<T>), Refused>;
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewWebhook {
     url: String,
-    /// One or more of `job.completed`, `job.failed`, `job.progress`, `job.waiting`, `dossier.etat_changed`,
-    /// `dossier.updated`, `facture.etat_changed`, `sync.started`, `sync.batch`, `sync.completed`,
-    /// `key.refused` and `key.expiring`.
+    /// The names of one or more events. `*` stands for all, those of later versions included.
     #[serde(default)]
     #[schema(required = true)]
     events: Vec<String>,
+    /// Leaves the cerfa, which names the apprentice, out of the events.
+    #[serde(default)]
+    omit_cerfa: bool,
+}
+
+/// A field that is left out stays as it is.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct WebhookChange {
+    /// Another URL also enables the hook, unless `disabled` says otherwise.
+    url: Option<String>,
+    events: Option<Vec<String>>,
+    omit_cerfa: Option<bool>,
+    disabled: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Redelivery {
+    since: DateTime<Utc>,
+    /// Only the deliveries that are `pending`, `delivered` or `failed`. All of them by default.
+    status: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Redelivered {
+    /// How many deliveries will be sent again.
+    count: u32,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -50,6 +84,9 @@ pub struct Webhook {
     id: String,
     url: String,
     events: Vec<String>,
+    omit_cerfa: bool,
+    /// Set on request, or when the receiver answers 410. Events are still queued, and none is sent.
+    disabled: bool,
     /// Only in the reply that creates the hook.
     #[serde(skip_serializing_if = "Option::is_none")]
     secret: Option<String>,
@@ -58,8 +95,17 @@ pub struct Webhook {
 }
 
 impl From<proto::Webhook> for Webhook {
-    fn from(proto::Webhook { webhook_id, url, events, create_time }: proto::Webhook) -> Self {
-        Self { id: webhook_id, url, events, secret: None, created_at: time_text(create_time) }
+    fn from(hook: proto::Webhook) -> Self {
+        let proto::Webhook { webhook_id, url, events, create_time, omit_cerfa, disabled } = hook;
+        Self {
+            id: webhook_id,
+            url,
+            events,
+            omit_cerfa,
+            disabled,
+            secret: None,
+            created_at: time_text(create_time),
+        }
     }
 }
 
@@ -140,7 +186,8 @@ pub struct DeliveryPage {
     )
 )]
 pub async fn create(api: Service, caller: Caller, Body(body): Body<NewWebhook>) -> Created<Webhook> {
-    let request = proto::CreateWebhookRequest { url: body.url, events: body.events };
+    let request =
+        proto::CreateWebhookRequest { url: body.url, events: body.events, omit_cerfa: body.omit_cerfa };
     let created = api.create_webhook(caller.request(request)).await?.into_inner();
     let webhook = Webhook { secret: Some(created.secret), ..created.webhook.unwrap_or_default().into() };
     Ok((StatusCode::CREATED, Json(webhook)))
@@ -154,6 +201,27 @@ pub async fn create(api: Service, caller: Caller, Body(body): Body<NewWebhook>) 
 pub async fn list(api: Service, caller: Caller) -> Result<Json<WebhookList>, Refused> {
     let listed = api.list_webhooks(caller.request(proto::ListWebhooksRequest {})).await?.into_inner();
     Ok(Json(WebhookList { webhooks: listed.webhooks.into_iter().map(Into::into).collect() }))
+}
+
+/// Change a webhook, and keep its secret and its deliveries
+#[utoipa::path(
+    patch, path = "/webhooks/{webhookId}", operation_id = "updateWebhook", request_body = WebhookChange,
+    responses((status = 200, body = Webhook, description = "The hook as it is now."))
+)]
+pub async fn update(
+    api: Service,
+    Path(webhook_id): Path<String>,
+    caller: Caller,
+    Body(WebhookChange { url, events, omit_cerfa, disabled }): Body<WebhookChange>,
+) -> Result<Json<Webhook>, Refused> {
+    // In protobuf, an empty list would read as no change.
+    if events.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Refusal::invalid("events", "must list one or more events").into());
+    }
+    let events = events.unwrap_or_default();
+    let request = proto::UpdateWebhookRequest { webhook_id, url, events, omit_cerfa, disabled };
+    let updated = api.update_webhook(caller.request(request)).await?.into_inner();
+    Ok(Json(updated.webhook.unwrap_or_default().into()))
 }
 
 /// Delete a webhook and its deliveries
@@ -200,6 +268,23 @@ pub async fn redeliver(
 ) -> Created<Delivery> {
     let request = proto::RedeliverRequest { webhook_id, delivery_id };
     queued(api.redeliver(caller.request(request)).await?.into_inner().delivery)
+}
+
+/// Send again every delivery since a time
+#[utoipa::path(
+    post, path = "/webhooks/{webhookId}/redeliver", operation_id = "redeliverSince", request_body = Redelivery,
+    responses((status = 202, body = Redelivered, description = "Each has its retry schedule restarted."))
+)]
+pub async fn redeliver_since(
+    api: Service,
+    Path(webhook_id): Path<String>,
+    caller: Caller,
+    Body(body): Body<Redelivery>,
+) -> Created<Redelivered> {
+    let state = enum_number("status", body.status.as_deref(), DeliveryState::as_str_name)?;
+    let request = proto::RedeliverSinceRequest { webhook_id, since_time: Some(timestamp(body.since)), state };
+    let count = api.redeliver_since(caller.request(request)).await?.into_inner().count;
+    Ok((StatusCode::ACCEPTED, Json(Redelivered { count })))
 }
 
 /// List a webhook's deliveries, newest first

@@ -74,6 +74,7 @@ pub struct Settings {
     /// False on a replica that takes requests, and sends neither paperwork nor webhooks.
     pub delivers: bool,
     pub allow_private_webhook_targets: bool,
+    pub all_tenants_token: Option<Secret>,
 }
 
 /// Whether each store answers this replica.
@@ -105,7 +106,15 @@ pub struct Service {
 impl Service {
     /// Connects to the stores and migrates the database. Nothing runs until [`Self::join`].
     pub async fn open(urls: StoreUrls<'_>, ring: KeyRing, settings: Settings) -> anyhow::Result<Self> {
-        let Settings { opcos, policy, register, limits, delivers, allow_private_webhook_targets } = settings;
+        let Settings {
+            opcos,
+            policy,
+            register,
+            limits,
+            delivers,
+            allow_private_webhook_targets,
+            all_tenants_token,
+        } = settings;
         let redis = Redis::new(urls.redis, urls.sentinel)?;
         let store = Arc::new(Store::open(urls.database, ring).await?);
         redis.ping().await.context("cannot reach the server of redis_url")?;
@@ -129,7 +138,7 @@ impl Service {
         let syncs = Syncs::new(relay.clone());
         Ok(Self {
             jobs: Jobs::new(relay.clone(), syncs.clone(), limits),
-            webhooks: Webhooks::new(relay.clone()),
+            webhooks: Webhooks::new(relay.clone(), all_tenants_token),
             tenants: Tenants::new(relay.clone(), syncs.clone()),
             lanes: Lanes::new(relay.clone()),
             opcos: Opcos::new(relay.clone()),

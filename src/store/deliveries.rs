@@ -4,16 +4,18 @@ use bytes::Bytes;
 use sqlx::{PgConnection, PgExecutor, Postgres, postgres::PgArguments, query::QueryScalar};
 use uuid::Uuid;
 
-use super::{Result, Store, batcher::Statement, delivery_log::delivery_id, sealed::DELIVERY_BODY};
+use super::{Hook, Result, Store, batcher::Statement, delivery_log::delivery_id, sealed::DELIVERY_BODY};
 use crate::{
     job::{Event, Time, TryOutcome},
     secret::OpenError,
 };
 
-/// One event for one hook.
+/// One event for one hook or feed.
 pub struct Delivery {
     pub id: Uuid,
     pub hook: Uuid,
+    tenant: Option<Uuid>,
+    is_for_feed: bool,
     pub event: Event,
     pub body: Bytes,
     pub tries: usize,
@@ -22,8 +24,16 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub fn new(hook: Uuid, event: Event, body: Bytes, now: Time, due_at: Time) -> Self {
-        Self { id: delivery_id(hook, now, rand::random()), hook, event, body, tries: 0, due_at }
+    pub fn new(
+        hook: &Hook,
+        tenant: Option<Uuid>,
+        event: Event,
+        body: Bytes,
+        now: Time,
+        due_at: Time,
+    ) -> Self {
+        let id = delivery_id(hook.id, now, rand::random());
+        Self { id, hook: hook.id, tenant, is_for_feed: hook.is_feed, event, body, tries: 0, due_at }
     }
 }
 
@@ -31,7 +41,9 @@ impl Delivery {
 pub(super) struct DeliveryRow {
     id: Uuid,
     hook: Uuid,
-    due_at: Time,
+    tenant: Option<Uuid>,
+    /// None for a feed's event.
+    due_at: Option<Time>,
     event: i16,
     tries: i16,
     pub(super) body: Vec<u8>,
@@ -48,6 +60,7 @@ pub(super) fn bind<'q>(query: Fences<'q>, rows: impl Iterator<Item = (i64, &'q D
         .bind(causes)
         .bind(Vec::from_iter(rows.iter().map(|row| row.id)))
         .bind(Vec::from_iter(rows.iter().map(|row| row.hook)))
+        .bind(Vec::from_iter(rows.iter().map(|row| row.tenant)))
         .bind(Vec::from_iter(rows.iter().map(|row| row.due_at)))
         .bind(Vec::from_iter(rows.iter().map(|row| row.event)))
         .bind(Vec::from_iter(rows.iter().map(|row| &row.body[..])))
@@ -85,9 +98,10 @@ impl Statement for FinishDeliveries {
 
 impl Store {
     pub(super) fn seal_deliveries(&self, deliveries: &[Delivery]) -> Vec<DeliveryRow> {
-        let seal = |&Delivery { id, hook, event, ref body, due_at, .. }| {
+        let seal = |&Delivery { id, hook, tenant, is_for_feed, event, ref body, due_at, .. }| {
             let body = self.ring.seal(DELIVERY_BODY.at(id, 0), body);
-            DeliveryRow { id, hook, due_at, event: event as i16, tries: 0, body }
+            let due_at = (!is_for_feed).then_some(due_at);
+            DeliveryRow { id, hook, tenant, due_at, event: event as i16, tries: 0, body }
         };
         deliveries.iter().map(seal).collect()
     }
@@ -104,7 +118,7 @@ impl Store {
     ) -> Result<()> {
         if !deliveries.is_empty() {
             let rows = self.seal_deliveries(deliveries);
-            let queue = sqlx::query_scalar("SELECT queue_deliveries('{0}', $1, $2, $3, $4, $5, $6)");
+            let queue = sqlx::query_scalar("SELECT queue_deliveries('{0}', $1, $2, $3, $4, $5, $6, $7)");
             bind(queue, rows.iter().map(|row| (0, row))).fetch_one(executor).await?;
         }
         Ok(())
@@ -132,11 +146,12 @@ impl Store {
                 .bind(until)
                 .fetch_all(&self.pool)
                 .await?;
-        let open = |DeliveryRow { id, hook, due_at, event, tries, body }| {
+        let open = |DeliveryRow { id, hook, tenant, event, tries, body, .. }| {
             let body = self.ring.open(DELIVERY_BODY.at(id, 0), body);
             let (event, unreadable) = (i32::from(event).try_into().unwrap_or_default(), body.clone().err());
             let body = body.unwrap_or_default();
-            (Delivery { id, hook, event, body, tries: tries as usize, due_at }, unreadable)
+            let tries = tries as usize;
+            (Delivery { id, hook, tenant, is_for_feed: false, event, body, tries, due_at: until }, unreadable)
         };
         Ok(rows.into_iter().map(open).collect())
     }
@@ -156,7 +171,7 @@ impl Store {
     /// Counts the deliveries that are still to be tried.
     pub async fn webhook_backlog(&self) -> Result<i64> {
         let pending = "SELECT count(*) FROM deliveries WHERE due_at IS NOT NULL
-                       AND hook IN (SELECT id FROM webhooks WHERE deleted_at IS NULL)";
+                       AND hook IN (SELECT id FROM webhooks WHERE deleted_at IS NULL AND NOT is_disabled)";
         Ok(sqlx::query_scalar(pending).fetch_one(&self.pool).await?)
     }
 }

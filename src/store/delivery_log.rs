@@ -12,7 +12,9 @@ const RANDOM_BITS: u32 = 40;
 const TIME_MASK: u128 = (1 << 56) - 1;
 const HOOK_MASK: u128 = !0 << 96;
 /// Keeps a page under the 4 MiB that a gRPC client accepts by default.
-const MAX_PAGE_BYTES: i64 = 3 << 20;
+pub(super) const MAX_PAGE_BYTES: i64 = 3 << 20;
+/// Keeps each statement of a large redelivery short.
+const ROWS_PER_UPDATE: i64 = 2_000;
 
 /// A delivery's id: 32 bits of the hook's id, 56 of microseconds and 40 at random. So a hook's deliveries
 /// are one range of ids, in order of time.
@@ -21,11 +23,11 @@ pub(super) fn delivery_id(hook: Uuid, at: Time, random: u64) -> Uuid {
     Uuid::from_u128(hook.as_u128() & HOOK_MASK | time | u128::from(random >> (64 - RANDOM_BITS)))
 }
 
-fn first_id(hook: Uuid) -> Uuid {
+pub(super) fn first_id(hook: Uuid) -> Uuid {
     Uuid::from_u128(hook.as_u128() & HOOK_MASK)
 }
 
-fn last_id(hook: Uuid) -> Uuid {
+pub(super) fn last_id(hook: Uuid) -> Uuid {
     Uuid::from_u128(hook.as_u128() | !HOOK_MASK)
 }
 
@@ -86,8 +88,7 @@ impl Store {
             "SELECT id, hook, due_at, tried_at, event, tries, answer,
                     CASE WHEN sum(octet_length(body)) OVER (ORDER BY id DESC) <= $6 THEN body END AS body
              FROM (SELECT * FROM deliveries WHERE id BETWEEN $1 AND $2 AND hook = $3
-                   AND ($4::integer IS NULL
-                        OR $4 = CASE WHEN due_at IS NOT NULL THEN 1 WHEN answer / 100 = 2 THEN 2 ELSE 3 END)
+                   AND ($4::integer IS NULL OR $4 = delivery_state(due_at, answer))
                    ORDER BY id DESC LIMIT $5) page
              ORDER BY id DESC",
         );
@@ -118,26 +119,80 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes up to `limit` deliveries that have ended and are older than `retention`, or whose hook was
-    /// deleted. Returns how many.
+    /// Does as [`Self::redeliver`] does for the hook's deliveries since a time, and returns how many. One that
+    /// is locked is skipped, since a sender has it.
+    pub async fn redeliver_since(
+        &self,
+        hook: Uuid,
+        since: Time,
+        state: Option<DeliveryState>,
+    ) -> Result<u64> {
+        let now = self.now();
+        let (mut first, mut count) = (delivery_id(hook, since.min(now), 0), 0);
+        loop {
+            let restart = sqlx::query_as(
+                "WITH page AS (SELECT id FROM deliveries WHERE id BETWEEN $1 AND $2 ORDER BY id LIMIT $6),
+                 restarted AS (
+                     UPDATE deliveries SET due_at = $5, tries = 0 WHERE id = ANY (ARRAY(
+                         SELECT id FROM deliveries WHERE id = ANY (ARRAY(TABLE page)) AND hook = $3
+                         AND ($4::integer IS NULL OR $4 = delivery_state(due_at, answer)) FOR UPDATE SKIP LOCKED))
+                     RETURNING id
+                 )
+                 SELECT id, (SELECT count(*) FROM restarted) FROM page ORDER BY id DESC LIMIT 1",
+            )
+            .bind(first)
+            .bind(delivery_id(hook, now, 0))
+            .bind(hook)
+            .bind(state.map(i32::from))
+            .bind(now)
+            .bind(ROWS_PER_UPDATE);
+            let page: Option<(Uuid, i64)> = restart.fetch_optional(&self.pool).await?;
+            let Some((last, restarted)) = page else { return Ok(count) };
+            (first, count) = (Uuid::from_u128(last.as_u128() + 1), count + restarted as u64);
+        }
+    }
+
+    /// Makes the hook's deliveries that wait for a retry due now, and resets their counts of tries.
+    pub async fn restart_retries(&self, hook: Uuid) -> Result<()> {
+        let now = self.now();
+        loop {
+            let restart = sqlx::query(
+                "UPDATE deliveries SET due_at = $2, tries = 0 WHERE id = ANY (ARRAY(
+                     SELECT id FROM deliveries WHERE hook = $1 AND due_at > $2 AND tried_at < $2
+                     LIMIT $3 FOR UPDATE SKIP LOCKED))",
+            );
+            let restarted = restart.bind(hook).bind(now).bind(ROWS_PER_UPDATE).execute(&self.pool).await?;
+            if restarted.rows_affected() < ROWS_PER_UPDATE as u64 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Deletes a batch of what is older than `retention`, or was left by a deleted hook or feed. Returns how
+    /// many rows, which is less than `limit` once there are no more.
+    ///
+    /// A pending delivery stays, unless its hook is disabled. A failed one counts from its last try, so that
+    /// it can be redelivered however short `retention` is.
     pub async fn delete_expired_deliveries(&self, retention: Duration, limit: i64) -> Result<u64> {
-        let hooks: Vec<(Uuid, bool)> =
-            sqlx::query_as("SELECT id, deleted_at IS NOT NULL FROM webhooks").fetch_all(&self.pool).await?;
+        let hooks = "SELECT id, deleted_at IS NOT NULL, is_disabled FROM webhooks WHERE NOT is_feed OR deleted_at IS NOT NULL";
+        let hooks: Vec<(Uuid, bool, bool)> = sqlx::query_as(hooks).fetch_all(&self.pool).await?;
         let cutoff = self.now() - retention;
-        let last = |&(hook, is_gone): &_| if is_gone { last_id(hook) } else { delivery_id(hook, cutoff, 0) };
+        let last =
+            |&(hook, is_gone, _): &_| if is_gone { last_id(hook) } else { delivery_id(hook, cutoff, 0) };
         let delete = sqlx::query(
             "DELETE FROM deliveries WHERE id = ANY (ARRAY(
-                 SELECT old.id FROM unnest($1::uuid[], $2::uuid[], $3::uuid[], $4::boolean[]) h (id, low, high, is_gone),
-                 LATERAL (SELECT id FROM deliveries
-                          WHERE id BETWEEN h.low AND h.high AND hook = h.id AND (due_at IS NULL OR h.is_gone)
+                 SELECT old.id FROM unnest($1::uuid[], $2::uuid[], $3::uuid[], $4::boolean[]) h (id, low, high, is_off),
+                 LATERAL (SELECT id FROM deliveries WHERE id BETWEEN h.low AND h.high AND hook = h.id
+                          AND (h.is_off OR due_at IS NULL AND (answer / 100 = 2 OR tried_at < $6))
                           ORDER BY id LIMIT $5 FOR UPDATE SKIP LOCKED) old
                  LIMIT $5))",
         )
         .bind(Vec::from_iter(hooks.iter().map(|hook| hook.0)))
         .bind(Vec::from_iter(hooks.iter().map(|hook| first_id(hook.0))))
         .bind(Vec::from_iter(hooks.iter().map(last)))
-        .bind(Vec::from_iter(hooks.iter().map(|hook| hook.1)))
-        .bind(limit);
+        .bind(Vec::from_iter(hooks.iter().map(|&(_, is_gone, is_disabled)| is_gone || is_disabled)))
+        .bind(limit)
+        .bind(cutoff);
         let deleted = delete.execute(&self.pool).await?.rows_affected();
         if deleted == 0 {
             // A deleted hook's row stays an hour, since a write that began earlier may still add a
@@ -146,6 +201,6 @@ impl Store {
                 .execute(&self.pool)
                 .await?;
         }
-        Ok(deleted)
+        Ok(deleted + self.trim_feeds(retention, limit).await?)
     }
 }

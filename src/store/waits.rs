@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use uuid::Uuid;
 
-use super::{Result, Store, Transaction, read::JobRow};
+use super::{ALL_TENANTS, Result, Store, Transaction, read::JobRow};
 use crate::job::{Job, JobType, Time};
 
 /// The last `job.waiting` event of a job.
@@ -19,8 +19,13 @@ pub struct Announcement {
 }
 
 impl Store {
-    /// Those of `tenants` that have an open job.
+    /// Those of `tenants` that have an open job. [`ALL_TENANTS`] may be among them.
     pub async fn tenants_with_open_jobs(&self, tenants: &[Uuid]) -> Result<Vec<Uuid>> {
+        if tenants.contains(&ALL_TENANTS) {
+            return Ok(sqlx::query_scalar("SELECT DISTINCT tenant FROM payloads")
+                .fetch_all(&self.pool)
+                .await?);
+        }
         let busy = sqlx::query_scalar(
             "SELECT t FROM unnest($1::uuid[]) t, LATERAL (SELECT FROM payloads WHERE tenant = t LIMIT 1) p",
         );
@@ -79,14 +84,14 @@ impl Store {
 
 impl Transaction<'_> {
     /// Records each announcement that follows the stored one, if its job is still as it was read. Returns
-    /// the ids of those jobs.
+    /// the ids of those jobs. They stay locked, so that no feed shows a job waiting after its end.
     pub async fn announce_waits(&mut self, waits: &[(&Job, &Announcement)]) -> Result<HashSet<Uuid>> {
         let announce = sqlx::query_scalar(
             "INSERT INTO announced_waits
              SELECT a.id, a.sequence, a.at, a.reasons::integer[]
              FROM unnest($1::uuid[], $2::bigint[], $3::integer[], $4::timestamptz[], $5::text[])
                   a (id, fence, sequence, at, reasons)
-             JOIN jobs j ON j.id = a.id AND j.fence = a.fence ORDER BY a.id
+             JOIN jobs j ON j.id = a.id AND j.fence = a.fence ORDER BY a.id FOR SHARE OF j SKIP LOCKED
              ON CONFLICT (job_id) DO UPDATE
              SET sequence = excluded.sequence, announced_at = excluded.announced_at, reasons = excluded.reasons
              WHERE announced_waits.sequence + 1 = excluded.sequence

@@ -83,7 +83,7 @@ impl Statement for WriteJobs {
         let has_events = writes().any(|write| !write.deliveries.is_empty());
         let mut query = sqlx::query_scalar(if has_events {
             "SELECT queue_deliveries(write_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
-                                                $18, $19, $20, $21, $22, $23, $24, $25, $26), $27, $28, $29, $30, $31, $32)"
+                                                $18, $19, $20, $21, $22, $23, $24, $25, $26), $27, $28, $29, $30, $31, $32, $33)"
         } else {
             "SELECT write_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
                                $18, $19, $20, $21, $22, $23, $24, $25, $26)"

@@ -17,7 +17,7 @@ use strum::{IntoEnumIterator, VariantArray};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
-    job::{Event, FailureCode},
+    job::{EventSet, FailureCode},
     proto::{
         ActionType, Actor, CallOutcome, DeliveryState, JobState, JobType, PollState, Priority, Resolution,
         StepState, WaitReason,
@@ -75,6 +75,12 @@ fn document() -> Value {
                     "name": "X-API-KEY",
                     "description": "The CFA's own key at the OPCO. It names the tenant.",
                 },
+                "allTenantsToken": {
+                    "type": "apiKey",
+                    "in": "header",
+                    "name": "X-All-Tenants-Token",
+                    "description": "`all_tenants_token`, in place of a key: for hooks and feeds that follow all tenants.",
+                },
                 "callerToken": {
                     "type": "http",
                     "scheme": "bearer",
@@ -120,9 +126,11 @@ fn list_field_values(schemas: &mut Value) {
     ] {
         schemas[schema]["properties"][field]["enum"] = values;
     }
-    let events = &mut schemas["NewWebhook"]["properties"]["events"];
-    events["items"]["enum"] = json!(Vec::from_iter(Event::subscribable().map(Event::name)));
-    events["minItems"] = 1.into();
+    for schema in ["NewWebhook", "WebhookChange", "NewFeed"] {
+        let events = &mut schemas[schema]["properties"]["events"];
+        events["items"]["enum"] = EventSet::choices().collect();
+        events["minItems"] = 1.into();
+    }
 }
 
 /// The same for query parameters.

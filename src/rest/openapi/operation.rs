@@ -40,6 +40,11 @@ pub fn complete((mut schemas, mut paths, handler): Route, tag: &str, refusals: &
             .flatten()
         {
             operation.tags = Some(vec![tag.to_owned()]);
+            if tag == "Webhooks" {
+                let ways = ["apiKey", "allTenantsToken"]
+                    .map(|key| [json!({ key: [] }), json!({ key: [], "callerToken": [] })]);
+                operation.security = Some(typed(ways.concat().into()));
+            }
             add_path_parameters(operation, &names);
             add_refusals(operation, COMMON_REFUSALS.iter().chain(not_found).chain(refusals));
         }
@@ -54,6 +59,7 @@ fn add_path_parameters(operation: &mut Operation, names: &[&str]) {
     let in_path = names.iter().map(|&name| {
         let schema = match name {
             "opcoId" => json!({ "type": "string", "example": "opco-ep" }),
+            "numero" => json!({ "type": "string" }),
             _ => json!({ "type": "string", "format": "uuid" }),
         };
         typed(json!({ "name": name, "in": "path", "required": true, "schema": schema }))
@@ -83,12 +89,13 @@ fn meaning(code: Code) -> &'static str {
     match code {
         Code::Invalid => "the request has faults, which `details` lists.",
         Code::NoApiKey => "`X-API-KEY` is missing, malformed or replaced.",
-        Code::Unauthenticated => "the caller token is missing or wrong.",
+        Code::Unauthenticated => "a token is missing or wrong.",
         Code::NotFound => "this tenant has no such object.",
         Code::UnknownOpco => "no such OPCO is configured.",
         Code::MethodNotAllowed => "the route does not take this method.",
         Code::Timeout => "the body came too slowly.",
         Code::Conflict => "the present state does not allow this; the message says why.",
+        Code::CursorExpired => "events after the cursor are no longer kept.",
         Code::TooLarge => "the request is past a limit, which the message names.",
         Code::IdempotencyKeyReused => "the key was used for another request.",
         Code::BacklogFull => "the tenant has too many waiting jobs.",

@@ -13,7 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use uuid::Uuid;
 
-use crate::job::TryOutcome;
+use crate::{
+    job::{Time, TryOutcome},
+    service::store::Hook,
+};
 
 /// Capacity is counted in units. A delivery takes one, plus one for each `UNIT_BYTES` of its body.
 pub const UNIT_BYTES: usize = 8 << 10;
@@ -30,6 +33,8 @@ struct HookBudget {
     tries: Semaphore,
     /// Whether the hook's last try succeeded within `FAST_REPLY`.
     is_fast: AtomicBool,
+    /// The hook's revision when its receiver last asked for a pause, and the end of that pause.
+    pause: Mutex<Option<(i32, Time)>>,
 }
 
 impl HookBudget {
@@ -57,6 +62,7 @@ impl HookBudgets {
             reserved_by_all: self.reserved.clone(),
             tries: Semaphore::new(TRIES_AT_ONCE),
             is_fast: true.into(),
+            pause: Mutex::default(),
         };
         self.by_hook.lock().entry(hook).or_insert_with(|| new().into()).clone()
     }
@@ -82,6 +88,18 @@ impl HookBudgets {
     pub fn try_reserve(&self, hook: Uuid, bytes: usize) -> Option<Reservation> {
         let budget = self.of(hook);
         (budget.capacity(0) > TRIES_AT_ONCE / 2).then(|| Reservation::new(budget, bytes))
+    }
+
+    /// Has this replica begin no try for `hook` before `end`, unless the hook is changed meanwhile.
+    pub fn pause(&self, hook: &Hook, end: Time) {
+        let budget = self.of(hook.id);
+        let mut pause = budget.pause.lock();
+        *pause = pause.max(Some((hook.revision, end)));
+    }
+
+    pub fn pause_end(&self, hook: &Hook) -> Option<Time> {
+        let (revision, end) = (*self.of(hook.id).pause.lock())?;
+        (revision == hook.revision).then_some(end)
     }
 
     pub fn retain(&self, keep: impl Fn(Uuid) -> bool) {

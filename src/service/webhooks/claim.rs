@@ -22,7 +22,7 @@ const SHORTEST_READ_GAP: Duration = Duration::from_millis(100);
 /// Lets capacity free up between claims, so that one claim takes many deliveries.
 const CLAIM_GAP: Duration = Duration::from_millis(20);
 
-/// When each hook's first pending delivery is due, as last read from PostgreSQL.
+/// When each hook's first pending delivery is due, or else its pause ends, as last read from PostgreSQL.
 type DueTimes = HashMap<Uuid, Time>;
 
 impl WebhookSender {
@@ -59,11 +59,13 @@ impl WebhookSender {
     }
 
     async fn read_due_times(&self, budgets: &HookBudgets) -> Result<DueTimes, StoreError> {
-        let cached_settings = self.store.cached_settings();
-        let can_send = |hook| cached_settings.hooks.get(hook).is_some_and(|hook| hook.target.is_some());
-        budgets.retain(can_send);
-        let due = if cached_settings.hooks.is_empty() { Vec::new() } else { self.store.hooks_due().await? };
-        Ok(due.into_iter().filter(|&(hook, _)| can_send(hook)).collect())
+        let hooks = &self.store.cached_settings().hooks;
+        let sendable = |id| hooks.get(id).filter(|hook| hook.enabled_target().is_some());
+        budgets.retain(|id| sendable(id).is_some());
+        let due = if hooks.has_targets() { self.store.hooks_due().await? } else { Vec::new() };
+        let after_pause =
+            |(id, due): (Uuid, Time)| Some((id, due.max(budgets.pause_end(sendable(id)?).unwrap_or(due))));
+        Ok(due.into_iter().filter_map(after_pause).collect())
     }
 
     /// Claims and starts due deliveries, up to each hook's capacity. Returns whether some hook had no more

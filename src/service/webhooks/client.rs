@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use super::address_guard::{AddressGuard, PrivateAddress};
 use crate::{
     job::{Time, TryOutcome},
+    opco::retry_after,
     secret::Secret,
     service::store::{Delivery, Target},
 };
@@ -31,6 +32,18 @@ fn hmac(key: &[u8], parts: &[&[u8]]) -> [u8; 32] {
     parts.iter().fold(mac, Mac::chain_update).finalize().into_bytes().into()
 }
 
+/// How a try ended, and the wait that the reply asked for.
+pub struct Answer {
+    pub outcome: TryOutcome,
+    pub retry_after: Option<Duration>,
+}
+
+impl From<TryOutcome> for Answer {
+    fn from(outcome: TryOutcome) -> Self {
+        Self { outcome, retry_after: None }
+    }
+}
+
 pub struct WebhookClient {
     pub guard: AddressGuard,
     /// The clients without and with TLS. Each is built on first use, since root certificates take memory.
@@ -42,11 +55,13 @@ impl WebhookClient {
         Self { guard: AddressGuard::new(allow_private_targets), clients: Default::default() }
     }
 
-    pub async fn post(&self, Target { url, secret }: &Target, delivery: &Delivery, now: Time) -> TryOutcome {
+    pub async fn post(&self, Target { url, secret }: &Target, delivery: &Delivery, now: Time) -> Answer {
         if self.guard.refuses_literal(url) {
-            return TryOutcome::PRIVATE_ADDRESS;
+            return TryOutcome::PRIVATE_ADDRESS.into();
         }
-        let Some(client) = self.client(url.scheme() == "https") else { return TryOutcome::NO_CONNECTION };
+        let Some(client) = self.client(url.scheme() == "https") else {
+            return TryOutcome::NO_CONNECTION.into();
+        };
         let (id, timestamp, body) = (delivery.id.to_string(), now.timestamp().to_string(), &delivery.body);
         let key =
             STANDARD.decode_to_vec(&secret.expose()[SECRET_PREFIX.len()..]).expect("made by new_secret");
@@ -65,13 +80,14 @@ impl WebhookClient {
         match timeout_at(deadline, request.send()).await {
             Ok(Ok(response)) => {
                 let outcome = TryOutcome(response.status().as_u16() as i16);
+                let retry_after = retry_after(response.headers());
                 timeout_at(deadline, drain(response)).await.ok();
-                outcome
+                Answer { outcome, retry_after }
             }
-            Ok(Err(error)) if is_private_address(&error) => TryOutcome::PRIVATE_ADDRESS,
-            Ok(Err(error)) if error.is_connect() => TryOutcome::NO_CONNECTION,
-            Ok(Err(_)) => TryOutcome::CUT,
-            Err(_) => TryOutcome::TIMEOUT,
+            Ok(Err(error)) if is_private_address(&error) => TryOutcome::PRIVATE_ADDRESS.into(),
+            Ok(Err(error)) if error.is_connect() => TryOutcome::NO_CONNECTION.into(),
+            Ok(Err(_)) => TryOutcome::CUT.into(),
+            Err(_) => TryOutcome::TIMEOUT.into(),
         }
     }
 

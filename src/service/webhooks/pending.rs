@@ -3,57 +3,57 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chrono::SecondsFormat;
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::{
+    body::{render, without_cerfa},
     budget::Reservation,
+    feeds,
     sender::{LEASE, WebhookSender},
 };
 use crate::{
     job::{Event, Job, JobType, State, Time},
-    service::store::{Delivery, Hook, StoreError},
+    service::store::{ALL_TENANTS, CachedSettings, Delivery, Hook, StoreError},
     view::{self, JobView},
 };
-
-/// A webhook's body, in Opcovia's format.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Envelope<'a, T> {
-    event: &'static str,
-    opco_id: Option<&'a str>,
-    timestamp: String,
-    data: T,
-}
-
-fn render(event: Event, opco_id: Option<&str>, at: Time, data: impl Serialize) -> Bytes {
-    let timestamp = at.to_rfc3339_opts(SecondsFormat::Millis, true);
-    let envelope = Envelope { event: event.name(), opco_id, timestamp, data };
-    serde_json::to_vec(&envelope).expect("no event has a map with odd keys").into()
-}
 
 /// The deliveries of events that are not committed yet. Dropping this sends nothing.
 pub struct PendingEvents<'a> {
     webhook_sender: &'a Arc<WebhookSender>,
-    hooks: Option<Arc<Vec<Arc<Hook>>>>,
+    settings: Arc<CachedSettings>,
+    tenant: Uuid,
     /// The rows that the transaction must store.
     pub deliveries: Vec<Delivery>,
-    /// One entry for each delivery: its reservation, if this replica is to send it from memory.
-    reservations: Vec<Option<Reservation>>,
+    /// One entry for each delivery.
+    next_steps: Vec<AfterCommit>,
+}
+
+enum AfterCommit {
+    /// This replica sends the delivery from memory.
+    Send(Reservation),
+    WakeSenders,
+    WakeReaders,
 }
 
 impl WebhookSender {
     pub fn events(self: &Arc<Self>, tenant: Uuid) -> PendingEvents<'_> {
         let settings = self.store.cached_settings();
-        let hooks = settings.hooks.of(settings.surviving_tenant(tenant)).cloned();
-        PendingEvents { webhook_sender: self, hooks, deliveries: Vec::new(), reservations: Vec::new() }
+        let tenant = settings.surviving_tenant(tenant);
+        PendingEvents {
+            webhook_sender: self,
+            settings,
+            tenant,
+            deliveries: Vec::new(),
+            next_steps: Vec::new(),
+        }
     }
 
     /// Queues a `webhook.test` event for `hook`, and returns the delivery's id.
     pub async fn send_test(self: &Arc<Self>, hook: &Hook) -> Result<Uuid, StoreError> {
         let (mut events, now) = (self.events(hook.tenant), self.store.now());
-        let body = render(Event::Test, None, now, serde_json::json!({ "webhookId": hook.id }));
+        let body =
+            render(Event::Test, events.tenant_id(), None, now, serde_json::json!({ "webhookId": hook.id }));
         events.add_delivery(hook, Event::Test, body, now);
         self.store.queue_deliveries(&events.deliveries).await?;
         let id = events.deliveries[0].id;
@@ -63,21 +63,28 @@ impl WebhookSender {
 }
 
 impl PendingEvents<'_> {
-    /// Adds a delivery for each hook that subscribes to `event`. `data` is called only if there is one.
+    /// Adds a delivery for each hook and feed that subscribes to `event`. `data` is called only if there is one.
     pub fn add<T: Serialize>(&mut self, event: Event, opco: &str, data: impl FnOnce() -> T) {
-        let Some(hooks) = self.hooks.clone() else { return };
-        let mut subscribed = hooks.iter().filter(|hook| hook.events.contains(&event)).peekable();
-        if subscribed.peek().is_some() {
-            let now = self.webhook_sender.store.now();
-            let body = render(event, Some(opco), now, data());
-            subscribed.for_each(|hook| self.add_delivery(hook, event, body.clone(), now));
+        if self.settings.hooks.following(self.tenant, event).next().is_none() {
+            return;
+        }
+        let (settings, tenant, now) =
+            (self.settings.clone(), self.tenant_id(), self.webhook_sender.store.now());
+        let (data, mut whole, mut reduced) = (data(), None, None);
+        for hook in settings.hooks.following(self.tenant, event) {
+            let body = if hook.omit_cerfa && event.has_cerfa() {
+                reduced.get_or_insert_with(|| render(event, tenant, Some(opco), now, without_cerfa(&data)))
+            } else {
+                whole.get_or_insert_with(|| render(event, tenant, Some(opco), now, &data))
+            };
+            self.add_delivery(hook, event, body.clone(), now);
         }
     }
 
     /// Adds the `job.*` events for the moves made on `job` since it was last stored.
     pub fn add_moves(&mut self, job: &Job) {
         let revision = job.revision();
-        if self.hooks.is_none() || revision == job.stored_revision() || job.job_type() == JobType::SyncBatch {
+        if revision == job.stored_revision() || job.job_type() == JobType::SyncBatch {
             return;
         }
         let shown = || JobView::from(view::job_message(job, revision));
@@ -91,22 +98,32 @@ impl PendingEvents<'_> {
         }
     }
 
-    fn add_delivery(&mut self, hook: &Hook, event: Event, body: Bytes, now: Time) {
-        let budgets = self.webhook_sender.budgets.as_ref().filter(|_| hook.target.is_some());
-        let reservation = budgets.and_then(|budgets| budgets.try_reserve(hook.id, body.len()));
-        let due_at = if reservation.is_some() { now + LEASE } else { now };
-        self.deliveries.push(Delivery::new(hook.id, event, body, now, due_at));
-        self.reservations.push(reservation);
+    /// None in the test of a hook for all tenants.
+    fn tenant_id(&self) -> Option<Uuid> {
+        Some(self.tenant).filter(|&tenant| tenant != ALL_TENANTS)
     }
 
-    /// Starts the reserved deliveries, and leaves the rest to the claim loops. Call it after the commit.
+    fn add_delivery(&mut self, hook: &Hook, event: Event, body: Bytes, now: Time) {
+        let (next_step, due_at) = match self.webhook_sender.try_reserve(hook, body.len(), now) {
+            Some(reservation) => (AfterCommit::Send(reservation), now + LEASE),
+            None if hook.is_feed => (AfterCommit::WakeReaders, now),
+            None => (AfterCommit::WakeSenders, now),
+        };
+        self.deliveries.push(Delivery::new(hook, self.tenant_id(), event, body, now, due_at));
+        self.next_steps.push(next_step);
+    }
+
+    /// Starts the reserved deliveries, and leaves the rest to the claim loops and the feeds' readers. Call
+    /// it after the commit.
     pub fn send(self) {
-        if self.reservations.iter().any(Option::is_none) {
+        if self.next_steps.iter().any(|step| matches!(step, AfterCommit::WakeSenders)) {
             self.webhook_sender.wake();
         }
-        for (delivery, reservation) in self.deliveries.into_iter().zip(self.reservations) {
-            if let Some(reservation) = reservation {
-                self.webhook_sender.start(delivery, reservation);
+        for (delivery, step) in self.deliveries.into_iter().zip(self.next_steps) {
+            match step {
+                AfterCommit::Send(reservation) => self.webhook_sender.start(delivery, reservation),
+                AfterCommit::WakeReaders => self.webhook_sender.hints.send(feeds::topic(delivery.hook)),
+                AfterCommit::WakeSenders => {}
             }
         }
     }

@@ -12,13 +12,14 @@ use url::Url;
 use super::{
     budget::{HookBudgets, Reservation},
     client,
-    client::WebhookClient,
+    client::{Answer, WebhookClient},
 };
 use crate::{
     job::{Time, TryOutcome},
     service::{
         dispatch::{Hints, Topic},
-        store::{Delivery, Store},
+        lease,
+        store::{Delivery, Hook, Store, Target},
     },
 };
 
@@ -70,13 +71,26 @@ impl WebhookSender {
         self.hints.send(self.topic);
     }
 
+    /// Where this replica may post the hook's events at `now`: nowhere while it is disabled or paused.
+    fn open_target<'a>(&self, hook: &'a Hook, now: Time) -> Option<&'a Target> {
+        let (target, budgets) = (hook.enabled_target()?, self.budgets.as_ref()?);
+        budgets.pause_end(hook).is_none_or(|end| end <= now).then_some(target)
+    }
+
+    /// Reserves capacity for a new event, if this replica can send it straight from memory.
+    pub(super) fn try_reserve(&self, hook: &Hook, bytes: usize, now: Time) -> Option<Reservation> {
+        self.open_target(hook, now)?;
+        self.budgets.as_ref()?.try_reserve(hook.id, bytes)
+    }
+
     pub(super) fn start(self: &Arc<Self>, delivery: Delivery, reservation: Reservation) {
         let webhook_sender = self.clone();
         self.tasks.spawn(async move {
             let (id, lease, tries) = (delivery.id, delivery.due_at, delivery.tries + 1);
             match webhook_sender.try_once(delivery, &reservation).await {
-                Some((outcome, began)) => {
-                    let due_at = outcome.retry_gap(tries).map(|gap| webhook_sender.store.now() + gap);
+                Some((Answer { outcome, retry_after }, began)) => {
+                    let gap = outcome.retry_gap(tries).map(|gap| gap.max(retry_after.unwrap_or_default()));
+                    let due_at = gap.map(|gap| webhook_sender.store.now() + gap);
                     let recorded = webhook_sender.record(id, lease, Some(outcome), due_at);
                     if outcome.is_success() {
                         drop(reservation);
@@ -92,9 +106,9 @@ impl WebhookSender {
         });
     }
 
-    /// Posts the delivery. None if its hook is gone, or no permit came before shutdown or in time for the
-    /// lease.
-    async fn try_once(&self, delivery: Delivery, reservation: &Reservation) -> Option<(TryOutcome, Instant)> {
+    /// Posts the delivery. None if its hook is gone, disabled or paused, or no permit came before shutdown or
+    /// in time for the lease.
+    async fn try_once(&self, delivery: Delivery, reservation: &Reservation) -> Option<(Answer, Instant)> {
         let time_left = (delivery.due_at - TIME_FOR_A_TRY - self.store.now()).to_std().ok()?;
         let _permit = tokio::select! {
             biased;
@@ -103,9 +117,18 @@ impl WebhookSender {
             () = sleep(time_left) => return None,
         };
         let hook = self.store.cached_settings().hooks.get(delivery.hook)?.clone();
-        let began = Instant::now();
-        let outcome = self.client.post(hook.target.as_ref()?, &delivery, self.store.now()).await;
+        let (began, now) = (Instant::now(), self.store.now());
+        let answer = self.client.post(self.open_target(&hook, now)?, &delivery, now).await;
+        let outcome = answer.outcome;
         reservation.note_try(outcome, began.elapsed());
+        if let Some(pause) = outcome.hook_pause(answer.retry_after) {
+            self.budgets.as_ref()?.pause(&hook, self.store.now() + pause);
+        }
+        // If this fails, the next 410 disables the hook.
+        if outcome == TryOutcome::GONE && matches!(self.store.disable_hook(&hook).await, Ok(true)) {
+            tracing::warn!(webhook_id = %hook.id, "the receiver answered 410, so the webhook is disabled");
+            self.hints.send(lease::topic());
+        }
 
         let (webhook_id, delivery_id) = (hook.id, delivery.id);
         if outcome.is_success() {
@@ -117,7 +140,7 @@ impl WebhookSender {
             metrics::counter!("opco_relay_webhook_tries_total", "outcome" => "abandoned").increment(1);
             tracing::warn!(%webhook_id, %delivery_id, cause = outcome.fault(), "webhook delivery abandoned");
         }
-        Some((outcome, began))
+        Some((answer, began))
     }
 
     /// Stores how a try ended. If PostgreSQL stays down until the lease expires, the delivery is sent

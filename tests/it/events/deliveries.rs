@@ -3,17 +3,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use hmac::{Hmac, KeyInit, Mac};
 
 use super::*;
-
-async fn deliver_many(cfa: &Cfa, count: usize) {
-    let samples = Vec::from_iter((0..count).map(|_| Sample::dossier()));
-    for samples in samples.chunks(20) {
-        join_all(samples.iter().map(|sample| cfa.deliver(sample))).await;
-    }
-}
 
 #[tokio::test]
 async fn a_stock_library_and_a_plain_hmac_both_verify_a_delivery() {
@@ -33,7 +25,7 @@ async fn a_stock_library_and_a_plain_hmac_both_verify_a_delivery() {
     chrono::NaiveDateTime::parse_from_str(timestamp, "%Y-%m-%dT%H:%M:%S.%3fZ").unwrap();
     assert_eq!(
         post.body,
-        json!({"event": "job.completed", "opcoId": OPCO, "timestamp": timestamp, "data": job})
+        json!({"event": "job.completed", "tenantId": tenant_id(&cfa).await, "opcoId": OPCO, "timestamp": timestamp, "data": job})
     );
     assert_eq!(
         [post.header("opcovia-event"), post.header("content-type")],
@@ -87,13 +79,13 @@ async fn a_delivery_that_failed_for_good_is_listed_and_can_be_sent_again() {
     let hook = Hook::new(&cfa, &["job.completed"]).await;
     hook.receiver.answer(503);
     cfa.deliver(&Sample::dossier()).await;
-    // Skips to the last try, which would otherwise come a day later.
-    app.sql("UPDATE deliveries SET tries = 12, due_at = now()").await;
+    // Skips to the last try, which would otherwise come five days later.
+    app.sql("UPDATE deliveries SET tries = 23, due_at = now()").await;
     let failed =
         eventually("the last try", async || hook.deliveries(&cfa, "status=failed").await.pop()).await;
     assert_eq!(
         [&failed["tries"], &failed["lastStatus"], &failed["nextTryAt"]],
-        [&json!(13), &json!(503), &json!(null)]
+        [&json!(24), &json!(503), &json!(null)]
     );
 
     hook.receiver.answer(204);

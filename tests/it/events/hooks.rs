@@ -1,8 +1,5 @@
 //! Making and removing hooks, and where they may point.
 
-use proto::webhook_service_client::WebhookServiceClient;
-use reqwest::Method;
-
 use super::*;
 
 #[tokio::test]
@@ -78,6 +75,68 @@ async fn a_hook_aimed_inward_is_refused_when_it_is_made() {
 }
 
 #[tokio::test]
+async fn a_hook_cannot_be_changed_to_aim_inward() {
+    let mut app = setup().role("api").start().await;
+    let (cfa, receiver) = (app.cfa(), Receiver::start().await);
+    let hook = Hook::new(&cfa, &["job.completed"]).await;
+    let strict = app.add_replica_with(|setup| setup.set("webhooks.allow_private_targets", ())).await;
+    let cfa = cfa.via(&app.replicas[strict]);
+    for url in inward_urls(&receiver) {
+        let error = hook.patch(&cfa, json!({"url": url})).await.refused(400, "VALIDATION_ERROR");
+        assert!(error["message"].as_str().unwrap().contains("private address"), "{url}: {error}");
+    }
+    assert_eq!(cfa.get("/webhooks").reply().await.expect(200)["webhooks"][0]["url"], hook.receiver.url());
+}
+
+#[tokio::test]
+async fn a_change_of_events_holds_on_every_replica_and_leaves_the_rest() {
+    let app = setup().replicas(2).start().await;
+    let cfa = app.cfa();
+    let hook = Hook::new(&cfa, &["job.failed"]).await;
+    for bad in
+        [json!({"events": []}), json!({"events": ["job.done"]}), json!({"url": ""}), json!({"secret": "x"})]
+    {
+        hook.patch(&cfa, bad).await.refused(400, "VALIDATION_ERROR");
+    }
+    let mut expected = cfa.get("/webhooks").reply().await.expect(200)["webhooks"][0].take();
+    expected["events"] = json!(["*"]);
+    assert_eq!(hook.patch(&cfa, json!({"events": ["job.failed", "*"]})).await.expect(200), expected);
+
+    cfa.via(&app.replicas[1]).deliver(&Sample::dossier()).await;
+    hook.settled(&cfa).await;
+    assert_eq!(["job.progress", "job.completed"].map(|event| hook.receiver.data_of(event).len()), [1, 1]);
+}
+
+#[tokio::test]
+async fn the_cerfa_is_left_out_only_where_that_is_asked() {
+    let app = setup().opcos([V2]).start().await;
+    let cfa = app.cfa();
+    let (whole, reduced) = (Hook::new(&cfa, &CHANGES).await, Hook::new(&cfa, &CHANGES).await);
+    assert_eq!(reduced.patch(&cfa, json!({"omitCerfa": true})).await.expect(200)["omitCerfa"], true);
+    let mut feed = Feed::created(cfa.post("/feeds").json(&json!({"events": ["*"], "omitCerfa": true}))).await;
+    let dossier = Sample::dossier();
+    let job = cfa.deliver(&dossier).await;
+    sync(&cfa).await;
+    engage(&app, &cfa, job["result"]["numeroInterne"].as_str().unwrap());
+    sync(&cfa).await;
+
+    let engaged = async |hook: &Hook| {
+        hook.settled(&cfa).await;
+        hook.receiver
+            .data_of("dossier.etat_changed")
+            .into_iter()
+            .find(|data| data["etat"] == "ENGAGE")
+            .unwrap()
+    };
+    let mut expected = engaged(&whole).await;
+    let cerfa = expected["dossier"].as_object_mut().unwrap().remove("cerfa").unwrap();
+    assert_eq!(engaged(&reduced).await, expected);
+    let data = data_in(&feed.read(&cfa).await);
+    assert!(data.contains(&expected));
+    assert!(!json!(data).to_string().contains(cerfa["apprenti"]["nom"].as_str().unwrap()));
+}
+
+#[tokio::test]
 async fn a_hook_aimed_inward_is_refused_at_each_connection_even_with_a_proxy() {
     let mut app = setup().role("api").start().await;
     let (cfa, receiver) = (app.cfa(), Receiver::start().await);
@@ -132,12 +191,13 @@ async fn another_tenant_sees_and_changes_nothing_through_either_api() {
     let redeliver = format!("/deliveries/{delivery}/redeliver");
     for (method, path) in [
         (Method::DELETE, hook.path("")),
+        (Method::PATCH, hook.path("")),
         (Method::POST, hook.path("/test")),
         (Method::GET, hook.path("/deliveries")),
         (Method::POST, hook.path(&redeliver)),
         (Method::POST, own.path(&redeliver)),
     ] {
-        stranger.request(method, &path).reply().await.refused(404, "NOT_FOUND");
+        stranger.request(method, &path).body("{}").reply().await.refused(404, "NOT_FOUND");
     }
     assert!(own.deliveries(&stranger, &format!("pageToken={delivery}")).await.is_empty());
 

@@ -1,18 +1,25 @@
 //! Webhooks, syncs and polls.
 
+mod all_tenants;
+mod cursors;
 mod deliveries;
+mod feeds;
 mod hooks;
 mod key_expiry;
 mod odd_replies;
 mod paging;
 mod polls;
 pub mod receiver;
+mod recovery;
 mod secrets;
 mod syncs;
 mod tls;
 mod waiting;
 
+use futures_util::future::join_all;
+use proto::webhook_service_client::WebhookServiceClient;
 use receiver::Receiver;
+use reqwest::{Method, RequestBuilder};
 
 use crate::support::*;
 
@@ -65,6 +72,10 @@ impl Hook {
         format!("/webhooks/{}{rest}", self.id)
     }
 
+    async fn patch(&self, cfa: &Cfa, change: Value) -> Reply {
+        cfa.request(Method::PATCH, &self.path("")).json(&change).reply().await
+    }
+
     async fn deliveries(&self, cfa: &Cfa, query: &str) -> Vec<Value> {
         let page = cfa.get(&self.path(&format!("/deliveries?{query}"))).reply().await.expect(200);
         page["deliveries"].as_array().unwrap().clone()
@@ -75,6 +86,62 @@ impl Hook {
         until("the deliveries to end", async || self.deliveries(cfa, "status=pending").await.is_empty())
             .await;
     }
+}
+
+/// A feed, and how far this reader is in it.
+#[derive(Clone)]
+struct Feed {
+    id: String,
+    cursor: String,
+}
+
+impl Feed {
+    async fn new(cfa: &Cfa, events: &[&str]) -> Self {
+        Self::created(cfa.post("/feeds").json(&json!({"events": events}))).await
+    }
+
+    async fn created(request: RequestBuilder) -> Self {
+        let id = request.reply().await.expect(201)["id"].as_str().unwrap().to_owned();
+        Self { id, cursor: String::new() }
+    }
+
+    fn path(&self) -> String {
+        format!("/feeds/{}", self.id)
+    }
+
+    fn next_page(&self) -> String {
+        format!("{}/events?after={}", self.path(), self.cursor)
+    }
+
+    /// The events of the page that `request` gives. The cursor moves past them.
+    async fn take(&mut self, request: RequestBuilder) -> Vec<Value> {
+        let page = request.reply().await.expect(200);
+        self.cursor = page["cursor"].as_str().unwrap().to_owned();
+        page["events"].as_array().unwrap().clone()
+    }
+
+    async fn read(&mut self, cfa: &Cfa) -> Vec<Value> {
+        self.take(cfa.get(&self.next_page())).await
+    }
+
+    async fn stream(&self, cfa: &Cfa) -> Events {
+        cfa.get(&self.next_page()).header("accept", "text/event-stream").events().await
+    }
+}
+
+fn data_in(events: &[Value]) -> Vec<Value> {
+    events.iter().map(|event| event["data"].clone()).collect()
+}
+
+async fn deliver_many(cfa: &Cfa, count: usize) {
+    let samples = Vec::from_iter((0..count).map(|_| Sample::dossier()));
+    for samples in samples.chunks(20) {
+        join_all(samples.iter().map(|sample| cfa.deliver(sample))).await;
+    }
+}
+
+async fn tenant_id(cfa: &Cfa) -> Value {
+    cfa.get("/tenant").reply().await.expect(200)["tenantId"].take()
 }
 
 async fn start_sync(cfa: &Cfa) -> String {
@@ -105,5 +172,5 @@ fn reads(app: &App, path: &str) -> usize {
 }
 
 async fn set_poll(cfa: &Cfa, seconds: i64) -> Reply {
-    cfa.request(reqwest::Method::PUT, "poll").json(&json!({"interval": seconds})).reply().await
+    cfa.request(Method::PUT, "poll").json(&json!({"interval": seconds})).reply().await
 }

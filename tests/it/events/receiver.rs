@@ -35,6 +35,8 @@ pub struct Receiver {
     connections: Arc<AtomicUsize>,
     /// The status to answer with. `None` holds every reply back.
     status: watch::Sender<Option<u16>>,
+    /// The headers of each reply.
+    headers: Arc<Mutex<HeaderMap>>,
     _server: AbortOnDropHandle<()>,
 }
 
@@ -45,7 +47,9 @@ impl Receiver {
         let address = listener.local_addr().unwrap();
         let (posts, connections) = (Arc::<Mutex<Vec<Post>>>::default(), Arc::<AtomicUsize>::default());
         let (status, mut wanted) = watch::channel(Some(200));
-        let (kept, counted) = (posts.clone(), connections.clone());
+        let headers =
+            Arc::new(Mutex::new(HeaderMap::from_iter([(header::LOCATION, "/elsewhere".parse().unwrap())])));
+        let (kept, counted, reply_headers) = (posts.clone(), connections.clone(), headers.clone());
         let receive = async move |headers: HeaderMap, raw: Bytes| {
             let (body, before) = (serde_json::from_slice(&raw).unwrap_or_default(), *wanted.borrow());
             kept.lock().push(Post { at: Instant::now(), headers, raw, body });
@@ -54,11 +58,18 @@ impl Receiver {
                 None => wanted.wait_for(Option::is_some).await.ok().and_then(|status| *status),
             };
             let status = StatusCode::from_u16(status.unwrap_or(503)).unwrap();
-            (status, [(header::LOCATION, "/elsewhere")], "a reply that must not be kept")
+            (status, reply_headers.lock().clone(), "a reply that must not be kept")
         };
         let listener = listener.tap_io(move |_| _ = counted.fetch_add(1, Ordering::Relaxed));
         let serve = async { axum::serve(listener, axum::Router::new().fallback(receive)).await.unwrap() };
-        Self { address, posts, connections, status, _server: AbortOnDropHandle::new(tokio::spawn(serve)) }
+        Self {
+            address,
+            posts,
+            connections,
+            status,
+            headers,
+            _server: AbortOnDropHandle::new(tokio::spawn(serve)),
+        }
     }
 
     pub fn url(&self) -> String {
@@ -67,6 +78,11 @@ impl Receiver {
 
     pub fn answer(&self, status: u16) {
         self.status.send_replace(Some(status));
+    }
+
+    pub fn ask_to_wait(&self, status: u16, seconds: u64) {
+        self.headers.lock().insert(header::RETRY_AFTER, seconds.into());
+        self.answer(status);
     }
 
     pub fn hold(&self) {

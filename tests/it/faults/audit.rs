@@ -7,6 +7,7 @@ use opco_relay::simulator::Simulator;
 
 use super::account::KEYLESS_PRIORITY;
 use super::callers::{AcceptedJob, Callers, PieceId, error_code};
+use super::feed::FeedReader;
 use super::inbox::WebhooksByJob;
 use super::opcos::{NO_INVOICE_LIST, cuts_surname};
 use super::person::failed_step;
@@ -31,10 +32,12 @@ enum Breach {
     UnknownOnQuietLane,
     /// No webhook showed a job as it ended, or a keyed job was made that no caller was told of.
     Misannounced,
+    /// The same of the feed for all tenants, or it gave an event twice or out of order.
+    WrongInFeed,
 }
 
 impl Breach {
-    const NAMES: [(Self, &str); 7] = [
+    const NAMES: [(Self, &str); 8] = [
         (Self::Lost, "lost"),
         (Self::CreatedTwice, "created twice"),
         (Self::WrongNumber, "completed with another record's number"),
@@ -42,6 +45,7 @@ impl Breach {
         (Self::Failed, "failed"),
         (Self::UnknownOnQuietLane, "unknown on a quiet lane"),
         (Self::Misannounced, "misannounced"),
+        (Self::WrongInFeed, "missed, repeated or out of order in the feed"),
     ];
 }
 
@@ -58,7 +62,7 @@ const FOUND_AS_REPEAT: &str = "steps completed as repeats";
 const UNKNOWN: &str = "OUTCOME_UNKNOWN";
 
 impl Audit {
-    pub fn of(stories: &[Story], callers: &Callers, sim: &Simulator) -> Self {
+    pub fn of(stories: &[Story], callers: &Callers, feed: &FeedReader, sim: &Simulator) -> Self {
         let (journal, records, mut audit) = (callers.journal.borrow(), Records::all(sim), Self::default());
         let mut jobs: HashMap<PieceId, Vec<&AcceptedJob>> = HashMap::new();
         journal.values().for_each(|job| jobs.entry(job.piece).or_default().push(job));
@@ -72,7 +76,10 @@ impl Audit {
                 );
             }
         }
-        audit.check_webhooks(&callers.inbox.by_job.lock(), &journal);
+        audit
+            .breaches
+            .insert(Breach::Misannounced, Self::misannounced(&callers.inbox.by_job.lock(), &journal));
+        audit.check_feed(feed, &journal);
         audit.count_writes_turned_away(sim);
         audit.count("jobs", journal.len());
         audit.count("API keys replaced", callers.replaced_api_keys());
@@ -183,8 +190,23 @@ impl Audit {
         }
     }
 
+    fn check_feed(&mut self, feed: &FeedReader, journal: &HashMap<String, AcceptedJob>) {
+        let by_job = feed.by_job.borrow();
+        let mut wrong = Self::misannounced(&by_job, journal);
+        for (id, events) in &*by_job {
+            let revisions =
+                Vec::from_iter(events.iter().map(|event| event.body["data"]["revision"].as_u64()));
+            wrong.extend(
+                (!revisions.is_sorted_by(|a, b| a < b)).then(|| format!("{id} at revisions {revisions:?}")),
+            );
+        }
+        self.breaches.insert(Breach::WrongInFeed, wrong);
+        self.count("events read from the feed", feed.events.get());
+        self.count("streams that the feed was read from", feed.streams.get());
+    }
+
     /// A delivery may be repeated, but under one id, and it must show the job as its caller saw it end.
-    fn check_webhooks(&mut self, webhooks: &WebhooksByJob, journal: &HashMap<String, AcceptedJob>) {
+    fn misannounced(webhooks: &WebhooksByJob, journal: &HashMap<String, AcceptedJob>) -> Vec<String> {
         let mut wrong = Vec::new();
         for (id, job) in journal {
             let posts = webhooks.get(id).map_or(&[][..], Vec::as_slice);
@@ -211,7 +233,7 @@ impl Audit {
             .filter(|(id, _)| !journal.contains_key(*id))
             .map(|(_, posts)| &posts[0].body["data"]);
         wrong.extend(strays.filter(|job| job["priority"] != KEYLESS_PRIORITY).map(Value::to_string));
-        self.breaches.insert(Breach::Misannounced, wrong);
+        wrong
     }
 
     fn cases(&self, breach: Breach) -> &[String] {

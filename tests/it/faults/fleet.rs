@@ -9,6 +9,7 @@ use super::sentinel::{MASTER, RedisPair};
 use crate::support::*;
 
 pub const REPLICAS: usize = 3;
+pub const ALL_TENANTS_TOKEN: &str = "token-for-all-tenants-0123456789";
 pub const LEASE: Duration = Duration::from_secs(2);
 pub const SETTLE: Duration = Duration::from_secs(1);
 
@@ -29,6 +30,7 @@ impl Fleet {
             .replicas(0)
             .private_postgres()
             .set("webhooks.allow_private_targets", true)
+            .set("all_tenants_token", ALL_TENANTS_TOKEN)
             .set("jobs.lease", format!("{LEASE:?}"))
             .set("jobs.settle", format!("{SETTLE:?}"))
             .set("jobs.absent_after", format!("{:?}", LAG * 2))

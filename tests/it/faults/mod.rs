@@ -8,6 +8,7 @@ mod account;
 mod audit;
 mod callers;
 mod fault;
+mod feed;
 mod fleet;
 mod inbox;
 mod opcos;
@@ -19,6 +20,7 @@ mod sentinel;
 mod story;
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -30,6 +32,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::audit::Audit;
 use self::callers::Callers;
 use self::fault::Fault;
+use self::feed::FeedReader;
 use self::fleet::Fleet;
 use self::story::Story;
 
@@ -62,6 +65,8 @@ async fn nothing_is_lost_and_nothing_is_created_twice() {
 
     let mut fleet = Fleet::start().await;
     let callers = Callers::new(&fleet, &stories).await;
+    let feed = FeedReader::create(&fleet).await;
+    let mut reading = pin!(feed.run(seed as u64));
     let sim = fleet.app.sim.clone();
     let (begin, mut begun) = mpsc::channel(1);
     // No round waits for its jobs, so each fault comes during the recovery from the one before.
@@ -87,14 +92,19 @@ async fn nothing_is_lost_and_nothing_is_created_twice() {
     tokio::select! {
         () = phases => {}
         () = standstill(async || open.get()) => {}
+        never = &mut reading => match never {},
     }
-    let undelivered = async || fleet.app.count("deliveries WHERE due_at IS NOT NULL").await as usize;
+    let undelivered = async || {
+        let owed = fleet.app.count("deliveries WHERE due_at IS NOT NULL OR position IS NOT NULL").await;
+        (owed as usize).saturating_sub(feed.events.get())
+    };
     tokio::select! {
         () = async { while undelivered().await > 0 { sleep(ROUND / 4).await } } => {}
         () = standstill(undelivered) => {}
+        never = &mut reading => match never {},
     }
 
-    let audit = Audit::of(&stories, &callers, &sim);
+    let audit = Audit::of(&stories, &callers, &feed, &sim);
     println!("seed {seed}, {faults} faults, {} s: {audit}", started.elapsed().as_secs());
     // Otherwise a failure would print the end of every replica's log.
     drop(fleet);

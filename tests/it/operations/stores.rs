@@ -98,6 +98,9 @@ async fn jobs_are_submitted_watched_and_recovered_through_pgbouncer() {
     app.add_replica_with(pooled).await;
     let cfa = cfa.via(&app.replicas[1]);
     let watch = cfa.watch(&id, None).await;
+    let feed = cfa.post("/feeds").json(&json!({"events": ["job.completed"]})).reply().await.expect(201);
+    let events = cfa.get(&format!("/feeds/{}/events", feed["id"].as_str().unwrap()));
+    let mut events = events.header("accept", "text/event-stream").events().await;
     submit_many(&cfa, Kind::Composite, 25).await;
     app.replicas[0].signal(Signal::SIGTERM);
     until("the composites", async || app.count("jobs WHERE finished_at IS NULL").await == 1).await;
@@ -107,6 +110,10 @@ async fn jobs_are_submitted_watched_and_recovered_through_pgbouncer() {
     assert!(job.progress.unwrap().steps[0].recovered);
     assert_eq!(app.writes_of(&cut_off).len(), 1);
     expect_all_completed(&app, 26).await;
+    let mut announced = std::collections::HashSet::new();
+    while announced.len() < 26 {
+        assert!(announced.insert(events.next().await.unwrap().data["data"]["jobId"].take()));
+    }
     pause(&app.replicas[1]).await;
     for command in ["check", "rekey"] {
         let (status, output) = app.run(&[command], pooled).await;

@@ -158,7 +158,7 @@ fn ring(keys: &[&[u8; 32]]) -> String {
     Vec::from_iter(keys.iter().map(|key| base64_simd::STANDARD.encode_to_string(key))).join(",")
 }
 
-/// The stored URL names a port that this test does not own, and no API changes a hook's URL. So it is
+/// The stored URL names a port that this test does not own, and no replica may post there. So it is
 /// replaced inside its envelope, in 0.1.0's format and before any migration has run.
 async fn point_hook_at(app: &App, url: &str) {
     let mut connection = app.connect().await;

@@ -1,9 +1,11 @@
-//! What a sync's transactions need besides the register: its checkpoint, and the lock on its job.
+//! What a sync's transactions need besides the register: its checkpoint, the lock on its job, and its batches.
+
+mod refreshes;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{NewJob, Result, Transaction, batcher::Statement, insert::InsertJobs};
+use super::{NewJob, Result, Store, Transaction, batcher::Statement, insert::InsertJobs};
 use crate::{
     job::{Job, Time},
     secret::OpenError,
@@ -15,8 +17,17 @@ pub struct SyncCheckpoint {
     /// Some sync has seen the whole list, so a record that first appears later raises an event.
     pub knows_dossiers: bool,
     pub knows_factures: bool,
-    /// When the last sync that read every listed dossier began.
+    /// When the last sync that saw the list of dossiers to its end began.
     pub dossiers_as_of: Option<Time>,
+}
+
+impl Store {
+    /// The id of a sync's batch, counting from 0. The time tells the sync from one that gets its id again
+    /// after retention.
+    pub fn batch_id(&self, sync: &Job, index: u32) -> Uuid {
+        let created = sync.created_at().timestamp_micros().to_be_bytes();
+        Uuid::from_bytes(self.fingerprinter.of(sync.id(), &[b"batch", &created, &index.to_be_bytes()]))
+    }
 }
 
 impl Transaction<'_> {
@@ -64,6 +75,18 @@ impl Transaction<'_> {
             (_, Some(missing @ OpenError::MissingKey(_))) => Err(missing.into()),
             (job, _) => Ok(Some(job)),
         }
+    }
+
+    /// A worker that has one of these batches finds its write fenced.
+    pub async fn delete_batches(&mut self, sync: &Job) -> Result<()> {
+        let ids =
+            Vec::from_iter((0..sync.batch_counts().total).map(|index| self.store.batch_id(sync, index)));
+        if !ids.is_empty() {
+            let delete = "WITH batches AS (DELETE FROM jobs WHERE id = ANY ($1) RETURNING id)
+                          DELETE FROM payloads WHERE job_id = ANY (ARRAY(TABLE batches))";
+            sqlx::query(delete).bind(ids).execute(&mut *self.transaction).await?;
+        }
+        Ok(())
     }
 
     /// Returns false if a job with one of these ids already existed.

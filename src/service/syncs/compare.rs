@@ -14,10 +14,14 @@ use crate::{
     },
 };
 
+/// The state of a dossier or an invoice that the OPCO has only received.
+const FIRST_ETAT: &str = "TRANSMIS";
+
 /// A dossier or an invoice, as a sync has just read it.
 pub trait Observed {
     const LIST: List;
     const ETAT_CHANGED: Event;
+    const UPDATED: Event;
 
     fn number(&self) -> &str;
     fn snapshot(&self) -> Snapshot;
@@ -44,6 +48,11 @@ impl<'a> ReadDossier<'a> {
         self.whole.is_none()
     }
 
+    /// None if the dossier is withheld.
+    pub fn etat_in_full(&self) -> Option<&'a str> {
+        self.whole.and(self.field(|numbers| &numbers.etat))
+    }
+
     /// Prefers the full dossier, which was read later, and falls back on the list if it omits the field.
     fn field(&self, pick: fn(&DossierNumbers) -> &Option<String>) -> Option<&'a str> {
         let whole = self.whole.and_then(|whole| pick(&whole.state.numbers).as_deref());
@@ -54,6 +63,7 @@ impl<'a> ReadDossier<'a> {
 impl Observed for ReadDossier<'_> {
     const LIST: List = List::Dossiers;
     const ETAT_CHANGED: Event = Event::DossierEtatChanged;
+    const UPDATED: Event = Event::DossierUpdated;
 
     fn number(&self) -> &str {
         &self.listed.numero_interne
@@ -85,13 +95,15 @@ impl Observed for ReadDossier<'_> {
 impl Observed for &InvoiceState {
     const LIST: List = List::Factures;
     const ETAT_CHANGED: Event = Event::FactureEtatChanged;
+    const UPDATED: Event = Event::FactureUpdated;
 
     fn number(&self) -> &str {
         &self.numero_interne_facture
     }
 
     fn snapshot(&self) -> Snapshot {
-        Snapshot { etat: self.etat.clone(), digest: None }
+        // A row with no state is not all that the OPCO has to show.
+        Snapshot { etat: self.etat.clone(), digest: self.etat.is_some().then(|| digest(&self.json)) }
     }
 
     fn data(&self) -> impl Serialize {
@@ -124,33 +136,40 @@ fn digest(json: &str) -> Vec<u8> {
 #[serde(rename_all = "camelCase")]
 struct Changed<'a, T> {
     sync_id: Uuid,
+    /// Of the job that sent the paperwork, as is `reference`.
+    job_id: Option<Uuid>,
+    reference: Option<&'a str>,
     etat: Option<&'a str>,
     previous_etat: Option<&'a str>,
     #[serde(flatten)]
     own: T,
 }
 
-/// Updates the snapshots, raises at most one event for each record, and returns how many changed.
+/// Updates the snapshots, raises at most one event for each record, and says of each whether it changed.
 pub async fn compare<T: Observed>(
     observed: &[T],
     sync: &Job,
     store: &Store,
     transaction: &mut Transaction<'_>,
     events: &mut PendingEvents<'_>,
-) -> Result<u64, StoreError> {
-    let ids = Vec::from_iter(
-        observed.iter().map(|one| store.entry_id(TenantList::of(sync, T::LIST), one.number())),
-    );
-    let (mut prior_states, mut renewed, mut changes) = (transaction.prior_states(&ids).await?, Vec::new(), 0);
-    for (id, one) in ids.into_iter().zip(observed) {
+) -> Result<Vec<bool>, StoreError> {
+    let (of, numbers) = (TenantList::of(sync, T::LIST), Vec::from_iter(observed.iter().map(T::number)));
+    let ids = Vec::from_iter(numbers.iter().map(|number| store.entry_id(of, number)));
+    let mut prior_states = transaction.prior_states(&ids).await?;
+    let receipts = transaction.receipts(of, &numbers).await?;
+    let (mut renewed, mut changed) = (Vec::new(), Vec::new());
+    for ((id, one), receipt) in ids.into_iter().zip(observed).zip(receipts) {
         let mut now = one.snapshot();
         let prior_state = prior_states.remove(&id);
         // A field that the read omits counts as unchanged.
         if let Some(PriorState::Seen(before)) = &prior_state {
             now.etat = now.etat.or_else(|| before.etat.clone());
         }
+        let is_decided = now.etat.as_ref().is_some_and(|etat| !etat.eq_ignore_ascii_case(FIRST_ETAT));
         let (event, before) = match prior_state {
-            None | Some(PriorState::Baseline) => (None, None),
+            // The tenant sent it through the relay, and is waiting for this answer.
+            Some(PriorState::Baseline) if receipt.is_some() && is_decided => (Some(T::ETAT_CHANGED), None),
+            None | Some(PriorState::Baseline | PriorState::Unknown) => (None, None),
             Some(PriorState::News) => (Some(T::ETAT_CHANGED), None),
             Some(PriorState::Seen(before)) if before.etat != now.etat => {
                 (Some(T::ETAT_CHANGED), Some(before))
@@ -158,7 +177,7 @@ pub async fn compare<T: Observed>(
             Some(PriorState::Seen(before)) => {
                 now.digest = now.digest.or_else(|| before.digest.clone());
                 let is_updated = before.digest.is_some() && before.digest != now.digest;
-                (is_updated.then_some(Event::DossierUpdated), Some(before))
+                (is_updated.then_some(T::UPDATED), Some(before))
             }
         };
         if let Some(event) = event {
@@ -166,16 +185,18 @@ pub async fn compare<T: Observed>(
                 (now.etat.as_deref(), before.as_ref().and_then(|before| before.etat.as_deref()));
             events.add(event, sync.opco(), || Changed {
                 sync_id: sync.id(),
+                job_id: receipt.as_ref().and_then(|receipt| receipt.job_id()),
+                reference: receipt.as_ref().and_then(|receipt| receipt.reference.as_deref()),
                 etat,
                 previous_etat,
                 own: one.data(),
             });
-            changes += 1;
         }
+        changed.push(event.is_some());
         if before.as_ref() != Some(&now) {
             renewed.push((id, now));
         }
     }
     transaction.keep_snapshots(&renewed).await?;
-    Ok(changes)
+    Ok(changed)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{Syncs, start::check_support};
+use super::{Syncs, progress::Scope, start::check_support};
 use crate::{
     job::Policy,
     refusal::{Code, Refusal},
@@ -92,7 +92,10 @@ impl Syncs {
         let round = self.relay.store.fingerprint(poll.id, &poll.next_at.timestamp_micros().to_be_bytes());
         let id = Uuid::from_slice(&round).expect("a fingerprint has 16 bytes");
         let started = match self.relay.store.poll_key(poll) {
-            Ok(api_key) => self.start_with_id(id, poll.tenant, &self.relay.opcos[&poll.opco], &api_key).await,
+            Ok(api_key) => {
+                self.start_with_id(id, poll.tenant, &self.relay.opcos[&poll.opco], &api_key, Scope::Changes)
+                    .await
+            }
             Err(missing @ OpenError::MissingKey(_)) => Err(Refusal::unavailable(missing.to_string())),
             Err(damaged @ OpenError::Damaged) => Err(Refusal::new(Code::Internal, damaged.to_string())),
         };

@@ -3,11 +3,11 @@
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
-use crate::service::register::PageScan;
+use super::refresh::OPEN_PERIOD;
 use crate::{
-    job::{IllegalMove, Job, Time},
-    opco::DossierState,
-    service::store::SyncCheckpoint,
+    job::{IllegalMove, Job, List, Time},
+    opco::{DossierState, Opco},
+    service::{register::PageScan, store::SyncCheckpoint},
 };
 
 /// Allows for any OPCO's time zone and clock error. A dossier that is read again raises no second event.
@@ -25,6 +25,22 @@ pub enum Phase {
     Done,
 }
 
+/// Which dossiers a sync reads whole.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scope {
+    /// A caller asked for the sync.
+    #[default]
+    All,
+    /// A poll started it: those whose row in the list has changed, and those that are due for a refresh.
+    Changes,
+    /// A poll started it, and a caller was then given it as the sync that they asked for.
+    ChangesThenAll,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// The sync's result.
 #[derive(Default, Serialize, Deserialize)]
 pub struct SyncStats {
@@ -33,7 +49,7 @@ pub struct SyncStats {
     pub dossiers: u64,
     pub factures: u64,
     pub changes: u64,
-    /// Some records may have been missed, and the next sync looks for them again.
+    /// Some records may have been missed, and a later sync looks for them again.
     pub partial: bool,
 }
 
@@ -55,12 +71,25 @@ pub struct SyncProgress {
     #[serde(rename = "tally")]
     pub(super) stats: SyncStats,
     /// False for a sync that version 0.1.0 began, which entered nothing in the register.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) fills_register: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) scope: Scope,
+    /// Every dossier is being read at once, so their next refreshes must be spread out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) spreads_refreshes: bool,
+    /// When the first read of the present scan began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) scan_began_at: Option<Time>,
+    /// When the latest delivery that the present scan has shown was sent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) last_sent_at: Option<Time>,
 }
 
 impl SyncProgress {
-    pub(super) fn new(checkpoint: SyncCheckpoint, has_dossiers: bool, has_factures: bool) -> Self {
+    pub(super) fn new(mut checkpoint: SyncCheckpoint, opco: &Opco, scope: Scope, now: Time) -> Self {
+        let (has_dossiers, has_factures) = (opco.can_list(List::Dossiers), opco.can_list(List::Factures));
+        checkpoint.dossiers_as_of.take_if(|_| scope == Scope::All);
         let baseline =
             (has_dossiers && !checkpoint.knows_dossiers) || (has_factures && !checkpoint.knows_factures);
         Self {
@@ -74,7 +103,25 @@ impl SyncProgress {
             first_failure: None,
             stats: SyncStats { baseline, ..SyncStats::default() },
             fills_register: true,
+            scope,
+            spreads_refreshes: checkpoint.dossiers_as_of.is_none_or(|as_of| as_of + OPEN_PERIOD < now),
+            scan_began_at: None,
+            last_sent_at: None,
         }
+    }
+
+    pub(super) fn begin_scan(&mut self, phase: Phase) {
+        (self.phase, self.scan) = (phase, PageScan::new());
+        (self.scan_began_at, self.last_sent_at) = (None, None);
+    }
+
+    /// Goes back to the list of dossiers, to read them all.
+    pub(super) fn widen_to_all(&mut self) {
+        (self.scope, self.spreads_refreshes) = (Scope::All, true);
+        (self.checkpoint.dossiers_as_of, self.stats.dossiers, self.stats.factures) = (None, 0, 0);
+        // A page of invoices that another worker is reading must not be recorded.
+        self.pages_read += 1;
+        self.begin_scan(Phase::Dossiers);
     }
 
     /// The progress stored in a sync's job. None if the sync has ended, or its outcome was unreadable.
@@ -90,7 +137,7 @@ impl SyncProgress {
         sync.note_progress(serde_json::to_string(self).expect("it holds no map"))
     }
 
-    /// What this sync leaves for the next, which reads every dossier unless the register has them.
+    /// What this sync leaves for the next, which lists every dossier unless the register has them.
     pub(super) fn next_checkpoint(&self) -> SyncCheckpoint {
         SyncCheckpoint {
             dossiers_as_of: self.checkpoint.dossiers_as_of.filter(|_| self.fills_register),

@@ -4,15 +4,17 @@ use serde_json::json;
 
 use super::{
     Phase, SyncProgress, Syncs,
-    compare::{ReadDossier, compare},
+    compare::{Observed, ReadDossier, compare},
     key_expiry::cfa_siren,
+    progress::Scope,
+    refresh::{EARLY_BY, as_listed, next_refresh},
 };
 use crate::{
-    job::{CallBody, Event, Failure, FailureCode, Job, List, RetryClass, State, Time, random_id},
-    opco::{DOSSIERS_PER_READ, Dossier, DossierState, InvoiceState, Page},
+    job::{CallBody, Event, Failure, FailureCode, Job, List, RetryClass, State, Time},
+    opco::{DOSSIERS_PER_READ, Dossier, DossierState, InvoiceState, Page, Read},
     service::{
         dispatch::{Ticket, When},
-        register::{Listed, PageScan, Progress, ROWS_PER_STATEMENT},
+        register::{Listed, Listing, Progress, ROWS_PER_STATEMENT, share_listing},
         relay::{ChangeError, Relay, ticket},
         store::{RegisterWrite, Stamp, TenantList, Transaction, Written},
         webhooks::PendingEvents,
@@ -40,6 +42,8 @@ struct Recording<'a> {
     sync: Job,
     progress: SyncProgress,
     new_batches: Vec<Ticket>,
+    /// The listing that this read has completed, if it has.
+    listing: Option<(List, Listing)>,
 }
 
 impl Syncs {
@@ -80,6 +84,7 @@ impl Syncs {
             sync,
             progress,
             new_batches: Vec::new(),
+            listing: None,
         };
         match finding {
             Finding::States(page) => recording.record_states(page).await?,
@@ -94,11 +99,18 @@ impl Syncs {
         }
         recording.advance_phase().await?;
 
-        let Recording { transaction, events, mut sync, progress, new_batches, .. } = recording;
+        let Recording { mut transaction, events, mut sync, progress, new_batches, listing, .. } = recording;
         progress.keep_in(&mut sync)?;
+        if sync.state().is_final() && progress.scope == Scope::Changes {
+            transaction.delete_batches(&sync).await?;
+        }
         self.relay.commit(transaction, events, &sync).await?;
         if let Some(lane) = self.relay.dispatch.lane(sync.opco()) {
             new_batches.into_iter().for_each(|batch| lane.put_back(batch, When::Now));
+        }
+        if let Some((list, listing)) = listing {
+            // If this fails, the tenant's other jobs make a listing of their own.
+            share_listing(&self.relay, TenantList::of(&sync, list), listing).await.ok();
         }
         if progress.phase == Phase::Done {
             self.wake_polls();
@@ -128,17 +140,49 @@ impl Recording<'_> {
             // order.
             let new = self.stamp_rows(List::Dossiers, rows).await?;
             self.progress.stats.dossiers += new.len() as u64;
-            self.progress.unbatched.extend(new.into_iter().cloned());
-            let waiting = self.progress.unbatched.len();
-            self.queue_batches(waiting - waiting % DOSSIERS_PER_READ).await?;
+            let to_read =
+                self.transaction.take_listed(&self.sync, &new, self.progress.scope == Scope::All).await?;
+            self.add_to_batches(to_read.into_iter().cloned()).await?;
         }
-        if let Some(is_whole) = self.finish_page(&page) {
+        if let Some(is_whole) = self.finish_page(List::Dossiers, &page) {
+            if let Some((list, Listing { began_at, modified_since: None, .. })) = self.listing {
+                self.transaction.drop_unlisted(TenantList::of(&self.sync, list), began_at).await?;
+            }
+            if self.progress.scope == Scope::Changes {
+                self.add_refreshes().await?;
+            }
             self.queue_batches(self.progress.unbatched.len()).await?;
             self.progress.phase = Phase::Batches;
             self.progress.checkpoint.knows_dossiers |= is_whole;
+            if is_whole {
+                // Each dossier that has changed stays due until a batch has read it, so no later listing
+                // needs to show it again.
+                self.progress.checkpoint.dossiers_as_of = Some(self.sync.created_at());
+            }
             self.transaction.save_checkpoint(&self.sync, self.progress.next_checkpoint()).await?;
         }
         Ok(())
+    }
+
+    /// Adds to the batches the dossiers that are due for a refresh, and fills the last with those due next.
+    async fn add_refreshes(&mut self) -> Result<()> {
+        let (started_at, mut is_any_due) = (self.sync.created_at(), false);
+        while self.add_due(started_at, ROWS_PER_STATEMENT).await? {
+            is_any_due = true;
+        }
+        let waiting = self.progress.unbatched.len();
+        if is_any_due && waiting > 0 {
+            self.add_due(started_at + EARLY_BY, DOSSIERS_PER_READ - waiting).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether there were any.
+    async fn add_due(&mut self, due_before: Time, limit: usize) -> Result<bool> {
+        let due = self.transaction.take_due(&self.sync, due_before, limit).await?;
+        let is_any = !due.is_empty();
+        self.add_to_batches(due.into_iter().filter_map(|entry| entry.record).map(as_listed)).await?;
+        Ok(is_any)
     }
 
     async fn record_factures(&mut self, page: Page<InvoiceState>) -> Result<()> {
@@ -146,10 +190,9 @@ impl Recording<'_> {
         for rows in page.rows.chunks(ROWS_PER_STATEMENT) {
             let new = self.stamp_rows(List::Factures, rows).await?;
             self.progress.stats.factures += new.len() as u64;
-            self.progress.stats.changes +=
-                compare(&new, &self.sync, &self.relay.store, &mut self.transaction, &mut self.events).await?;
+            self.compare(&new).await?;
         }
-        if let Some(is_whole) = self.finish_page(&page) {
+        if let Some(is_whole) = self.finish_page(List::Factures, &page) {
             self.progress.phase = Phase::Done;
             self.progress.checkpoint.knows_factures |= is_whole;
             self.transaction.save_checkpoint(&self.sync, self.progress.next_checkpoint()).await?;
@@ -157,30 +200,57 @@ impl Recording<'_> {
         Ok(())
     }
 
+    /// Raises and counts the events of these records, and says of each whether it changed.
+    async fn compare(&mut self, observed: &[impl Observed]) -> Result<Vec<bool>> {
+        let changed =
+            compare(observed, &self.sync, &self.relay.store, &mut self.transaction, &mut self.events).await?;
+        self.progress.stats.changes += changed.iter().filter(|&&has_changed| has_changed).count() as u64;
+        Ok(changed)
+    }
+
     /// Enters `rows` in the register, and returns those that this scan sees for the first time.
     async fn stamp_rows<'r, R: Listed>(&mut self, list: List, rows: &'r [R]) -> Result<Vec<&'r R>> {
-        let SyncProgress { scan, checkpoint, .. } = &mut self.progress;
+        let SyncProgress { scan, checkpoint, last_sent_at, .. } = &mut self.progress;
         let is_news =
             if list == List::Dossiers { checkpoint.knows_dossiers } else { checkpoint.knows_factures };
         let (of, stamp) = (TenantList::of(&self.sync, list), |stamp| Stamp::Sync { stamp, is_news });
         let numbers = Vec::from_iter(rows.iter().map(R::id));
         self.transaction.adopt_snapshots(of, &numbers).await?;
         self.transaction.adopt_merged_snapshots(of, &numbers).await?;
-        Ok(scan.enter(&mut self.transaction, of, rows, self.read_at, stamp).await?.new)
+        let entered = scan.enter(&mut self.transaction, of, rows, self.read_at, stamp).await?;
+        *last_sent_at = entered.last_sent_at.max(*last_sent_at);
+        Ok(entered.new)
     }
 
     /// Counts a page. At the end of the scan, returns whether the whole list was seen.
-    fn finish_page<R>(&mut self, page: &Page<R>) -> Option<bool> {
+    fn finish_page<R>(&mut self, list: List, page: &Page<R>) -> Option<bool> {
+        let began_at = *self.progress.scan_began_at.get_or_insert(self.read_at);
         self.progress.pages_read += 1;
         let progress = self.progress.scan.finish_page(page);
         self.progress.stats.partial |= progress == Progress::GaveUp;
+        // A sync that version 0.1.0 began did not note when its scan did.
+        if progress == Progress::Whole && self.progress.fills_register {
+            let is_filtered = list == List::Dossiers
+                && self.relay.opcos[&**self.sync.opco()].offers_read(Read::DossierStatesV2);
+            let modified_since = self.progress.modified_since().filter(|_| is_filtered);
+            self.listing =
+                Some((list, Listing::of_sync(began_at, modified_since, self.progress.last_sent_at)));
+        }
         (progress != Progress::Unfinished).then_some(progress == Progress::Whole)
+    }
+
+    /// Queues as many batches as these dossiers fill, and keeps the rest for the next.
+    async fn add_to_batches(&mut self, dossiers: impl Iterator<Item = DossierState>) -> Result<()> {
+        self.progress.unbatched.extend(dossiers);
+        let waiting = self.progress.unbatched.len();
+        self.queue_batches(waiting - waiting % DOSSIERS_PER_READ).await
     }
 
     async fn queue_batches(&mut self, dossiers: usize) -> Result<()> {
         let (listed, mut batches) = (Vec::from_iter(self.progress.unbatched.drain(..dossiers)), Vec::new());
         for listed in listed.chunks(DOSSIERS_PER_READ) {
-            let batch = self.sync.add_batch(random_id(), self.now)?;
+            let id = self.relay.store.batch_id(&self.sync, self.sync.batch_counts().total);
+            let batch = self.sync.add_batch(id, self.now)?;
             let call_body = CallBody { json: json!(listed).to_string().into(), ..CallBody::default() };
             self.new_batches.push(ticket(&batch));
             // A batch stores no API key and uses its sync's, so it cannot keep one that was just replaced.
@@ -206,9 +276,16 @@ impl Recording<'_> {
             self.transaction.note_siren(&self.sync, &siren).await?;
         }
         let read = Vec::from_iter(listed.iter().map(|listed| ReadDossier::new(listed, given)));
-        let changes =
-            compare(&read, &self.sync, &self.relay.store, &mut self.transaction, &mut self.events).await?;
-        self.progress.stats.changes += changes;
+        let changes_before = self.progress.stats.changes;
+        let changed = self.compare(&read).await?;
+        let spread = if self.progress.spreads_refreshes { self.sync.batch_counts().completed } else { 0 };
+        let refreshes = Vec::from_iter(read.iter().zip(changed).map(|(dossier, has_changed)| {
+            (
+                dossier.number(),
+                next_refresh(self.sync.created_at(), dossier.etat_in_full(), has_changed, spread),
+            )
+        }));
+        self.transaction.schedule_refreshes(TenantList::of(&self.sync, List::Dossiers), &refreshes).await?;
         self.progress.stats.partial |= read.iter().any(ReadDossier::is_withheld);
         self.sync.note_batch_completed(self.now)?;
 
@@ -218,7 +295,7 @@ impl Recording<'_> {
             "completed": batches.completed,
             "total": batches.total,
             "dossiers": read.len(),
-            "changes": changes,
+            "changes": self.progress.stats.changes - changes_before,
         });
         batch.note_read(self.now)?;
         batch.complete_sync(self.now, result.to_string())?;
@@ -251,7 +328,7 @@ impl Recording<'_> {
     }
 
     /// Leaves the `Batches` phase once every batch has ended. At `Done`, completes the sync, or fails it if
-    /// a batch failed.
+    /// a batch failed. A poll's sync that a caller has joined starts over instead.
     async fn advance_phase(&mut self) -> Result<()> {
         let (sync, progress) = (&mut self.sync, &mut self.progress);
         let (batches, failed) = (sync.batch_counts(), progress.batches_failed);
@@ -259,12 +336,11 @@ impl Recording<'_> {
             return Ok(());
         }
         if progress.phase == Phase::Batches && batches.completed + failed == batches.total {
-            if failed == 0 && !progress.stats.partial {
-                progress.checkpoint.dossiers_as_of = Some(sync.created_at());
-                self.transaction.save_checkpoint(sync, progress.next_checkpoint()).await?;
-            }
-            progress.phase = if progress.has_factures { Phase::Factures } else { Phase::Done };
-            progress.scan = PageScan::new();
+            progress.begin_scan(if progress.has_factures { Phase::Factures } else { Phase::Done });
+        }
+        if progress.scope == Scope::ChangesThenAll && matches!(progress.phase, Phase::Factures | Phase::Done)
+        {
+            progress.widen_to_all();
         }
         if progress.phase != Phase::Done {
             return Ok(());

@@ -89,7 +89,7 @@ async fn a_403_on_one_batch_is_retried_and_stops_neither_the_other_batches_nor_t
     app.sim.add_rule(Rule::get(BATCH_READ).times(1).fail(403));
     assert_eq!(sync(&cfa).await["changes"], 60);
     assert_eq!(changed_numbers(&hook, &cfa).await, numbers);
-    assert_eq!(reads(&app, BATCH_READ), 2 + 3);
+    assert_eq!(reads(&app, BATCH_READ), 2 + 4, "the refused batch is read in two halves");
     assert_eq!(cfa.get("poll").reply().await.expect(200)["status"], "active");
 }
 

@@ -2,7 +2,7 @@
 
 use chrono::{NaiveTime, TimeDelta, Utc};
 
-use super::*;
+use super::{polls::round, *};
 
 #[tokio::test]
 async fn every_shape_of_page_gives_the_same_rows() {
@@ -56,20 +56,20 @@ async fn a_row_that_slips_between_pages_is_found_by_this_sync_or_the_next() {
     assert_eq!(json!([result["dossiers"], result["changes"], result["partial"]]), json!([4, 2, false]));
 
     // A change made a week ago, since the last sync, in a list that shifts during every pass.
-    app.sql("UPDATE syncs SET dossiers_as_of = now() - interval '8 days'").await;
     let old = json!({"etat": "SOLDE", "modified": Utc::now() - TimeDelta::days(7)});
     app.sim.change_dossier(V2, &numbers[2], old).unwrap();
     script_pages(&app, &numbers, &shifting.repeat(3));
-    let result = sync(&cfa).await;
+    app.sql("UPDATE syncs SET dossiers_as_of = now() - interval '8 days'").await;
+    let result = round(&app, &cfa, 0).await;
     assert_eq!(json!([result["changes"], result["partial"]]), json!([0, true]));
-    sync(&cfa).await;
+    round(&app, &cfa, 0).await;
     assert_eq!(changed_numbers(&hook, &cfa).await, [0, 2, 2].map(|at| &*numbers[at]));
 }
 
 #[tokio::test]
 async fn a_change_at_the_windows_edge_raises_one_event_with_the_clock_two_hours_off() {
-    let app = setup().opcos([V2]).start().await;
     for hours in [-2, 2] {
+        let app = setup().opcos([V2]).start().await;
         let cfa = app.cfa();
         app.sim.configure(V2, |settings| settings.clock_offset_seconds = hours * 3_600);
         let (hook, numbers) = (Hook::new(&cfa, &CHANGES).await, app.sim.seed_dossiers(V2, &cfa.key, 3));
@@ -84,8 +84,8 @@ async fn a_change_at_the_windows_edge_raises_one_event_with_the_clock_two_hours_
         let by_its_clock = began + TimeDelta::hours(hours.into());
         app.sim.change_dossier(V2, &numbers[0], json!({"etat": "ENGAGE", "modified": by_its_clock})).unwrap();
         engage(&app, &cfa, &numbers[1]);
-        assert_eq!(sync(&cfa).await["dossiers"], 2, "the old dossier is left out");
-        assert_eq!(sync(&cfa).await["changes"], 0);
+        assert_eq!(round(&app, &cfa, 0).await["dossiers"], 2, "the old dossier is left out");
+        assert_eq!(round(&app, &cfa, 0).await["changes"], 0);
         assert_eq!(changed_numbers(&hook, &cfa).await, numbers[..2]);
     }
 }

@@ -1,5 +1,7 @@
 //! Subscriptions to regular syncs.
 
+mod refreshes;
+
 use proto::sync_service_client::SyncServiceClient;
 use reqwest::Method;
 
@@ -7,6 +9,25 @@ use super::*;
 
 async fn poll_once(cfa: &Cfa, test: impl Fn(&Value) -> bool) -> Value {
     eventually("the poll", async || Some(cfa.get("poll").reply().await.expect(200)).filter(&test)).await
+}
+
+/// Moves back the times that polls go by, and starts the round of the app's only poll. Returns its id.
+async fn start_round(app: &App, cfa: &Cfa, hours_later: u32) -> String {
+    let last = cfa.get("jobs?type=sync-discovery").reply().await.expect(200)["jobs"][0]["jobId"].clone();
+    app.sql(&format!(
+        "UPDATE register SET refresh_at = refresh_at - interval '{hours_later} hours';
+         UPDATE syncs SET dossiers_as_of = dossiers_as_of - interval '{hours_later} hours';
+         UPDATE polls SET next_at = now()"
+    ))
+    .await;
+    set_poll(cfa, 3_600).await.expect(200);
+    let poll = poll_once(cfa, |poll| poll["lastJobId"].is_string() && poll["lastJobId"] != last).await;
+    poll["lastJobId"].as_str().unwrap().to_owned()
+}
+
+/// Runs a round to its end, and returns its result.
+pub async fn round(app: &App, cfa: &Cfa, hours_later: u32) -> Value {
+    cfa.completed(&start_round(app, cfa, hours_later).await).await["result"].take()
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! A sync as a job, and the events that it raises.
 
+mod decisions;
+
 use futures_util::future::join_all;
 use proto::sync_service_client::SyncServiceClient;
 
@@ -209,9 +211,9 @@ async fn a_batch_that_fails_costs_no_change() {
     let (hook, numbers) = (Hook::new(&cfa, &CHANGES).await, app.sim.seed_dossiers(V2, &cfa.key, 60));
     sync(&cfa).await;
     numbers.iter().for_each(|number| engage(&app, &cfa, number));
-    app.sim.add_rule(Rule::get(BATCH_READ).times(1).answer(400, json!({"description": "not today"})));
+    app.sim.add_rule(Rule::get(BATCH_READ).times(1).fail(501));
     let error = cfa.failed(&start_sync(&cfa).await).await["error"].take();
-    assert_eq!(error["message"], "1 of 2 batches failed. The first: The OPCO answered 400: not today");
+    assert_eq!(error["message"], "1 of 2 batches failed. The first: The OPCO does not offer this read.");
     assert_eq!(changed_numbers(&hook, &cfa).await.len(), 30);
     sync(&cfa).await;
     assert_eq!(changed_numbers(&hook, &cfa).await, numbers);

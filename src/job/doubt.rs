@@ -147,9 +147,11 @@ impl Job {
     pub fn note_restored(&mut self, now: Time, policy: &Policy) -> Moved {
         self.require("be restored", !self.job_type().is_sync() && !self.is_done_with_payload())?;
         let has_left = self.stage() == Stage::Calling || self.is_in_doubt();
-        let first = self.step() + usize::from(has_left);
-        for spec in &mut self.history.steps[first..] {
-            spec.may_have_left = spec.call.is_some() && spec.call().spec().must_not_repeat;
+        let present = self.step();
+        for (step, spec) in self.history.steps.iter_mut().enumerate() {
+            if self.outcome.result(step).is_none() && !(has_left && step == present) {
+                spec.may_have_left = spec.call.is_some() && spec.call().spec().must_not_repeat;
+            }
         }
         if self.stage() == Stage::InDoubt {
             // Its listings so far say nothing of a call that it may have made after them.

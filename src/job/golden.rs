@@ -96,6 +96,7 @@ fn the_fields_for_the_register_have_their_tags() {
     assert_stored_as(&RetryState { is_cleared: true, ..RetryState::default() }, &["5001"]);
     assert_stored_as(&RetryState { held_since_ms: Some(2), ..RetryState::default() }, &["5802"]);
     assert_stored_as(&StepSpec { may_have_left: true, ..StepSpec::default() }, &["2001"]);
+    assert_stored_as(&StepSpec { precedes_facture: true, ..StepSpec::default() }, &["2801"]);
     assert_stored_as(&Change { uncertain_calls: 2, ..Change::default() }, &["4802"]);
     assert_stored_as(&History { allows_duplicates: true, ..History::default() }, &["1a00", "2801"]);
     let (duplicate_of, notes) = ([(1, "a".into())].into(), [(2, "b".into())].into());
@@ -199,11 +200,11 @@ fn enums_have_their_released_numbers() {
     assert_numbers!(Stage: Queued = 0, Calling = 1, Retrying = 2, InDoubt = 3, AwaitingDeca = 4,
         HeldByOutage = 5, HeldByCredentials = 6, Completed = 7, Failed = 8, Cancelled = 9, Syncing = 10,
         AwaitingEarlierJob = 11, HeldByApiKey = 12, Throttled = 13);
-    assert_numbers!(Kind: Dossier = 0, Convention = 1, Facture = 2, Certificat = 3, Document = 4);
+    assert_numbers!(Kind: Dossier = 0, Convention = 1, Facture = 2, Certificat = 3, Document = 4, Rupture = 5);
     assert_numbers!(Call: DossierV1 = 0, DossierV2 = 1, Convention = 2, Facture = 3, Certificat = 4,
-        Document = 5);
+        Document = 5, Rupture = 6);
     assert_numbers!(JobType: PostDossier = 1, PostFacture = 2, PostConvention = 3, PostCertificat = 4,
-        PostDocument = 5, Composite = 6, SyncDiscovery = 7, SyncBatch = 8);
+        PostDocument = 5, Composite = 6, SyncDiscovery = 7, SyncBatch = 8, PostRupture = 9);
     assert_numbers!(CallOutcome: UnderWay = 1, Accepted = 2, Refused = 3, NotReceived = 4, Unknown = 5);
     assert_numbers!(ActionType: Cancel = 1, Restart = 2, ResolveArrived = 3, ResolveResend = 4, ResolveAbandon = 5);
     assert_numbers!(Actor: Tenant = 1, Operator = 2);

@@ -48,7 +48,7 @@ pub enum Stage {
     Retrying = 2,
     /// Its call may have arrived. A worker looks it up once the job is due.
     InDoubt = 3,
-    /// A worker asks the OPCO for the DECA number each time the job is due.
+    /// A worker looks for the DECA number each time the job is due, and any read that shows it ends the wait.
     AwaitingDeca = 4,
     /// As `Queued`, once the OPCO is back.
     HeldByOutage = 5,
@@ -82,6 +82,10 @@ pub struct StepSpec {
     /// The database was restored from a backup, and the step may have been sent after that was made.
     #[prost(bool, tag = "4")]
     pub may_have_left: bool,
+    /// A document that is delivered just before the facture. The OPCO may want it before it gives the DECA
+    /// number that the facture waits for.
+    #[prost(bool, tag = "5")]
+    pub precedes_facture: bool,
 }
 
 impl StepSpec {
@@ -205,10 +209,14 @@ impl History {
         found.copied().unwrap_or(Change { step, ..Change::default() })
     }
 
-    /// The first step that was not completed at `revision`, or else the last.
+    /// The step that was the next to be delivered at `revision`, or else the last.
     pub fn step_at(&self, revision: u32) -> usize {
         let last = self.steps.len() - 1;
-        (0..last).find(|&step| self.latest(step, revision).stage() != Stage::Completed).unwrap_or(last)
+        let is_open = |&step: &usize| self.latest(step, revision).stage() != Stage::Completed;
+        let first = (0..last).find(is_open).unwrap_or(last);
+        let goes_before =
+            |&step: &usize| self.steps[first].kind() == Kind::Facture && self.steps[step].precedes_facture;
+        (first..=last).filter(goes_before).find(is_open).unwrap_or(first)
     }
 
     pub fn state_at(&self, revision: u32) -> State {

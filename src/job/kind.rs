@@ -5,7 +5,7 @@
 
 use strum::{Display, EnumCount, EnumIter, IntoEnumIterator, IntoStaticStr};
 
-/// A kind of paperwork, in the order that a composite delivers them.
+/// A kind of paperwork, in the order of a composite's steps.
 #[derive(
     Clone,
     Copy,
@@ -27,6 +27,8 @@ pub enum Kind {
     Facture = 2,
     Certificat = 3,
     Document = 4,
+    /// The termination of a contract.
+    Rupture = 5,
 }
 
 /// Whether a kind of paperwork comes with a PDF or an image.
@@ -40,7 +42,6 @@ pub enum FileRule {
 /// How many pieces of one kind a composite may hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum InComposite {
-    #[allow(dead_code, reason = "for a kind that is only ever sent alone")]
     Never,
     Once,
     /// The list `documents`, which is the only list that a composite has.
@@ -96,6 +97,13 @@ impl Kind {
                 in_composite: InComposite::Many,
                 sample: include_str!("../../samples/document.json"),
             },
+            Self::Rupture => KindSpec {
+                job_type: JobType::PostRupture,
+                call: Call::Rupture,
+                file: FileRule::Never,
+                in_composite: InComposite::Never,
+                sample: include_str!("../../samples/rupture.json"),
+            },
         }
     }
 
@@ -135,6 +143,7 @@ pub enum Call {
     Facture = 3,
     Certificat = 4,
     Document = 5,
+    Rupture = 6,
 }
 
 pub struct CallSpec {
@@ -151,6 +160,8 @@ pub struct CallSpec {
     pub must_not_repeat: bool,
     /// The OPCO's list in which to look for it when its reply is lost.
     pub listed_in: Option<List>,
+    /// It creates nothing, and shows only in the state of the dossier that it names.
+    pub ends_contract: bool,
 }
 
 /// What an OPCO can list for a tenant.
@@ -179,6 +190,7 @@ impl Call {
                 number_field: Some("numeroInterne"),
                 must_not_repeat: true,
                 listed_in: Some(List::Dossiers),
+                ends_contract: false,
             },
             Self::DossierV2 => CallSpec {
                 path: "/v2/dossiers",
@@ -192,6 +204,7 @@ impl Call {
                 number_field: None,
                 must_not_repeat: false,
                 listed_in: None,
+                ends_contract: false,
             },
             Self::Facture => CallSpec {
                 kind: Kind::Facture,
@@ -200,6 +213,7 @@ impl Call {
                 number_field: Some("numeroInterneFacture"),
                 must_not_repeat: true,
                 listed_in: Some(List::Factures),
+                ends_contract: false,
             },
             Self::Certificat => CallSpec {
                 kind: Kind::Certificat,
@@ -208,6 +222,7 @@ impl Call {
                 number_field: None,
                 must_not_repeat: false,
                 listed_in: None,
+                ends_contract: false,
             },
             Self::Document => CallSpec {
                 kind: Kind::Document,
@@ -216,6 +231,16 @@ impl Call {
                 number_field: None,
                 must_not_repeat: false,
                 listed_in: None,
+                ends_contract: false,
+            },
+            Self::Rupture => CallSpec {
+                kind: Kind::Rupture,
+                path: "/v2/dossiers/rupture/employeur",
+                json_part: None,
+                number_field: None,
+                must_not_repeat: true,
+                listed_in: None,
+                ends_contract: true,
             },
         }
     }
@@ -235,6 +260,7 @@ pub enum JobType {
     Composite = 6,
     SyncDiscovery = 7,
     SyncBatch = 8,
+    PostRupture = 9,
 }
 
 impl JobType {

@@ -7,6 +7,7 @@
 mod action;
 mod call_body;
 mod call_record;
+mod deca;
 mod doubt;
 mod event;
 mod failure;
@@ -198,9 +199,20 @@ impl Job {
         self.history.state_at(self.revision())
     }
 
-    /// The index of the present step: the first that is not completed, or else the last.
+    /// The index of the present step: the next to be delivered, or else the last.
     pub fn step(&self) -> usize {
         self.history.step_at(self.revision())
+    }
+
+    /// Whether the job is a composite whose dossier the OPCO held already.
+    pub fn starts_from_existing_dossier(&self) -> bool {
+        self.job_type() == JobType::Composite && self.history.steps[0].kind() != Kind::Dossier
+    }
+
+    /// Whether the job ends once its present step is completed.
+    pub fn is_at_last_step(&self) -> bool {
+        let is_open = |&step: &usize| self.outcome.result(step).is_none();
+        (0..self.history.steps.len()).filter(is_open).count() <= 1
     }
 
     /// The stage of the present step.

@@ -189,35 +189,6 @@ impl Job {
         Ok(self.retry_read(now, passing, policy))
     }
 
-    /// The OPCO has not assigned the dossier's numbers yet, so they are asked for again after
-    /// `at_least` or longer. Only the first such wait adds a revision.
-    pub fn await_deca(&mut self, now: Time, at_least: Duration, policy: &Policy) -> Moved {
-        self.require("wait for DECA", self.is_ready_to_call() || self.stage() == Stage::AwaitingDeca)?;
-        let waited = self.waited(now);
-        let gap = policy.deca_gap(waited).max(at_least);
-        if waited >= policy.deca_patience {
-            let patience = humantime::format_duration(policy.deca_patience);
-            let message = format!("The OPCO assigned no DECA number to the dossier within {patience}.");
-            self.fail_step(now, Failure::new(FailureCode::NotReady, message));
-        } else if self.stage() == Stage::AwaitingDeca {
-            self.due_at = Some(now + gap);
-        } else {
-            self.wait(now, Stage::AwaitingDeca, gap);
-        }
-        Ok(())
-    }
-
-    /// The OPCO gave the dossier's numbers, as JSON text, so the step can be sent.
-    pub fn learn_numbers(&mut self, now: Time, numbers: String) -> Moved {
-        self.require("learn numbers", self.is_ready_to_call() || self.stage() == Stage::AwaitingDeca)?;
-        self.outcome.numbers_read = Some(numbers);
-        if self.stage() == Stage::AwaitingDeca {
-            self.enter(now, Stage::Queued, |_| ());
-            self.reset_retries(now);
-        }
-        Ok(())
-    }
-
     /// Leaves the job as it is until `due_at`.
     pub fn postpone(&mut self, due_at: Time) -> Moved {
         self.require("be postponed", !self.state().is_final())?;

@@ -17,8 +17,7 @@ pub struct Outcome {
     /// What went wrong with the present step's last call.
     #[prost(message, optional, tag = "3")]
     pub last_failure: Option<Failure>,
-    /// The dossier's `numeroExterne` and `numeroDeca` as a JSON object, if any later step had to ask the
-    /// OPCO for them.
+    /// What the request or reads have said of the job's dossier: `DossierFacts`, as JSON text.
     #[prost(string, optional, tag = "4")]
     pub numbers_read: Option<String>,
     /// How far a sync has got, as JSON text.

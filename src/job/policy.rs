@@ -26,7 +26,7 @@ pub struct Policy {
     pub retention: Duration,
     /// The most jobs that one tenant may have open.
     pub max_waiting: u32,
-    /// The longest gap between two reads for a DECA number.
+    /// The longest gap between two looks for a DECA number.
     #[serde(with = "humantime_serde")]
     pub deca_poll: Duration,
     /// How long a step waits for a DECA number before it fails.
@@ -70,9 +70,9 @@ impl Policy {
         doubled.min(LONGEST_BACKOFF).mul_f64(rand::random_range(1.0..1.1))
     }
 
-    /// The wait before the next read for a DECA number: half of the time waited so far. So a number that
-    /// comes in a minute is seen soon, and one that takes weeks costs few reads.
+    /// The wait before the next look for a DECA number: twice the time waited so far. So a number that comes
+    /// in seconds is seen in seconds, and the first hour costs nine listings at most.
     pub fn deca_gap(&self, waited: Duration) -> Duration {
-        (waited / 2).max(Duration::from_secs(1)).min(self.deca_poll)
+        (waited * 2).min(self.deca_poll)
     }
 }

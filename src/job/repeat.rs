@@ -85,6 +85,10 @@ impl Job {
         for (step, repeated) in self.history.steps.iter_mut().zip(&repeat.history.steps) {
             step.call = repeated.call;
         }
+        // What the reads showed was not enough, and may have changed.
+        if self.failure().is_some_and(|failure| failure.code() == FailureCode::NotReady) {
+            self.outcome.numbers_read.clone_from(&repeat.outcome.numbers_read);
+        }
         self.history.allows_duplicates = repeat.history.allows_duplicates;
         self.enter(now, Stage::Queued, |_| ());
         self.reset_retries(now);

@@ -126,6 +126,12 @@ impl Opco {
         call.spec().listed_in.filter(|&list| self.can_list(list))
     }
 
+    /// Whether reads can show that a call whose reply was lost has arrived.
+    pub fn can_look_up(&self, call: Call) -> bool {
+        let gives_one_dossier = || self.offers_read(Read::DossierV1) || self.offers_read(Read::DossierV2);
+        self.list_of(call).is_some() || (call.spec().ends_contract && gives_one_dossier())
+    }
+
     /// A token for the next call. Concurrent callers share one token request.
     pub async fn bearer(&self) -> Result<Bearer, TokenError> {
         self.tokens.bearer().await

@@ -115,14 +115,6 @@ impl From<TransportError> for ReadError {
 }
 
 impl Opco {
-    pub async fn dossier(
-        &self,
-        caller: &Caller<'_, impl SlotSource>,
-        numero_interne: &str,
-    ) -> Result<DossierNumbers, ReadError> {
-        Ok(self.whole_dossier(caller, numero_interne).await?.state.numbers)
-    }
-
     pub async fn whole_dossier(
         &self,
         caller: &Caller<'_, impl SlotSource>,

@@ -24,6 +24,16 @@ impl Amount {
     pub fn plus(self, other: Self) -> Option<Self> {
         self.0.checked_add(other.0).map(Self)
     }
+
+    pub fn minus(self, other: Self) -> Option<Self> {
+        self.0.checked_sub(other.0).map(Self)
+    }
+
+    /// To the nearest cent, since an OPCO's sums may have passed through binary floats.
+    pub fn cents(self) -> i128 {
+        let cent = 10_i128.pow(DECIMALS - 2);
+        self.0.saturating_add(cent / 2).div_euclid(cent)
+    }
 }
 
 impl fmt::Display for Amount {

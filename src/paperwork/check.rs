@@ -76,6 +76,8 @@ impl Checker<'_> {
 
     fn value(&mut self, value: &mut Value<'_>, field: &Field, path: &Path<'_>) {
         match (&field.shape, value) {
+            // Nothing is known of its fields, so none is worth a warning.
+            (Shape::Section([]), Value::Object(_)) => {}
             (Shape::Section(fields), Value::Object(members)) => self.section(members, fields, path),
             (Shape::List(fields), Value::List(items)) => {
                 for (index, item) in items.iter_mut().enumerate() {

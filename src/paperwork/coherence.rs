@@ -57,6 +57,19 @@ pub fn document(part: &Part<'_>, _: &Context<'_>, report: &mut Report) {
     }
 }
 
+/// An OPCO ignores `dateRupture`, and would take such a cerfa for a new contract. A day before the start can
+/// only be the end of the contract that this one follows.
+pub fn refuse_termination(dossier: &Part<'_>, report: &mut Report) {
+    let contrat = dossier.body.get("cerfa").get("contrat");
+    if day(contrat.get("dateRupture")).is_some_and(|end| Some(end) >= day(contrat.get("dateDebutContrat"))) {
+        report.fault(
+            &dossier.path.key("cerfa").key("contrat").key("dateRupture"),
+            "ends no contract, since an OPCO ignores it. Send a termination to POST /:opcoId/ruptures, or leave \
+             this field out to send the contract",
+        );
+    }
+}
+
 fn day(value: &Value<'_>) -> Option<NaiveDate> {
     Date::read(value.scalar()?).ok().map(|date| date.day)
 }

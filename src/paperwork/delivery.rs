@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::dossier_facts::DossierFacts;
 use super::fields::{Fields, is_number_field};
 use super::json::{self, Value};
 use super::numbers::{MissingNumber, Numbers, fill};
@@ -44,9 +45,7 @@ impl Numbers {
         for (&step, result) in &job.outcome().results {
             numbers.learn(job.history().steps[step as usize].kind(), result);
         }
-        if let Some(read) = &job.outcome().numbers_read {
-            numbers.learn(Kind::Dossier, read);
-        }
+        numbers.add(DossierFacts::of(job));
         numbers
     }
 }
@@ -60,7 +59,7 @@ pub fn prepare(
 ) -> Result<CallBody, MissingNumber> {
     match job.step() {
         0 if body.keys.is_some() => Ok(body.clone()),
-        0 => with_keys(job.call(), body, body.json.clone()),
+        0 if !job.starts_from_existing_dossier() => with_keys(job.call(), body, body.json.clone()),
         step if step != job.payload_step() => convention_of(body, &numbers()),
         _ => with_keys(job.call(), body, fill(job.call(), &body.json, &numbers())?),
     }

@@ -21,11 +21,13 @@ pub struct Rules {
     /// Takes from the OPCO's reply the numbers that later steps of a composite need.
     pub(super) learn: fn(&mut Numbers, &Fields<'_>),
     /// Fills in the numbers that the body left out, from earlier steps of a composite.
-    pub(super) fill: fn(&mut Value<'_>, &Numbers) -> Result<(), MissingNumber>,
+    pub(super) fill: for<'a> fn(&mut Value<'a>, &'a Numbers) -> Result<(), MissingNumber>,
     /// What the register finds the body by, given the digest of its content.
     pub(super) keys: fn(&Value<'_>, [u8; 32]) -> RegisterKeys,
     /// False where the file only pictures the JSON, so that a PDF made again is no new content.
     pub(super) file_is_content: bool,
+    /// Set if the body names a dossier by its `numeroInterne`, and only this member of it is sent.
+    pub(super) sent_member: Option<&'static str>,
 }
 
 /// JSON about which nothing is known.
@@ -37,6 +39,7 @@ const OPAQUE: Rules = Rules {
     fill: |_, _| Ok(()),
     keys: identity::of_content,
     file_is_content: true,
+    sent_member: None,
 };
 
 pub fn rules(kind: Kind) -> Rules {
@@ -65,6 +68,7 @@ pub fn rules(kind: Kind) -> Rules {
             fill: numbers::fill_facture,
             keys: identity::of_facture,
             file_is_content: false,
+            ..OPAQUE
         },
         Kind::Certificat => Rules {
             fields: schema::CERTIFICAT,
@@ -78,6 +82,12 @@ pub fn rules(kind: Kind) -> Rules {
             recognised_by: &[&["typeFichier"]],
             warn: coherence::document,
             fill: numbers::fill_document,
+            ..OPAQUE
+        },
+        Kind::Rupture => Rules {
+            fields: schema::RUPTURE,
+            recognised_by: &[&["rupture"]],
+            sent_member: Some("rupture"),
             ..OPAQUE
         },
     }

@@ -8,12 +8,15 @@
 //! an OPCO is only likely to refuse is a warning, and warnings are given only on a dry run.
 
 mod amount;
+mod billing;
 mod check;
 mod coherence;
 mod content;
 mod date;
 mod delivery;
+mod dossier_facts;
 mod encoding;
+mod existing;
 pub mod fields;
 mod file;
 mod identifier;
@@ -36,7 +39,9 @@ mod tests;
 use bytes::Bytes;
 use chrono::NaiveDate;
 
+pub use billing::{BilledLine, schedule_warnings};
 pub use delivery::{Delivered, delivered, prepare};
+pub use dossier_facts::{DossierFacts, is_terminated, is_undecided};
 pub use encoding::utf8;
 pub use identity::{BARE, Contract};
 pub use kinds::rules;
@@ -75,11 +80,15 @@ pub struct Options<'a> {
 }
 
 pub struct Reading {
-    /// In the order of delivery.
+    /// In the order of the request's kinds.
     pub steps: Vec<Step>,
+    /// The `numeroInterne` of the dossier that the request starts from, if the OPCO holds it already.
+    pub existing_dossier: Option<String>,
     pub subject: Option<Box<Subject>>,
     pub cited: Option<Box<Cited>>,
     pub warnings: Vec<Detail>,
+    /// On a dry run, the lines to hold against their dossiers' schedules.
+    pub billed: Vec<BilledLine>,
 }
 
 /// Leaves the subject out, so that it cannot reach a log.
@@ -99,6 +108,8 @@ pub struct Step {
     pub digest: [u8; 32],
     /// `None` only for a convention that travels inside the `DossierV2` call before it.
     pub send: Option<(Call, CallBody)>,
+    /// A document that cites only the dossier, and so need not wait for the facture.
+    pub precedes_facture: bool,
 }
 
 /// Leaves the body out, so that paperwork cannot reach a log.
@@ -121,19 +132,24 @@ pub enum Refusal {
 pub fn read(request: Request, options: &Options<'_>) -> Result<Reading, Refusal> {
     let mut report = Report::new(options.warnings_as_of.is_some());
     let mut parts = parts::split(&request, options.limits, &mut report)?;
+    let existing_dossier = existing::take_dossier(&mut parts, &mut report);
     let route = Route::choose(&parts, options.offers)?;
     for part in &mut parts {
         check::tidy(part, route.supplies(), &mut report);
         route.check(part, &mut report);
     }
+    let mut billed = Vec::new();
     if let Some(today) = options.warnings_as_of {
+        billed = billing::billed_lines(&parts);
         coherence::warn(&parts, route.merges(), today, &mut report);
     }
     let warnings = report.finish().map_err(Refusal::Invalid)?;
     Ok(Reading {
         subject: subject::subject_of(&parts),
-        cited: subject::cited_by(&parts),
-        steps: route.steps(parts),
+        cited: subject::cited_by(&parts, existing_dossier.as_deref()),
+        steps: route.steps(parts, existing_dossier.as_deref()),
+        existing_dossier,
         warnings,
+        billed,
     })
 }

@@ -28,6 +28,11 @@ pub fn fold(text: &str) -> String {
     folded
 }
 
+/// A state, whatever its case and accents. The API's own schema misspells `RUPTURE`.
+pub fn plain_state(etat: &str) -> String {
+    fold(etat).replace("rutpure", "rupture")
+}
+
 /// The 13 characters of a NIR, without its key. None for one that is partly hidden, and for a
 /// placeholder, which ends in six 0s or six 9s and which many people share.
 pub fn nir(text: &str) -> Option<String> {

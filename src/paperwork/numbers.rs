@@ -3,9 +3,11 @@
 use bytes::Bytes;
 
 use super::delivery::parse;
-use super::fields::Fields;
+use super::dossier_facts::{DossierFacts, instalment_number, is_undecided};
+use super::fields::{self, Fields};
 use super::json::Value;
 use super::kinds::rules;
+use super::report::in_words;
 use super::schema::{DOSSIER_OBJECT, FACTURE_OBJECT};
 use crate::job::{Call, Detail, Kind};
 
@@ -15,6 +17,7 @@ pub struct Numbers {
     pub numero_externe: Option<String>,
     pub numero_deca: Option<String>,
     pub numero_interne_facture: Option<String>,
+    pub facts: DossierFacts,
 }
 
 impl Numbers {
@@ -29,8 +32,26 @@ impl Numbers {
             // `numeroDeca` is the deprecated name.
             numero_deca: first(|part| part.section("contrat").text("noContrat"))
                 .or_else(|| first(|part| part.text("numeroDeca"))),
-            numero_interne_facture: None,
+            ..Self::default()
         }
+    }
+
+    /// The numbers that a step's reply gave stay.
+    pub(super) fn add(&mut self, facts: DossierFacts) {
+        set_if_unknown(&mut self.numero_interne, facts.numero_interne.clone());
+        set_if_unknown(&mut self.numero_externe, facts.numero_externe.clone());
+        set_if_unknown(&mut self.numero_deca, facts.numero_deca.clone());
+        self.facts = facts;
+    }
+
+    /// Whether `later` has something that a step which lacks a number may have been waiting for.
+    pub fn gains_from(&self, later: &DossierFacts) -> bool {
+        let is_decided =
+            |facts: &DossierFacts| facts.codifications.is_some() && !is_undecided(facts.etat.as_deref());
+        (self.numero_externe.is_none() && later.numero_externe.is_some())
+            || (self.numero_deca.is_none() && later.numero_deca.is_some())
+            || self.facts.codifications != later.codifications
+            || (!is_decided(&self.facts) && is_decided(later))
     }
 
     /// Takes the numbers that are not yet known from the reply to a step of this kind.
@@ -58,9 +79,9 @@ fn set_if_unknown(known: &mut Option<String>, found: Option<String>) {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum MissingNumber {
-    /// `numeroDeca` or `numeroExterne` is needed: read the dossier from the OPCO, learn, and fill again.
+    /// Reading the dossier may give it, now or later.
     DossierNumbers,
-    /// An earlier step's reply lacks the number, and no read from the OPCO can give it.
+    /// No read can give it.
     Other(Detail),
 }
 
@@ -83,9 +104,9 @@ pub fn fill_certificat(body: &mut Value<'_>, numbers: &Numbers) -> Result<(), Mi
     Ok(())
 }
 
-pub fn fill_facture(body: &mut Value<'_>, numbers: &Numbers) -> Result<(), MissingNumber> {
-    let mut lines = body.items_mut("lignes").iter_mut();
-    lines.try_for_each(|line| fill_line(line, numbers)).ok_or(MissingNumber::DossierNumbers)
+pub fn fill_facture<'a>(body: &mut Value<'a>, numbers: &'a Numbers) -> Result<(), MissingNumber> {
+    let mut lines = body.items_mut("lignes").iter_mut().enumerate();
+    lines.try_for_each(|(index, line)| fill_line(line, index, numbers))
 }
 
 pub fn fill_document(body: &mut Value<'_>, numbers: &Numbers) -> Result<(), MissingNumber> {
@@ -101,18 +122,52 @@ pub fn fill_document(body: &mut Value<'_>, numbers: &Numbers) -> Result<(), Miss
     Ok(())
 }
 
-/// `None` when a number of the dossier is needed and not known.
-fn fill_line(line: &mut Value<'_>, numbers: &Numbers) -> Option<()> {
-    supply(line, "numeroDossier", &numbers.numero_externe)?;
-    if !line.get("numeroDeca").is_blank() {
-        return Some(());
+fn fill_line<'a>(line: &mut Value<'a>, index: usize, numbers: &'a Numbers) -> Result<(), MissingNumber> {
+    supply(line, "numeroDossier", &numbers.numero_externe).ok_or(MissingNumber::DossierNumbers)?;
+    // A dossier that the job has only just sent has no schedule to wait for.
+    let lacks_codification =
+        numbers.facts.numero_interne.is_some() && line.get("codificationEcheance").is_blank();
+    let instalment =
+        line.get("numeroEcheance").scalar().and_then(instalment_number).filter(|_| lacks_codification);
+    if !line.get("numeroDeca").is_blank() && instalment.is_none() {
+        return Ok(());
     }
-    // One invoice can span dossiers, and our DECA number on another's line would bill the wrong contract.
-    let named = line.get("numeroDossier").scalar().map(str::trim);
-    if named == Some(numbers.numero_externe.as_deref()?.trim()) {
-        supply(line, "numeroDeca", &numbers.numero_deca)?;
+    // One invoice can span dossiers, and our numbers on another's line would bill the wrong contract.
+    let ours = numbers.numero_externe.as_deref().ok_or(MissingNumber::DossierNumbers)?.trim();
+    if !line.get("numeroDossier").scalar().is_some_and(|named| named.trim().eq_ignore_ascii_case(ours)) {
+        return Ok(());
     }
-    Some(())
+    supply(line, "numeroDeca", &numbers.numero_deca).ok_or(MissingNumber::DossierNumbers)?;
+    instalment.map_or(Ok(()), |instalment| fill_codification(line, index, instalment, &numbers.facts))
+}
+
+fn fill_codification<'a>(
+    line: &mut Value<'a>,
+    index: usize,
+    instalment: u32,
+    facts: &'a DossierFacts,
+) -> Result<(), MissingNumber> {
+    let schedule = facts.codifications.as_ref().ok_or(MissingNumber::DossierNumbers)?;
+    match schedule.get(&instalment) {
+        Some(Some(json)) if json.starts_with('"') => {
+            _ = supply(line, "codificationEcheance", &fields::text(json))
+        }
+        Some(Some(digits)) => line.set("codificationEcheance", Value::Number(digits)),
+        None if facts.etat.is_some() && is_undecided(facts.etat.as_deref()) => {
+            return Err(MissingNumber::DossierNumbers);
+        }
+        None if !schedule.is_empty() => {
+            let message =
+                format!("is not one of the dossier's instalments: {}", in_words(schedule.keys(), "and"));
+            return Err(MissingNumber::Other(Detail::new(
+                format!("lignes[{index}].numeroEcheance"),
+                message,
+            )));
+        }
+        // This OPCO shows no codification, so it cannot want one.
+        Some(None) | None => {}
+    }
+    Ok(())
 }
 
 /// `None` when the field is left out and the number is not known.

@@ -8,7 +8,7 @@ use super::kinds::rules;
 use super::parts::Part;
 use super::report::{Path, Report};
 use super::schema::{CERTIFICAT_FILE, CONVENTION, DOSSIER_OBJECT, FACTURE_OBJECT, Shape, Supply};
-use super::{Refusal, Step};
+use super::{Refusal, Step, coherence};
 use crate::job::{Call, CallBody, FileRule, Kind, RegisterKeys};
 
 pub struct Route {
@@ -22,7 +22,9 @@ impl Route {
         let has = |kind| parts.iter().any(|part| part.kind == kind);
         let supply = match parts.first().map(|part| part.path) {
             None | Some(Path::Root) => Supply::Nothing,
-            Some(_) if has(Kind::Convention) && offers(Call::DossierV2) => Supply::Cerfa,
+            Some(_) if has(Kind::Dossier) && has(Kind::Convention) && offers(Call::DossierV2) => {
+                Supply::Cerfa
+            }
             Some(_) => Supply::Numbers,
         };
         let certificat_as_document = has(Kind::Certificat) && !offers(Call::Certificat);
@@ -58,6 +60,7 @@ impl Route {
             Kind::Dossier if self.merges() && *part.body.get("convention") != Value::Null => {
                 report.fault(&part.path.key("convention"), "clashes with the convention of the composite");
             }
+            Kind::Dossier => coherence::refuse_termination(part, report),
             kind if kind.spec().file == FileRule::Required && !part.file_given => {
                 part.file_fault(report, "the file is required")
             }
@@ -85,16 +88,24 @@ impl Route {
     }
 
     /// Builds each part's call and body. The parts must have no fault.
-    pub fn steps(&self, mut parts: Vec<Part<'_>>) -> Vec<Step> {
-        let digest_of = |part: &Part<'_>| digest(part.kind, &part.body, file_of(part));
+    pub fn steps(&self, mut parts: Vec<Part<'_>>, existing_dossier: Option<&str>) -> Vec<Step> {
+        // The same parts for another dossier are another request.
+        let filled_from = existing_dossier.filter(|_| self.supply != Supply::Nothing);
+        let digest_of = |part: &Part<'_>| {
+            let own = digest(part.kind, &part.body, file_of(part));
+            filled_from
+                .map_or(own, |number| Sha256::new_with_prefix(own).chain_update(number).finalize().into())
+        };
         let mut steps = Vec::from_iter(parts.iter().map(|part| Step {
             kind: part.kind,
             digest: digest_of(part),
             send: None,
+            precedes_facture: self.has_facture && part.kind == Kind::Document && cites_only_dossiers(part),
         }));
         // Made here to spare the worker a second parse. Later steps get theirs once their numbers are known.
         let first = parts
             .first()
+            .filter(|_| filled_from.is_none())
             .filter(|part| self.call(part.kind).is_some_and(|call| call.spec().kind == part.kind));
         let mut keys =
             first.map(|part| register_keys(part.kind, &part.body, file_of(part), Some(steps[0].digest)));
@@ -108,6 +119,8 @@ impl Route {
                 part.body = self.certificat_document(&part.body);
             } else if part.kind == Kind::Document && part.body.get("objets").is_blank() {
                 part.body.set("objets", Value::List(vec![object(DOSSIER_OBJECT, None)]));
+            } else if let Some(member) = rules(part.kind).sent_member {
+                part.body = part.body.take(member);
             }
             step.send =
                 self.call(part.kind).map(|call| (call, CallBody { keys: keys.take(), ..call_body(part) }));
@@ -126,6 +139,11 @@ impl Route {
             ("objets".into(), Value::List(objects)),
         ])
     }
+}
+
+fn cites_only_dossiers(document: &Part<'_>) -> bool {
+    let mut objects = document.body.get("objets").items().iter();
+    objects.all(|object| object.get("typeObjet").scalar() == Some(DOSSIER_OBJECT))
 }
 
 /// The fields that are dropped from a convention sent in one call with its dossier, which repeats them.

@@ -15,18 +15,17 @@ const MAX_CITED: usize = 1_000;
 /// The parts must be tidied, and not yet shaped for their calls.
 pub(super) fn subject_of(parts: &[Part<'_>]) -> Option<Box<Subject>> {
     let body_of = |kind| parts.iter().find(|part| part.kind == kind).map(|part| &part.body);
-    // A composite that starts from an existing dossier has no cerfa.
-    let dossier = body_of(Kind::Dossier).filter(|body| !body.get("cerfa").is_blank()).map(of_dossier);
+    let dossier = body_of(Kind::Dossier).map(of_dossier);
     let facture = body_of(Kind::Facture).map(of_facture);
     (dossier.is_some() || facture.is_some()).then(|| Box::new(Subject { dossier, facture }))
 }
 
 /// None if the parts cite no number, as is usual for a dossier.
-pub(super) fn cited_by(parts: &[Part<'_>]) -> Option<Box<Cited>> {
-    let mut cited = Cited::default();
+pub(super) fn cited_by(parts: &[Part<'_>], existing_dossier: Option<&str>) -> Option<Box<Cited>> {
+    let mut cited =
+        Cited { dossiers: Vec::from_iter(existing_dossier.map(str::to_owned)), ..Cited::default() };
     for Part { body, .. } in parts {
         note(&mut cited.dossiers, body.get("numeroInterneDossier"));
-        note(&mut cited.dossiers, body.get("numeroInterne"));
         note(&mut cited.factures, body.get("numeroInterneFacture"));
         for line in body.get("lignes").items() {
             note(&mut cited.numeros_externes, line.get("numeroDossier"));

@@ -171,6 +171,7 @@ impl Service {
         loops.spawn(relay.webhook_sender.clone().run());
         loops.spawn(maintenance::run_sweeps(relay.clone()));
         loops.spawn(maintenance::run_wait_announcements(relay.clone()));
+        loops.spawn(maintenance::run_deca_wake_ups(relay.clone()));
         loops.spawn(maintenance::run_retention(relay.clone()));
         loops.spawn(maintenance::run_register_retention(relay.clone(), self.register.retention));
         loops.spawn(opcos::run_expiry(relay.clone()));

@@ -14,15 +14,11 @@ use std::{sync::Arc, time::Duration};
 
 use strum::IntoEnumIterator;
 
+pub(super) use self::shared::{CallerReads, run_expiry};
 pub use self::{
     dossiers::DossierQuery,
     factures::FactureQuery,
     pages::{Page, PageQuery},
-};
-#[allow(unused_imports)]
-pub(super) use self::{
-    dossiers::read_dossier,
-    shared::{CallerReads, run_expiry},
 };
 use super::{Relay, Tenant, parse_api_key};
 use crate::{

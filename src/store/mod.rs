@@ -6,6 +6,7 @@ mod batcher;
 mod cached_settings;
 mod clock;
 mod connection;
+mod deca_waits;
 mod deliveries;
 mod delivery_log;
 mod hooks;

@@ -81,9 +81,13 @@ impl Entry {
         Standing::of(self.record.as_ref().and_then(|record| record.etat.as_deref()))
     }
 
+    pub fn was_read_since(&self, time: Time) -> bool {
+        self.read_at.is_some_and(|read_at| read_at.timestamp_micros() >= time.timestamp_micros())
+    }
+
     /// Whether a reply or a read has told its state since `time`.
     pub fn is_known_since(&self, time: Time) -> bool {
-        self.read_at.is_some_and(|read_at| read_at >= time)
+        self.was_read_since(time)
             || self
                 .receipt
                 .as_ref()

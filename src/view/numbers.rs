@@ -3,7 +3,7 @@
 
 use crate::{
     job::{Job, Kind, Stage},
-    paperwork::{Numbers, fields::Fields},
+    paperwork::{DossierFacts, Numbers, fields::Fields},
     proto,
 };
 
@@ -23,8 +23,14 @@ pub(super) fn job_numbers(job: &Job, revision: u32, steps: &[proto::Step]) -> Op
             && (change.calls > 0
                 || matches!(change.stage(), Stage::Completed | Stage::Failed | Stage::Cancelled))
     });
-    let read = job.outcome().numbers_read.as_deref().filter(|_| has_used_read);
-    let read = read.and_then(|read| numbers_in(read, Kind::Dossier));
+    let facts = DossierFacts::of(job);
+    let once_used = |number: Option<String>| number.filter(|_| has_used_read).unwrap_or_default();
+    let read = Some(proto::Numbers {
+        numero_interne: facts.numero_interne.unwrap_or_default(),
+        numero_externe: once_used(facts.numero_externe),
+        numero_deca: once_used(facts.numero_deca),
+        ..proto::Numbers::default()
+    });
     let first = |field: fn(&proto::Numbers) -> &String| {
         let known = steps.iter().flat_map(|step| &step.numbers).chain(&read);
         known.map(field).find(|number| !number.is_empty()).cloned().unwrap_or_default()

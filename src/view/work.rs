@@ -20,6 +20,7 @@ pub fn single(kind: Kind, paperwork: Paperwork) -> Work {
         Kind::Facture => Work::Facture(paperwork),
         Kind::Certificat => Work::Certificat(paperwork),
         Kind::Document => Work::Document(paperwork),
+        Kind::Rupture => Work::Rupture(paperwork),
     }
 }
 
@@ -30,6 +31,7 @@ pub fn into_request(work: Work) -> Request {
         Work::Facture(paperwork) => Request::Single(Kind::Facture, input(paperwork)),
         Work::Certificat(paperwork) => Request::Single(Kind::Certificat, input(paperwork)),
         Work::Document(paperwork) => Request::Single(Kind::Document, input(paperwork)),
+        Work::Rupture(paperwork) => Request::Single(Kind::Rupture, input(paperwork)),
         Work::Composite(mut composite) => {
             let mut parts = Vec::new();
             for kind in Kind::of_composite() {
@@ -57,7 +59,6 @@ pub fn add_part(composite: &mut Composite, kind: Kind, paperwork: Paperwork) -> 
 enum Field<'a> {
     One(&'a mut Option<Paperwork>),
     Many(&'a mut Vec<Paperwork>),
-    #[allow(dead_code, reason = "for a kind that is only ever sent alone")]
     None,
 }
 
@@ -68,6 +69,7 @@ fn field(composite: &mut Composite, kind: Kind) -> Field<'_> {
         Kind::Facture => Field::One(&mut composite.facture),
         Kind::Certificat => Field::One(&mut composite.certificat),
         Kind::Document => Field::Many(&mut composite.documents),
+        Kind::Rupture => Field::None,
     }
 }
 

@@ -16,7 +16,7 @@ fn job(steps: &[(Kind, Option<Call>, u8)]) -> Job {
         kind: kind.into(),
         call: call.map(Into::into),
         fingerprint: vec![content],
-        may_have_left: false,
+        ..StepSpec::default()
     };
     let header = Header {
         id: Uuid::nil(),

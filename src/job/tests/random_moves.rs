@@ -25,7 +25,7 @@ enum Move {
     CompleteAsDuplicate,
     Restart,
     AwaitDeca,
-    LearnNumbers,
+    EndDecaWait,
     Cancel,
     ResolveArrived,
     ResolveResend,
@@ -57,7 +57,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         Restart,
         ResolveAbandon,
         AwaitDeca,
-        LearnNumbers,
+        EndDecaWait,
         Cancel,
         ResolveArrived,
         ResolveResend,
@@ -100,8 +100,8 @@ fn play(job: &mut Job, next: Move, now: Time, recovery: RecoveryOptions) -> bool
             job.complete_as_duplicate(now, Original { numbers: "{}".into(), job: None, other_tenant: None })
         }
         Move::Restart => job.restart(now, &job.clone()),
-        Move::AwaitDeca => job.await_deca(now, Duration::ZERO, &policy),
-        Move::LearnNumbers => job.learn_numbers(now, "{}".into()),
+        Move::AwaitDeca => job.await_deca(now, now, Duration::ZERO, &policy),
+        Move::EndDecaWait => job.end_deca_wait(now),
         Move::Cancel => return job.cancel(now).is_ok(),
         Move::ResolveArrived => job.resolve(now, Resolution::Arrived("{}".into()), String::new()),
         Move::ResolveResend => job.resolve(now, Resolution::Resend, String::new()),

@@ -41,7 +41,9 @@ fn built_in_profiles_offer_what_the_manual_says() {
     assert_eq!(Opco::built_in_ids().count(), 11);
     for id in Opco::built_in_ids() {
         let opco = opco(id, &[]).unwrap();
-        let offered = Vec::from_iter(Call::iter().map(|call| opco.offers(call)));
+        assert!(!opco.offers(Call::Rupture));
+        let offered =
+            Vec::from_iter(Call::iter().filter(|&call| call != Call::Rupture).map(|call| opco.offers(call)));
         let looked_up = [Call::DossierV1, Call::Facture].map(|call| opco.list_of(call).is_some());
         let cells: Vec<_> =
             offered.iter().chain(&looked_up).map(|yes| if *yes { "yes" } else { "no" }).collect();

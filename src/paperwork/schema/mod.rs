@@ -6,9 +6,7 @@ mod papers;
 use std::ops::RangeInclusive;
 
 pub use cerfa::DOSSIER;
-pub use papers::{
-    CERTIFICAT, CERTIFICAT_FILE, CONVENTION, DOCUMENT, DOSSIER_OBJECT, FACTURE, FACTURE_OBJECT,
-};
+pub use papers::*;
 
 use super::identifier::Identifier;
 

@@ -139,3 +139,6 @@ const TYPE_OBJET: Shape = Shape::Choice(Choice {
     aliases: &[("dossier", DOSSIER_OBJECT)],
     closed: false,
 });
+
+/// Only the path of the OPCOs' call is known, so `rupture` has no known field.
+pub const RUPTURE: &[Field] = &[required("numeroInterne", Reference), required("rupture", Section(&[]))];

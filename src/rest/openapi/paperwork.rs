@@ -21,7 +21,14 @@ pub fn schema_name(kind: Option<Kind>) -> String {
 
 pub fn schemas() -> Value {
     let mut schemas = json!({});
-    let mut parts = json!({ "dossier": reference("Dossier") });
+    let mut parts = json!({ "dossier": { "anyOf": [reference("Dossier"), reference("ExistingDossier")] } });
+    schemas["ExistingDossier"] = json!({
+        "type": "object",
+        "description": "A dossier that the OPCO holds. Nothing is sent for it, and its numbers are read.",
+        "required": ["numeroInterne"],
+        "properties": { "numeroInterne": { "type": "string", "minLength": 1 } },
+        "additionalProperties": false,
+    });
     for kind in Kind::iter() {
         schemas[schema_name(Some(kind))] = body(kind, Supply::Nothing);
     }

@@ -1,13 +1,110 @@
-//! The calls that a dry run shows.
+//! A dry run's answer: the calls that would be made, and what the OPCO is likely to refuse.
 
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::{Instant, timeout_at};
+
+use super::Jobs;
 use crate::{
-    job::{CallBody, Job},
-    paperwork::{self, Numbers},
+    job::{CallBody, Detail, Job},
+    paperwork::{self, BilledLine, DossierFacts, Echeance, Numbers, Standing},
     proto,
+    refusal::{Code, Refusal},
+    service::{Opcos, Submitted, Tenant},
 };
 
+/// One facture may bill any number of dossiers, and each costs a read.
+const MAX_DOSSIERS: usize = 20;
+/// For all the reads together.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct DryRun {
+    pub job: Job,
+    /// Each with the index of its step.
+    pub bodies: Vec<(usize, CallBody)>,
+    pub warnings: Vec<Detail>,
+    pub billed: Vec<BilledLine>,
+}
+
+impl Jobs {
+    pub(super) async fn finish_dry_run(&self, tenant: &Tenant, run: DryRun) -> Submitted {
+        let DryRun { mut job, bodies, mut warnings, billed } = run;
+        let (opcos, opco, deadline) =
+            (Opcos::new(self.relay.clone()), job.opco().clone(), Instant::now() + READ_TIMEOUT);
+        let read = async |number: &str| {
+            let read = timeout_at(deadline, opcos.dossier(tenant, &opco, number, false)).await;
+            read.unwrap_or_else(|_| Err(Refusal::unavailable("The OPCO did not answer in time.")))
+        };
+        let today = job.created_at().date_naive();
+        let mut by_dossier = BTreeMap::<_, Vec<_>>::new();
+        for line in &billed {
+            by_dossier.entry(line.numero_dossier.clone()).or_default().push(line);
+        }
+
+        // A dossier that the composite has yet to send has no schedule to hold its lines against.
+        let mut own_lines = by_dossier.remove(&None).unwrap_or_default();
+        let mut facts = DossierFacts::of(&job);
+        if let Some(number) = facts.numero_interne.clone() {
+            let path =
+                if job.starts_from_existing_dossier() { "dossier.numeroInterne" } else { "numeroInterne" };
+            let dossier = read(&number).await.and_then(|dossier| {
+                let fault = || Refusal::new(Code::NotFound, "It is another of the dossier's numbers.");
+                dossier.numero_interne.eq_ignore_ascii_case(&number).then_some(dossier).ok_or_else(fault)
+            });
+            if let Ok(dossier) = &dossier {
+                own_lines.extend(by_dossier.remove(&dossier.numero_externe).unwrap_or_default());
+                facts.update(
+                    dossier.numero_externe.clone(),
+                    dossier.numero_deca.clone(),
+                    dossier.etat.clone(),
+                );
+                facts.learn_schedule(dossier.json());
+                job.note_dossier(facts.to_json());
+            }
+            warnings.extend(warnings_on(&dossier, path, &own_lines, today));
+        }
+        for (index, (number, lines)) in by_dossier.into_iter().enumerate() {
+            let path = format!("{}.numeroDossier", lines[0].path);
+            if index == MAX_DOSSIERS {
+                let message =
+                    format!("was not checked, like others: a dry run reads {MAX_DOSSIERS} dossiers at most");
+                warnings.push(Detail::new(path, message));
+                break;
+            }
+            warnings.extend(warnings_on(&read(&number.unwrap_or_default()).await, &path, &lines, today));
+        }
+        Submitted::Valid(warnings, planned_calls(&job, &bodies))
+    }
+}
+
+/// `path` is where the request names the dossier.
+fn warnings_on(
+    dossier: &Result<proto::Dossier, Refusal>,
+    path: &str,
+    lines: &[&BilledLine],
+    today: chrono::NaiveDate,
+) -> Vec<Detail> {
+    let message = match dossier {
+        Ok(dossier) if Standing::of(dossier.etat.as_deref()) == Standing::Void => {
+            format!("names a dossier that is {}", dossier.etat())
+        }
+        Ok(dossier) => {
+            return paperwork::schedule_warnings(
+                lines,
+                dossier.etat.as_deref(),
+                &Echeance::all_of(dossier.json()),
+                today,
+            );
+        }
+        Err(refusal) if refusal.code == Code::NotSupported => return Vec::new(),
+        Err(refusal) if refusal.code == Code::NotFound => format!("names no dossier. {refusal}"),
+        Err(refusal) => format!("could not be checked at the OPCO. {refusal}"),
+    };
+    vec![Detail::new(path, message)]
+}
+
 /// The calls that the new `job` would make. Each body comes with the index of its step.
-pub(super) fn planned_calls(job: &Job, bodies: &[(usize, CallBody)]) -> Vec<proto::PlannedCall> {
+fn planned_calls(job: &Job, bodies: &[(usize, CallBody)]) -> Vec<proto::PlannedCall> {
     let plan = |(stored_for, body): &(usize, CallBody)| {
         // Only the first call has all its numbers before any reply has come.
         let is_first = *stored_for == job.payload_step();

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Jobs, Scope, dry_run::planned_calls};
+use super::{Jobs, Scope, dry_run::DryRun};
 use crate::{
     job::{Header, Job, JobType, Priority, State, StepSpec},
-    paperwork::{self, Options, Request},
+    paperwork::{self, DossierFacts, Options, Request},
     refusal::{Code, Refusal},
     service::{Submitted, Tenant, idempotency, store::NewJob},
 };
@@ -32,8 +32,7 @@ pub struct Submission {
 
 enum Prepared {
     Sealed(Box<NewJob>),
-    /// A dry run's answer.
-    Checked(Submitted),
+    Checked(Box<DryRun>),
 }
 
 /// A reference as it is stored and searched for. A blank one is none.
@@ -61,7 +60,7 @@ impl Jobs {
         let named =
             idempotency::jobs_across_merges(&self.relay.store, &tenant, &submission.idempotency_key).await?;
         let prepared = if submission.bytes > MAX_INLINE_BYTES {
-            let jobs = self.clone();
+            let (jobs, tenant) = (self.clone(), tenant.clone());
             let preparing =
                 tokio::task::spawn_blocking(move || jobs.prepare(id, &tenant, submission, earlier, &named));
             preparing.await.map_err(|_| Refusal::internal())??
@@ -69,7 +68,7 @@ impl Jobs {
             self.prepare(id, &tenant, submission, earlier, &named)?
         };
         match prepared {
-            Prepared::Checked(answer) => Ok(answer),
+            Prepared::Checked(run) => Ok(Box::pin(self.finish_dry_run(&tenant, *run)).await),
             Prepared::Sealed(job) => self.enqueue(job).await,
         }
     }
@@ -159,6 +158,7 @@ impl Jobs {
                 call: call.map(Into::into),
                 fingerprint,
                 may_have_left: false,
+                precedes_facture: step.precedes_facture,
             });
             bodies.extend(body.map(|body| (index, body)));
         }
@@ -168,6 +168,12 @@ impl Jobs {
         let mut job = Job::new(header, steps)
             .described(reference, reading.subject, reading.cited)
             .allowing_duplicates(allow_duplicate);
+        if reading.existing_dossier.is_some() {
+            job.note_dossier(
+                DossierFacts { numero_interne: reading.existing_dossier, ..DossierFacts::default() }
+                    .to_json(),
+            );
+        }
         if let Some(earlier) = earlier {
             let faults = job.take_over(&earlier)?;
             if !faults.is_empty() {
@@ -176,7 +182,12 @@ impl Jobs {
             bodies.retain(|(step, _)| job.outcome().result(*step).is_none() || *step == job.payload_step());
         }
         Ok(if validate_only {
-            Prepared::Checked(Submitted::Valid(reading.warnings, planned_calls(&job, &bodies)))
+            Prepared::Checked(Box::new(DryRun {
+                job,
+                bodies,
+                warnings: reading.warnings,
+                billed: reading.billed,
+            }))
         } else {
             Prepared::Sealed(store.seal(job, &tenant.api_key, bodies))
         })

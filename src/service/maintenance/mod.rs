@@ -1,6 +1,7 @@
 //! Upkeep of the stores: the loops that any replica may run, and the operator's commands.
 
 mod check;
+mod deca;
 mod rekey;
 mod restore;
 mod retention;
@@ -13,6 +14,7 @@ pub use self::{
     restore::after_restore,
 };
 pub(super) use self::{
+    deca::run_deca_wake_ups,
     retention::{run_register_retention, run_retention},
     sweep::run_sweeps,
     waits::run_wait_announcements,

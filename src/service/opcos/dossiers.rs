@@ -8,11 +8,11 @@ use super::{
 use crate::{
     job::{FailureCode, List},
     opco::{DOSSIERS_PER_READ, Dossier, DossierState, ReadError, Row},
-    paperwork::{Decimal, Echeance, Standing, normalize::fold},
+    paperwork::{Decimal, Echeance, Standing, normalize::plain_state},
     proto,
     refusal::{Code, Refusal},
     service::{
-        Relay, Tenant,
+        Tenant,
         paging::page_size,
         store::{Entry, ListedEntry, Record},
     },
@@ -119,19 +119,6 @@ impl Opcos {
     }
 }
 
-/// One whole dossier, for a request that names it by its numeroInterne.
-#[allow(dead_code)]
-pub async fn read_dossier(
-    relay: &Relay,
-    tenant: &Tenant,
-    opco_id: &str,
-    numero_interne: &str,
-    no_cache: bool,
-) -> Result<Dossier, Refusal> {
-    let request = Request::new(relay, tenant, opco_id, List::Dossiers, no_cache)?;
-    request.dossier(numero_interne).await.map_err(refusal_of_one)
-}
-
 fn not_found() -> Refusal {
     Refusal::new(Code::NotFound, "The OPCO shows this key no dossier with this number.")
 }
@@ -171,11 +158,6 @@ fn likeliest<'e>(entries: &'e [Entry], numero: &str) -> Option<&'e str> {
 fn has_number(state: &DossierState, numero: &str) -> bool {
     let others = [&state.numbers.numero_externe, &state.numbers.numero_deca].into_iter().flatten();
     others.chain([&state.numero_interne]).any(|number| number.eq_ignore_ascii_case(numero))
-}
-
-/// A state, whatever its case and accents. The API's own schema misspells `RUPTURE`.
-fn plain_state(etat: &str) -> String {
-    fold(etat).replace("rutpure", "rupture")
 }
 
 fn basic_message(record: &Record, Sender { job_id, reference }: Sender) -> proto::Dossier {

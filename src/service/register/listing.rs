@@ -109,6 +109,12 @@ impl<S: SlotSource> Reader<'_, S> {
         self.find_or_list(Wanted { begun_after, modified_since, accepts: &|_| true }).await
     }
 
+    /// When the latest complete listing began.
+    pub async fn last_listed_at(&self) -> Result<Option<Time>, ReadStop> {
+        let SharedListing { whole, filtered, .. } = self.relay.store.listing(self.tenant_list()).await?;
+        Ok(whole.iter().chain(&filtered).map(|listing| listing.began_at).max())
+    }
+
     /// A listing that has a filter, and has noted it on the entries that it showed.
     pub async fn listing_of_changes(&self, begun_after: Time, since: Time) -> Result<Listing, ReadStop> {
         let accepts = &|listing: &Listing| listing.modified_since.is_some() && listing.key.is_some();

@@ -54,19 +54,15 @@ impl Execution<'_> {
                 return Ok(Next::Park);
             }
         };
-        let mut payload = self.unseal(work).await?;
+        if work.job.stage() == Stage::AwaitingDeca {
+            return Box::pin(self.resume_deca_wait(work)).await;
+        }
+        let stored = self.unseal(work).await?;
         let job = &mut work.job;
-        if !self.prepare(job, &mut payload).await? {
-            return Ok(Next::Requeue);
-        }
-
-        if payload.call_body.file_sha256.is_empty() && !payload.call_body.file.is_empty() {
-            // Version 0.1.0 stored no digest with a file.
-            let body = payload.call_body.clone();
-            let hashed = tokio::task::spawn_blocking(|| body.with_file_sha256()).await;
-            let Ok(body) = hashed else { return Ok(Next::Leave) };
-            payload.call_body = body;
-        }
+        let payload = match self.prepare(job, stored).await? {
+            Ok(payload) => payload,
+            Err(next) => return Ok(next),
+        };
 
         let epoch = match self.claim(job, &payload).await? {
             ControlFlow::Continue(epoch) => epoch,
@@ -198,7 +194,7 @@ impl Execution<'_> {
     ) -> Result<Next, Halt> {
         self.note_answer(job).await;
         // A composite keeps its slot until its next step is in the lane, ahead of lower priorities.
-        if job.step() + 1 == job.history().steps.len() {
+        if job.is_at_last_step() {
             self.slot = None;
         }
         job.complete_call(self.relay.store.now(), result)?;

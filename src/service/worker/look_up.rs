@@ -11,6 +11,7 @@ use crate::{
     job::{CallBody, Finding, Job, List},
     opco::{Caller, DOSSIERS_PER_READ, Read, Row},
     paperwork::{self, InvoiceSummary, Match, Numbers, SentDossier, Standing},
+    secret::Secret,
     service::{
         register::{Listed, ReadStop, Reader},
         relay::ArrivalRecord,
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// Covers any difference between our clock and the OPCO's.
-const OPCO_CLOCK_MARGIN: TimeDelta = TimeDelta::days(1);
+pub(super) const OPCO_CLOCK_MARGIN: TimeDelta = TimeDelta::days(1);
 const UNREAD_PER_QUERY: i64 = 30 * DOSSIERS_PER_READ as i64;
 const MAX_NUMBERS_NAMED: usize = 20;
 
@@ -61,6 +62,9 @@ impl Execution<'_> {
             return Ok(next);
         }
         let (store, policy, recovery) = (&self.relay.store, &self.relay.policy, self.recovery(&work.job));
+        if recovery.look_up && work.job.call().spec().ends_contract {
+            return self.look_up_termination(work).await;
+        }
         let Some(list) = self.opco.list_of(work.job.call()) else {
             let why = "This OPCO no longer has a look-up.".to_owned();
             work.job.give_up_look_up(store.now(), why, recovery, policy)?;
@@ -101,23 +105,10 @@ impl Execution<'_> {
         let job = &mut work.job;
         let (listing, Candidates { same, unclear, .. }) = match found {
             Ok(found) => found?,
-            Err(stop) => {
-                let error = match self.wait_out(job, &api_key, stop).await? {
-                    Ok(next) => return Ok(next),
-                    Err(error) => error,
-                };
-                job.give_up_look_up(store.now(), format!("The look-up failed: {error}"), recovery, policy)?;
-                return self.save(job).await;
-            }
+            Err(stop) => return self.after_failed_look_up(job, &api_key, stop).await,
         };
         if let [record] = &same[..] {
-            let recover = |job: &mut Job| job.recover(store.now(), record.numbers.clone());
-            return match self.relay.record_arrival(job, &record.numbers, recover).await? {
-                ArrivalRecord::Written => Ok(Next::Leave),
-                ArrivalRecord::JobChanged => Err(Halt::Stale),
-                // An equal job has taken the record meanwhile, so the next try no longer sees it.
-                ArrivalRecord::NumberTaken => self.look_again_later(job),
-            };
+            return self.recover(job, &record.numbers).await;
         }
         let numbers =
             Vec::from_iter(same.iter().chain(&unclear).take(MAX_NUMBERS_NAMED).map(|record| &*record.number));
@@ -131,6 +122,32 @@ impl Execution<'_> {
         };
         job.note_listing(store.now(), listing.began_at, finding, recovery, policy)?;
         self.save(job).await
+    }
+
+    pub(super) async fn after_failed_look_up(
+        &mut self,
+        job: &mut Job,
+        api_key: &Secret,
+        stop: ReadStop,
+    ) -> Result<Next, Halt> {
+        let error = match self.wait_out(job, api_key, stop).await? {
+            Ok(next) => return Ok(next),
+            Err(error) => error,
+        };
+        let why = format!("The look-up failed: {error}");
+        job.give_up_look_up(self.relay.store.now(), why, self.recovery(job), &self.relay.policy)?;
+        self.save(job).await
+    }
+
+    /// Completes the step with the `numbers` that a look-up found for it.
+    pub(super) async fn recover(&self, job: &mut Job, numbers: &str) -> Result<Next, Halt> {
+        let recover = |job: &mut Job| job.recover(self.relay.store.now(), numbers.to_owned());
+        match self.relay.record_arrival(job, numbers, recover).await? {
+            ArrivalRecord::Written => Ok(Next::Leave),
+            ArrivalRecord::JobChanged => Err(Halt::Stale),
+            // An equal job has taken the record meanwhile, so the next try no longer sees it.
+            ArrivalRecord::NumberTaken => self.look_again_later(job),
+        }
     }
 
     /// Completes a step whose call in doubt was answered after all, to a worker that had lost the job.

@@ -10,6 +10,7 @@ mod look_up;
 mod numbers;
 mod preflight;
 mod sync;
+mod termination;
 
 use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -212,7 +213,7 @@ impl<'a> Execution<'a> {
         };
         match next? {
             Next::Requeue => {
-                if work.job.step() > step {
+                if work.job.step() != step {
                     self.relay.store.keep_recent(&mut work);
                 }
                 self.relay.requeue(&work.job);
@@ -265,7 +266,7 @@ impl<'a> Execution<'a> {
 
     fn recovery(&self, job: &Job) -> RecoveryOptions {
         RecoveryOptions {
-            look_up: self.opco.list_of(job.call()).is_some(),
+            look_up: self.opco.can_look_up(job.call()),
             resend: self.opco.settings().resend_when_unknown,
         }
     }

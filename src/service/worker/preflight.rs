@@ -67,7 +67,9 @@ impl Execution<'_> {
     }
 
     fn must_read_first(&self, job: &Job) -> bool {
-        let quiet_for = self.slot.as_ref().map_or(Duration::ZERO, |slot| slot.quiet_for);
+        // A step that waits for a number is not about to write.
+        let slot = self.slot.as_ref().filter(|_| job.is_ready_to_call());
+        let quiet_for = slot.map_or(Duration::ZERO, |slot| slot.quiet_for);
         self.is_lane_probe()
             || quiet_for >= QUIET_AFTER
             || (quiet_for >= QUIET_AFTER_IF_COSTLY && self.is_costly_to_lose(job))

@@ -107,7 +107,7 @@ async fn later_steps_get_the_numbers_that_they_left_out_and_keep_those_given() {
         let dossier = app.sim.dossiers("afdas").into_iter().find(|held| held.api_key == cfa.key).unwrap();
         let invoice = app.sim.invoices("afdas").into_iter().find(|held| held.api_key == cfa.key).unwrap();
         let bodies = Vec::from_iter(app.writes_of(&composite).iter().map(|call| call.json()));
-        let [_, convention, facture, certificat, document] = &bodies[..] else { panic!("{bodies:?}") };
+        let [_, convention, document, facture, certificat] = &bodies[..] else { panic!("{bodies:?}") };
         let cited = |line: usize| ["numeroDossier", "numeroDeca"].map(|key| &facture["lignes"][line][key]);
         assert_eq!(job["result"]["numeroInterne"], dossier.numero_interne);
         assert_eq!(convention["numeroInterneDossier"], dossier.numero_interne);

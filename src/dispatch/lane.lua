@@ -381,9 +381,12 @@ end
 
 -- Extra slots serve work that has already started, so they come before jobs, on any replica. But each one
 -- granted ahead of a waiting job adds to `owed`, the slots that jobs get first next time. Otherwise one
--- tenant's long listing would stop the lane.
+-- tenant's long listing would stop the lane. One slot is owed even if no job was waiting, so that a job which
+-- comes in the middle of a run of reads gets the next.
 local capacity = max(0, min(limit - busy, floor(tokens)))
-local repaid = (down == UP or (busy == 0 and now >= probe_at)) and min(owed, jobs_wanted, capacity) or 0
+local is_owing = owed > 0 and extra_wanted + promised > 0
+  and (down == UP and call('EXISTS', rotation) > 0 or down ~= UP and busy == 0 and now >= probe_at)
+local repaid = is_owing and min(owed, jobs_wanted, capacity) or 0
 local extra = min(extra_wanted, capacity - repaid)
 capacity = min(jobs_wanted, max(repaid, capacity - extra - promised))
 if down ~= UP then
@@ -473,7 +476,7 @@ if hold_count > 0 and down == UP then
   wait = min(wait, next_probe and next_probe - now or wait)
 end
 tokens = tokens - taken
-owed = has_more and max(0, min(limit, owed + extra - #ids)) or 0
+owed = max(0, min(has_more and limit or 1, owed + extra - #ids))
 if has_more and down ~= UP and probe_at > now then
   wait = min(wait, probe_at - now)
 end

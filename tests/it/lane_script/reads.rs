@@ -16,14 +16,20 @@ async fn reads_count_against_both_limits() {
 #[tokio::test]
 async fn a_read_goes_first_but_owes_the_next_slot_to_a_job_that_it_passed() {
     let mut lane = Lane::with_limits(1, AMPLE_RATE).await;
-    // These pass no job, so they owe nothing.
-    for _ in 0..3 {
-        assert_eq!(lane.granted(request().read(1).take(1)).await, (1, 0));
-    }
     lane.send(request().add_backlog(9)).await;
     for expected in [(1, 0), (0, 1)].repeat(3) {
         assert_eq!(lane.granted(request().read(1).take(1)).await, expected);
     }
+}
+
+#[tokio::test]
+async fn a_job_that_comes_during_a_run_of_reads_gets_the_next_slot_and_no_more() {
+    let mut lane = Lane::with_limits(1, AMPLE_RATE).await;
+    for _ in 0..3 {
+        assert_eq!(lane.granted(request().read(1).take(1)).await, (1, 0));
+    }
+    assert_eq!(lane.granted(request().add_backlog(9).read(1).take(1)).await, (0, 1));
+    assert_eq!(lane.granted(request().read(1).take(1)).await, (1, 0));
 }
 
 #[tokio::test]

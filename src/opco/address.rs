@@ -1,10 +1,8 @@
 //! Tells whether `base_url` leads to the API, by reads that carry no CFA's key.
 
-use http::StatusCode;
-
 use super::{
-    Caller, Opco, Read, ReadError, SlotSource, Status, fields::Fields, health::lacks_route,
-    reply::reports_trouble, transport::HttpReply,
+    Caller, Opco, Read, ReadError, SlotSource, Status, health::lacks_route, probe::Symptom,
+    transport::HttpReply,
 };
 
 /// A 404 to one of these cannot be about a record, since they name none.
@@ -73,17 +71,11 @@ impl Opco {
 
 /// Why the reply is not that of a working API, as words to follow its status. A refusal is the API's.
 fn fault_in(reply: &HttpReply) -> Option<&'static str> {
-    let fields = Fields::parse(&reply.text).unwrap_or_default();
-    match reply.status {
-        // Servers often send these two with no JSON.
-        StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => None,
-        status if status.is_redirection() => Some(", a redirect"),
+    match Symptom::of(reply)? {
+        _ if reply.status.is_redirection() => Some(", a redirect"),
         _ if reply.is_page() => Some(" with a page, not JSON"),
-        _ if lacks_route(reply) || reply.is_server_trouble() => Some(""),
-        // An `error` status with a 200 is how some OPCOs refuse a call.
-        status if status.is_success() && !fields.says_error() && reports_trouble(&reply.text, &fields) => {
-            Some(" with a message of trouble")
-        }
-        _ => None,
+        Symptom::NoSuchRoute | Symptom::Failure => Some(""),
+        Symptom::TroubleMessage => Some(" with a message of trouble"),
+        Symptom::ErrorStatus => None,
     }
 }

@@ -8,7 +8,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     Caller, Opco, Read, ReadError, SlotSource, Status, TokenError, error_body, fields::Fields,
-    health::lacks_route, reply::reports_trouble,
+    health::lacks_route, reply::reports_trouble, transport::HttpReply,
 };
 use crate::job::{Failure, FailureCode};
 
@@ -57,6 +57,32 @@ enum Answer {
     NoSuchRoute(Failure),
     /// With the reply's status, if there was one.
     Failed(Failure, Option<StatusCode>),
+}
+
+/// How the reply to a read differs from that of a working API, whether that takes the read or refuses it.
+pub(super) enum Symptom {
+    NoSuchRoute,
+    /// A page, a redirect or a server's error.
+    Failure,
+    /// A 2xx that speaks of maintenance or the like.
+    TroubleMessage,
+    /// A 2xx with `status: "error"`, which is also how some OPCOs refuse a call.
+    ErrorStatus,
+}
+
+impl Symptom {
+    pub(super) fn of(reply: &HttpReply) -> Option<Self> {
+        let fields = Fields::parse(&reply.text).unwrap_or_default();
+        match reply.status {
+            // Servers often send these two with no JSON.
+            StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => None,
+            _ if lacks_route(reply) => Some(Self::NoSuchRoute),
+            _ if reply.is_page() || reply.is_server_trouble() => Some(Self::Failure),
+            status if !status.is_success() || !reports_trouble(&reply.text, &fields) => None,
+            _ if fields.says_error() => Some(Self::ErrorStatus),
+            _ => Some(Self::TroubleMessage),
+        }
+    }
 }
 
 impl Opco {
@@ -125,20 +151,16 @@ impl Opco {
         let is_json = serde_json::from_str::<IgnoredAny>(&reply.text).is_ok();
         let status =
             Status::read(&reply, &mask).ok().filter(|_| read == Read::Status && reply.status.is_success());
-        Ok(match reply.status {
+        Ok(match Symptom::of(&reply) {
             _ if status.as_ref().is_some_and(Status::is_down) => Answer::Unhealthy(failure),
             _ if status.is_some() => Answer::Up(true),
             // The other read's JSON 404 is about the dossier that it names.
-            _ if lacks_route(&reply) && (read == Read::Status || !is_json) => Answer::NoSuchRoute(failure),
-            StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => Answer::Up(false),
-            StatusCode::NOT_IMPLEMENTED => Answer::NoSuchRoute(failure),
-            _ if reply.is_page() || reply.is_server_trouble() => Answer::Failed(failure, Some(reply.status)),
-            code if code.is_success()
-                && reports_trouble(&reply.text, &Fields::parse(&reply.text).unwrap_or_default()) =>
-            {
-                Answer::Failed(failure, Some(reply.status))
+            Some(Symptom::NoSuchRoute) if read != Read::Status && is_json && !reply.is_server_trouble() => {
+                Answer::Up(false)
             }
-            code => Answer::Up(code.is_success()),
+            Some(Symptom::NoSuchRoute) => Answer::NoSuchRoute(failure),
+            Some(_) => Answer::Failed(failure, Some(reply.status)),
+            None => Answer::Up(reply.status.is_success()),
         })
     }
 

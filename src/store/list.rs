@@ -12,6 +12,9 @@ use uuid::Uuid;
 use super::{Result, Store, read::JobRow, write::CANCELLED};
 use crate::job::{FailureCode, Job, JobType, State, Time};
 
+const JOB_COLUMNS: &str =
+    "id, tenant, fence, created_at, due_at, job_type, priority, holder, resumes, opco, ledger, outcome";
+
 #[derive(Default)]
 pub struct JobFilter {
     /// The tenant that asks. None for the operator, who sees all tenants' jobs.
@@ -88,25 +91,31 @@ impl Store {
         self.digest(Uuid::nil(), "reference", "", reference.as_bytes())
     }
 
-    /// Up to `limit` jobs, among at most `max_candidates`. A job whose outcome cannot be decrypted is listed
-    /// without it.
+    /// Up to `limit` jobs, among at most `max_candidates` if that is given. A job whose outcome cannot be
+    /// decrypted is listed without it.
     pub async fn list(
         &self,
         filter: &JobFilter,
         after: Option<Cursor>,
         limit: usize,
-        max_candidates: i64,
+        max_candidates: Option<i64>,
     ) -> Result<FoundJobs> {
         let mut search = self.begin_search().await?;
-        let (sources, share) = self.sources(&mut search, filter, max_candidates).await?;
+        let (sources, share) = self.sources(&mut search, filter, max_candidates.unwrap_or(i64::MAX)).await?;
         let (mut jobs, mut stopped_at) = (Vec::new(), None);
         for source in sources {
-            let mut query = QueryBuilder::new(
-                "SELECT * FROM (SELECT *, row_number() OVER (ORDER BY created_at DESC, id DESC) AS position FROM (
-                     SELECT id, tenant, fence, created_at, due_at, job_type, priority, holder, resumes, opco, ledger, outcome, ",
-            );
-            self.push_candidates(&mut query, filter, source, after, share);
-            query.push(") candidates) numbered WHERE matches OR position = ").push_bind(share);
+            let mut query = QueryBuilder::default();
+            if max_candidates.is_some() {
+                query.push("SELECT * FROM (SELECT *, row_number() OVER (ORDER BY created_at DESC, id DESC) AS position");
+                query.push(" FROM (SELECT ").push(JOB_COLUMNS);
+                self.push_candidates(&mut query, filter, source, after, share);
+                query.push(") candidates) numbered WHERE matches OR position = ").push_bind(share);
+            } else {
+                // With no subquery, the planner knows that only a page is wanted.
+                query.push("SELECT ").push(JOB_COLUMNS).push(", true AS matches, 0::bigint AS position");
+                push_range(&mut query, filter, source, after);
+                self.push_test(query.push(" AND "), filter);
+            }
             query.push(" ORDER BY created_at DESC, id DESC LIMIT ").push_bind(limit as i64);
             for Candidate { job, matches, position } in query.build_query_as().fetch_all(&mut *search).await?
             {
@@ -131,7 +140,7 @@ impl Store {
         for source in sources {
             let mut query = QueryBuilder::new(
                 "SELECT opco, state, error_code, count(*) FILTER (WHERE matches), count(*)
-                 FROM (SELECT opco, state, error_code, ",
+                 FROM (SELECT opco, state, error_code",
             );
             self.push_candidates(&mut query, filter, source, None, share);
             query.push(") candidates GROUP BY 1, 2, 3");
@@ -149,11 +158,12 @@ impl Store {
     }
 
     /// A generic plan would walk all jobs for a tenant that has none, and a bitmap or sequential scan reads
-    /// every match before a limit can stop it.
+    /// every match before a limit can stop it. With a price on scattered pages, a large tenant's jobs would be
+    /// sought among all the newest, where it may have none.
     async fn begin_search(&self) -> Result<PgTransaction<'static>> {
         let begin = "BEGIN READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;
                      SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
-                     SET LOCAL max_parallel_workers_per_gather = 0";
+                     SET LOCAL random_page_cost = 0; SET LOCAL max_parallel_workers_per_gather = 0";
         Ok(self.pool.begin_with(begin).await?)
     }
 
@@ -210,22 +220,10 @@ impl Store {
         after: Option<Cursor>,
         limit: i64,
     ) {
-        query.push("(");
+        query.push(", (");
         self.push_test(query, filter);
-        query.push(") IS TRUE AS matches FROM jobs WHERE ");
-        source.push_condition(query);
-        if let Some(tenant) = filter.tenant {
-            query.push(" AND tenant = ").push_bind(tenant);
-        }
-        if let Some(from) = filter.created_from {
-            query.push(" AND created_at >= ").push_bind(from);
-        }
-        if let Some(before) = filter.created_before {
-            query.push(" AND created_at < ").push_bind(before);
-        }
-        if let Some(Cursor { created_at, id }) = after {
-            query.push(" AND (created_at, id) < (").push_bind(created_at).push(", ").push_bind(id).push(")");
-        }
+        query.push(") IS TRUE AS matches");
+        push_range(query, filter, source, after);
         query.push(" ORDER BY created_at DESC, id DESC LIMIT ").push_bind(limit);
     }
 
@@ -270,6 +268,29 @@ impl Source<'_> {
             Self::Tenant(tenant) => query.push("tenant = ").push_bind(tenant),
             Self::All => query.push("true"),
         };
+    }
+}
+
+/// The part of a search that an index serves.
+fn push_range(
+    query: &mut QueryBuilder<Postgres>,
+    filter: &JobFilter,
+    source: Source<'_>,
+    after: Option<Cursor>,
+) {
+    query.push(" FROM jobs WHERE ");
+    source.push_condition(query);
+    if let Some(tenant) = filter.tenant {
+        query.push(" AND tenant = ").push_bind(tenant);
+    }
+    if let Some(from) = filter.created_from {
+        query.push(" AND created_at >= ").push_bind(from);
+    }
+    if let Some(before) = filter.created_before {
+        query.push(" AND created_at < ").push_bind(before);
+    }
+    if let Some(Cursor { created_at, id }) = after {
+        query.push(" AND (created_at, id) < (").push_bind(created_at).push(", ").push_bind(id).push(")");
     }
 }
 

@@ -21,8 +21,9 @@ use crate::{
 
 /// Keeps a page under the 4 MiB that a gRPC client accepts by default. One job always fits.
 const MAX_PAGE_BYTES: usize = 3 << 20;
-/// How many jobs one of the operator's searches tests. It spans all tenants, so it is bounded.
-const OPERATOR_CANDIDATES: i64 = 4_000;
+/// How many jobs one of the operator's searches tests. Each may be in a page of its own that PostgreSQL has
+/// not cached, and 4,000 such took up to 78 ms.
+const OPERATOR_CANDIDATES: i64 = 2_000;
 /// How many of its own jobs a caller's count tests. A caller's page has no such bound, and is always filled.
 const CALLER_COUNT_CANDIDATES: i64 = 50_000;
 
@@ -36,7 +37,7 @@ impl Jobs {
     ) -> Result<proto::ListJobsResponse, Refusal> {
         let size = page_size(size)?;
         let after = (!token.is_empty()).then(|| cursor(token).ok_or_else(unknown_token)).transpose()?;
-        let candidates = if filter.tenant.is_some() { i64::MAX } else { OPERATOR_CANDIDATES };
+        let candidates = filter.tenant.is_none().then_some(OPERATOR_CANDIDATES);
         let found = self.relay.store.list(filter, after, size + 1, candidates).await?;
 
         let (mut jobs, mut bytes) = (Vec::new(), 0);

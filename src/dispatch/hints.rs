@@ -129,6 +129,11 @@ impl Hints {
         }
     }
 
+    /// Empties the stream, which holds the ids of the jobs that changed last.
+    pub async fn clear(&self) -> Result<(), RedisError> {
+        self.redis.query(redis::pipe().cmd("XTRIM").arg(&self.stream).arg("MAXLEN").arg(0).ignore()).await
+    }
+
     /// Carries hints to and from Redis until it is aborted. Errors are not logged, since the lanes log
     /// them.
     pub async fn run(self: Arc<Self>) {

@@ -172,6 +172,47 @@ impl Lane {
         receive(status).await
     }
 
+    /// Removes all that Redis has of these tenants in this lane. No replica may still be adding to it.
+    pub async fn forget(&self, tenants: &[Uuid]) -> Result<(), RedisError> {
+        // A ticket moves from `parked` to `delayed` to its queue, so in this order none slips through.
+        for key in ["parked", "delayed"].map(|set| format!("{}{set}", self.prefix)) {
+            for tenant in tenants {
+                self.remove_matching(&key, &format!("?{}*", tenant.simple())).await?;
+            }
+        }
+        let (ack, status) = oneshot::channel();
+        self.post(|outbox| {
+            outbox.signals.extend(tenants.iter().copied().map(Signal::Deleted));
+            outbox.acks.push(ack);
+        });
+        receive(status).await.map(drop)
+    }
+
+    /// Goes through the sorted set in pages, since one script for all of it would stop every lane.
+    async fn remove_matching(&self, key: &str, pattern: &str) -> Result<(), RedisError> {
+        let (redis, mut cursor) = (&self.shared.redis, 0);
+        loop {
+            let mut scan = redis::pipe();
+            scan.cmd("ZSCAN")
+                .arg(key)
+                .arg(cursor)
+                .arg("MATCH")
+                .arg(pattern)
+                .arg("COUNT")
+                .arg(MAX_PER_EXCHANGE);
+            let ((next, found),): ((u64, Vec<Vec<u8>>),) = redis.query(&scan).await?;
+            if !found.is_empty() {
+                // Each member is followed by its score.
+                let members = Vec::from_iter(found.into_iter().step_by(2));
+                redis.query::<()>(redis::pipe().zrem(key, members).ignore()).await?;
+            }
+            if next == 0 {
+                return Ok(());
+            }
+            cursor = next;
+        }
+    }
+
     pub async fn reading(&self) -> Result<LaneReading, RedisError> {
         let LaneStatus { pause, rate_share, minute } = self.flush().await?;
         let keys =

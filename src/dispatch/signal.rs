@@ -74,6 +74,8 @@ pub enum Signal {
     Served(Uuid),
     /// The job that was to probe this part made no call, so another may.
     NotProbed(Part),
+    /// The tenant was deleted, so its queues, its hold and every mention of it go.
+    Deleted(Uuid),
 }
 
 impl Signal {
@@ -96,6 +98,7 @@ impl Signal {
             Self::KeyRefused(id) => (b'K', tenant(id)),
             Self::Served(id) => (b'S', tenant(id)),
             Self::NotProbed(part) => (b'N', part.name()),
+            Self::Deleted(id) => (b'D', tenant(id)),
         };
         [vec![letter], rest].concat()
     }

@@ -4,9 +4,9 @@ use tonic::{Request, Response};
 
 use super::{Api, Reply, api_key_in};
 use crate::{
-    proto::{self, tenant_service_server::TenantService},
+    proto::{self, erase_contract_request::Contract, tenant_service_server::TenantService},
     refusal::Refusal,
-    service::Tenant,
+    service::{ContractName, Erased, Tenant},
 };
 
 #[tonic::async_trait]
@@ -38,22 +38,43 @@ impl TenantService for Api {
 
     async fn erase_contract(
         &self,
-        _: Request<proto::EraseContractRequest>,
+        request: Request<proto::EraseContractRequest>,
     ) -> Reply<proto::EraseContractResponse> {
-        Err(tonic::Status::unimplemented("Erasure is not available yet."))
+        let tenant = self.tenant(&request).await?;
+        let proto::EraseContractRequest { contract, opco_id } = request.into_inner();
+        let name = match contract {
+            Some(Contract::Reference(reference)) => ContractName::Reference(reference),
+            Some(Contract::NumeroInterne(number)) => ContractName::NumeroInterne(number),
+            None => return Err(Refusal::invalid("", "Give either reference or numeroInterne.").into()),
+        };
+        let erasure = self.service.tenants.erase_contract(&tenant, name, &opco_id).await?;
+        Ok(Response::new(proto::EraseContractResponse {
+            erased: Some(erased_message(erasure.erased)),
+            shared_entries: erasure.shared_entries as u32,
+        }))
     }
 
     async fn delete_tenant(
         &self,
-        _: Request<proto::DeleteTenantRequest>,
+        request: Request<proto::DeleteTenantRequest>,
     ) -> Reply<proto::DeleteTenantResponse> {
-        Err(tonic::Status::unimplemented("Erasure is not available yet."))
+        let erased = self.service.tenants.delete(&api_key_in(request.metadata())?).await?;
+        Ok(Response::new(proto::DeleteTenantResponse { erased: Some(erased_message(erased)) }))
     }
 }
 
 impl Api {
     async fn tenant_message(&self, tenant: &Tenant) -> Result<proto::Tenant, Refusal> {
         let name = self.service.tenants.name(tenant).await?.unwrap_or_default();
-        Ok(proto::Tenant { tenant_id: tenant.id().to_string(), name })
+        Ok(proto::Tenant { tenant_id: tenant.id().simple().to_string(), name })
+    }
+}
+
+fn erased_message(Erased { jobs, entries, receipts, events }: Erased) -> proto::Erased {
+    proto::Erased {
+        jobs: jobs as u32,
+        register_entries: entries as u32,
+        receipts: receipts as u32,
+        events: events as u32,
     }
 }

@@ -209,6 +209,10 @@ impl InvoiceSummary {
         }
     }
 
+    pub fn dossiers(&self) -> &[String] {
+        &self.dossiers
+    }
+
     pub fn likeness(&self) -> String {
         self.reference.as_deref().map_or(BARE.to_owned(), invoice_likeness)
     }

@@ -153,6 +153,7 @@ impl Service {
     pub async fn join(&self, loops: &mut JoinSet<()>) -> anyhow::Result<()> {
         loops.spawn(self.relay.dispatch.hints().clone().run());
         loops.spawn(self.relay.clone().keep_lease());
+        loops.spawn(tenants::report_drained_tenants(self.relay.clone()));
         timeout(LEASE_TIMEOUT, self.relay.lease.epoch())
             .await
             .context("cannot take a lease in PostgreSQL")?;

@@ -1,17 +1,26 @@
 //! Who is calling, and how a tenant keeps its jobs when its OPCO key is renewed.
 
+mod contract;
+mod deletion;
+mod erasure;
 mod names;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Mutex,
+    time::{sleep, timeout},
+};
 use uuid::Uuid;
 
+pub use self::contract::ContractName;
+pub(super) use self::deletion::report_drained_tenants;
+pub use super::store::Erased;
 use super::{
     Relay, Syncs,
     dispatch::Signal,
-    store::{KeyChange, KeyObstacle},
+    store::{KeyChange, KeyObstacle, WorkGuard},
 };
 use crate::{
     job::{PauseReason, TenantHash},
@@ -28,11 +37,12 @@ const REQUESTS_UNDER_WAY: Duration = Duration::from_millis(500);
 /// How long an OPCO is given to judge a new key, before the replacement goes ahead without it.
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A CFA, known by its key at an OPCO.
+/// A CFA, known by its key at an OPCO. Its deletion waits for every such value, so a stream must not keep one.
 #[derive(Clone)]
 pub struct Tenant {
     pub(super) hash: TenantHash,
     pub(super) api_key: Secret,
+    _work: WorkGuard,
 }
 
 impl Tenant {
@@ -54,11 +64,13 @@ pub fn parse_api_key(text: &[u8]) -> Result<Secret, &'static str> {
 pub struct Tenants {
     relay: Arc<Relay>,
     syncs: Syncs,
+    /// An erasure reads whole tables, so one at a time may take a pooled connection and its memory.
+    scans: Arc<Mutex<()>>,
 }
 
 impl Tenants {
     pub(super) fn new(relay: Arc<Relay>, syncs: Syncs) -> Self {
-        Self { relay, syncs }
+        Self { relay, syncs, scans: Arc::default() }
     }
 
     pub async fn identify(&self, api_key: Secret) -> Result<Tenant, Refusal> {
@@ -67,8 +79,8 @@ impl Tenants {
         if !lease.is_held() && timeout(LEASE_TIMEOUT, lease.epoch()).await.is_err() {
             return Err(Refusal::unavailable("The database does not answer. Try again."));
         }
-        let retired = || Refusal::new(Code::NoApiKey, "This X-API-KEY has been replaced. Use the new one.");
-        Ok(Tenant { hash: store.cached_settings().tenant_of(&api_key).ok_or_else(retired)?, api_key })
+        let hash = store.cached_settings().tenant_of(&api_key).ok_or_else(retired_key)?;
+        Ok(Tenant { hash, api_key, _work: store.begin_work(hash.tenant()).ok_or_else(being_deleted)? })
     }
 
     /// Moves a tenant to a new API key, and merges into it what that key already has. `old` may be retired,
@@ -76,11 +88,12 @@ impl Tenants {
     pub async fn replace_api_key(&self, old: &Secret, new: &str) -> Result<(), Refusal> {
         let new = &parse_api_key(new.as_bytes()).map_err(|fault| Refusal::invalid("newApiKey", fault))?;
         let store = &self.relay.store;
-        let (tenant, accepted_at, version) = loop {
+        let (tenant, accepted_at, version, _work) = loop {
             let change = store.plan_key_change(old, new).await?.map_err(refusal_for)?;
+            let work = store.begin_work(change.tenant.tenant()).ok_or_else(being_deleted)?;
             let accepted_at = self.try_at_opcos(&change, new).await?;
             if let Some(version) = store.change_key(&change, new, !accepted_at.is_empty()).await? {
-                break (change.tenant.tenant(), accepted_at, version);
+                break (change.tenant.tenant(), accepted_at, version, work);
             }
         };
         // Replicas must refuse the old key first, or a new payload could get it after the reseal.
@@ -155,8 +168,21 @@ impl Tenants {
     }
 }
 
+fn retired_key() -> Refusal {
+    Refusal::new(Code::NoApiKey, "This X-API-KEY has been replaced. Use the new one.")
+}
+
+/// Not a refusal that clients retry: a request that outlasted the deletion would start the tenant anew.
+fn being_deleted() -> Refusal {
+    Refusal::new(
+        Code::NoApiKey,
+        "This key's tenant is being deleted. If that request failed, repeat DELETE /tenant.",
+    )
+}
+
 fn refusal_for(obstacle: KeyObstacle) -> Refusal {
     match obstacle {
+        KeyObstacle::BeingDeleted => being_deleted(),
         KeyObstacle::SameKey => Refusal::invalid("newApiKey", "is the same as the present key"),
         KeyObstacle::OldKeyRetired => {
             Refusal::new(Code::NoApiKey, "This X-API-KEY has already been replaced.")

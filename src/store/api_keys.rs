@@ -1,7 +1,5 @@
 //! The keys of the tenants that have replaced theirs.
 
-mod names;
-
 use std::collections::HashMap;
 
 use sqlx::PgConnection;
@@ -50,6 +48,8 @@ pub enum KeyObstacle {
     OldKeyUnknown,
     /// The new key is, or once was, the key of another tenant that has replaced a key.
     NewKeyTaken,
+    /// The tenant of either key is being deleted.
+    BeingDeleted,
 }
 
 impl Store {
@@ -99,6 +99,9 @@ impl Store {
         let known = self.load_api_keys(&mut *self.pool.acquire().await?).await?;
         let rows @ [old_row, new_row] = [old, new].map(|key| known.get(&key).copied());
         let tenant = old_row.map_or(old, |row| row.tenant);
+        if self.is_any_being_deleted(&self.pool, [tenant, new]).await? {
+            return Ok(Err(KeyObstacle::BeingDeleted));
+        }
         let is_repeat = new_row.is_some_and(|row| row.tenant == tenant && !row.is_retired);
         let obstacle = match old_row {
             Some(row) if row.is_retired && !is_repeat && !self.may_correct(row).await? => {
@@ -137,7 +140,8 @@ impl Store {
     }
 
     /// Makes the change, and returns the new version of the cached settings. None if either key has changed
-    /// since the plan. `is_accepted` is whether an OPCO has accepted `api_key`, which is the new key.
+    /// since the plan, or is being deleted. `is_accepted` is whether an OPCO has accepted `api_key`, which is the
+    /// new key.
     pub async fn change_key(
         &self,
         change: &KeyChange,
@@ -147,7 +151,9 @@ impl Store {
         let &KeyChange { tenant, old, new, .. } = change;
         let (mut transaction, version) = self.change_settings().await?;
         let known = self.load_api_keys(&mut transaction).await?;
-        if [old, new].map(|key| known.get(&key).copied()) != change.rows {
+        if [old, new].map(|key| known.get(&key).copied()) != change.rows
+            || self.is_any_being_deleted(&mut *transaction, [tenant, new]).await?
+        {
             return Ok(None);
         }
         if !change.is_repeat {

@@ -1,5 +1,5 @@
-//! The cached settings: replaced API keys, paused lanes and hooks. Every request needs them and they seldom
-//! change, so each replica keeps them in memory.
+//! The cached settings: replaced API keys, paused lanes, hooks and the tenants that are being deleted. Every
+//! request needs them and they seldom change, so each replica keeps them in memory.
 //!
 //! A change raises their version (column `deployment.directory_version`). Each replica reloads them when it
 //! next renews its lease, and reports its version, so that a change can wait for all replicas.
@@ -27,6 +27,10 @@ pub struct CachedSettings {
 }
 
 impl CachedSettings {
+    pub fn version(&self) -> i64 {
+        self.version
+    }
+
     /// The tenant that `api_key` belongs to. None if the key has been replaced.
     pub fn tenant_of(&self, api_key: &Secret) -> Option<TenantHash> {
         let hash = TenantHash::of(api_key.expose());
@@ -81,6 +85,7 @@ impl Store {
         version: i64,
     ) -> sqlx::Result<()> {
         let api_keys = self.load_api_keys(connection).await?;
+        self.load_deletions(connection).await?;
         let paused: Vec<String> =
             sqlx::query_scalar("SELECT opco FROM paused_lanes").fetch_all(&mut *connection).await?;
         let hooks = self.load_hooks(connection).await?;

@@ -22,7 +22,8 @@ impl Store {
             "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
              OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)
              OR EXISTS (SELECT FROM polls WHERE tenant = $1) OR EXISTS (SELECT FROM claims WHERE tenant = $1)
-             OR EXISTS (SELECT FROM tenant_names WHERE tenant = $1)",
+             OR EXISTS (SELECT FROM tenant_names WHERE tenant = $1)
+             OR EXISTS (SELECT FROM receipts WHERE tenant = $1)",
         );
         Ok(has.bind(tenant).fetch_one(&self.pool).await?)
     }

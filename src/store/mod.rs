@@ -18,6 +18,7 @@ mod listings;
 mod merge;
 mod polls;
 mod read;
+mod receipts;
 mod recent_jobs;
 mod records;
 mod register;
@@ -25,6 +26,7 @@ mod replica;
 mod sealed;
 mod snapshots;
 mod syncs;
+mod tenants;
 mod transaction;
 mod upgrade;
 mod upkeep;
@@ -57,6 +59,7 @@ use sqlx::{
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 pub use syncs::*;
+pub use tenants::*;
 use tokio::sync::Semaphore;
 pub use transaction::Transaction;
 use uuid::Uuid;
@@ -122,6 +125,7 @@ pub struct Store {
     clock: Clock,
     cached_settings: RwLock<Arc<CachedSettings>>,
     recent_jobs: RecentJobs,
+    activity: Activity,
     inserts: Batcher<insert::InsertJobs>,
     writes: Batcher<write::WriteJobs>,
     loads: Batcher<read::ReadJobs>,
@@ -158,6 +162,7 @@ impl Store {
             clock,
             cached_settings: RwLock::default(),
             recent_jobs: RecentJobs::default(),
+            activity: Activity::default(),
             inserts: Batcher::start(insert::InsertJobs, new_connection()),
             writes: Batcher::start(write::WriteJobs, new_connection()),
             loads: Batcher::start(read::ReadJobs::WITH_PAYLOADS, new_connection()),

@@ -130,6 +130,7 @@ impl Claim {
 #[derive(Clone)]
 pub struct NewEntry {
     pub(super) id: Uuid,
+    pub(super) job: Uuid,
     pub(super) tenant: Uuid,
     pub(super) identity: Uuid,
     pub(super) alias: Option<Uuid>,
@@ -209,6 +210,7 @@ impl Store {
         };
         NewEntry {
             id,
+            job: job.id(),
             tenant,
             identity,
             alias,

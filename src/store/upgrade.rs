@@ -38,6 +38,11 @@ pub async fn is_needed(connection: &mut PgConnection) -> anyhow::Result<bool> {
 }
 
 impl Store {
+    pub(super) fn old_snapshot_id(&self, of: TenantList<'_>, number: &str) -> Uuid {
+        let parts = ["snapshot", of.opco, of.list.kind().name(), number].map(str::as_bytes);
+        Uuid::from_bytes(self.fingerprinter.of(of.tenant, &parts))
+    }
+
     pub(super) async fn fill_register(&self, connection: &mut PgConnection) -> Result<()> {
         let api_keys = sqlx::query_as("SELECT hash, tenant_hash, retired FROM plain_api_keys");
         for (hash, tenant_hash, retired) in api_keys.fetch_all(&mut *connection).await? {
@@ -136,10 +141,7 @@ impl Transaction<'_> {
     /// tenant, so only a sync that meets their numbers can.
     pub async fn adopt_snapshots(&mut self, of: TenantList<'_>, numbers: &[&str]) -> Result<()> {
         let store = self.store;
-        let old_id = |number: &&str| {
-            let parts = ["snapshot", of.opco, of.list.kind().name(), number].map(str::as_bytes);
-            Uuid::from_bytes(store.fingerprinter.of(of.tenant, &parts))
-        };
+        let old_id = |number: &&str| store.old_snapshot_id(of, number);
         let old = sqlx::query_as(
             "DELETE FROM snapshots WHERE id = ANY ($1) RETURNING id, array_position($1, id), stamp, is_news, content",
         );

@@ -1,7 +1,5 @@
 //! Queries over many jobs: listing and counting the open ones, and deleting the expired ones.
 
-mod receipts;
-
 use uuid::Uuid;
 
 use super::{Result, Store};

@@ -5,9 +5,10 @@ use uuid::Uuid;
 use super::{Result, Store, Transaction};
 
 impl Store {
+    /// Does nothing for a tenant with no job: it may have been deleted while this replica was frozen.
     pub async fn note_key_works(&self, tenant: Uuid, opco: &str) -> Result<()> {
         let note = sqlx::query(
-            "INSERT INTO working_keys VALUES ($1, $2)
+            "INSERT INTO working_keys SELECT $1, $2 WHERE EXISTS (SELECT FROM jobs WHERE tenant = $1)
              ON CONFLICT (tenant, opco) DO UPDATE SET refused_at = NULL WHERE working_keys.refused_at IS NOT NULL",
         );
         note.bind(tenant).bind(opco).execute(&self.pool).await?;

@@ -30,7 +30,7 @@ pub enum Written {
 #[derive(Clone, Copy, Default)]
 pub struct RegisterWrite<'a> {
     pub claim: Option<&'a Claim>,
-    /// These are entered even if the write is fenced.
+    /// These are entered even if the write is fenced, unless the job has been erased.
     pub entries: &'a [NewEntry],
 }
 
@@ -83,10 +83,10 @@ impl Statement for WriteJobs {
         let has_events = writes().any(|write| !write.deliveries.is_empty());
         let mut query = sqlx::query_scalar(if has_events {
             "SELECT queue_deliveries(write_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
-                                                $18, $19, $20, $21, $22, $23, $24, $25, $26), $27, $28, $29, $30, $31, $32, $33)"
+                                                $18, $19, $20, $21, $22, $23, $24, $25, $26, $27), $28, $29, $30, $31, $32, $33, $34)"
         } else {
             "SELECT write_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
-                               $18, $19, $20, $21, $22, $23, $24, $25, $26)"
+                               $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)"
         })
         .bind(Vec::from_iter(writes().map(|write| write.id)))
         .bind(Vec::from_iter(writes().map(|write| write.read_fence)))
@@ -113,7 +113,8 @@ impl Statement for WriteJobs {
         .bind(Vec::from_iter(entries.values().map(|entry| entry.identity)))
         .bind(Vec::from_iter(entries.values().map(|entry| entry.sent_at)))
         .bind(Vec::from_iter(entries.values().map(|entry| &entry.receipt[..])))
-.bind(Vec::from_iter(entries.values().map(|entry| entry.alias)));
+        .bind(Vec::from_iter(entries.values().map(|entry| entry.alias)))
+        .bind(Vec::from_iter(entries.values().map(|entry| entry.job)));
         if has_events {
             let caused = rows.iter().flat_map(|write| write.deliveries.iter().map(|row| (write.fence, row)));
             query = deliveries::bind(query, caused);

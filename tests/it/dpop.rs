@@ -127,6 +127,45 @@ async fn an_api_that_asks_for_bearer_gets_it() {
 }
 
 #[tokio::test]
+async fn a_401_with_no_challenge_is_repeated_as_bearer() {
+    for (refused, kind) in [(Rule::writes(), Kind::Facture), (Rule::reads(), Kind::Document)] {
+        let app = start(Setup::new().set("jobs.attempts", 1), DpopMode::Unbound).await;
+        // The simulator's own 401s have a challenge, so the rules play the whole of this API.
+        let token = json!({ "access_token": "made-up-token", "token_type": "DPoP" });
+        app.sim.add_rule(Rule::post("/token").answer(200, token));
+        app.sim.add_rule(refused.times(1).answer(401, ""));
+        app.sim.add_rule(Rule::reads().answer(200, json!({ "status": "healthy" })));
+        app.sim.add_rule(Rule::writes().answer(200, json!({ "numeroInterneFacture": "F-1" })));
+        for _ in 0..2 {
+            assert_eq!(app.cfa().deliver(&Sample::of(kind)).await["attempts"], 1);
+        }
+
+        let calls = app.sim.calls(|call| !call.is_token_request());
+        let refusal = calls.iter().position(|call| call.status() == Some(401)).unwrap();
+        assert_eq!(calls[refusal + 1].path, calls[refusal].path);
+        let mut sent = presentations(&app);
+        assert!(sent.split_off(refusal + 1).iter().all(|sent| *sent == ("Bearer".into(), false)));
+        assert!(sent.iter().all(|sent| *sent == ("DPoP".into(), true)));
+        assert_eq!(app.sim.calls(Call::is_token_request).len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_stray_401_does_not_leave_a_dpop_api_with_bearer() {
+    let app = start(Setup::new().set("jobs.attempts", 1), DpopMode::Enforced).await;
+    app.sim.add_rule(Rule::writes().times(1).answer(401, ""));
+    for _ in 0..2 {
+        assert_eq!(app.cfa().deliver(&Sample::dossier()).await["attempts"], 1);
+    }
+    let scheme = |call: &Call| call.header("authorization").split(' ').next().unwrap().to_owned();
+    assert_eq!(
+        Vec::from_iter(app.sim.writes().iter().map(|call| scheme(call))),
+        ["DPoP", "Bearer", "DPoP", "DPoP"]
+    );
+    assert_eq!(app.sim.dossiers(AFDAS).len(), 2);
+}
+
+#[tokio::test]
 async fn the_simulator_refuses_a_bound_token_that_goes_as_bearer() {
     let app = start(Setup::new().set_opcos("always_bearer", true), DpopMode::Enforced).await;
     let cfa = app.cfa();

@@ -45,6 +45,7 @@ async fn sweep(relay: &Relay) -> anyhow::Result<()> {
                 stranded += 1;
                 continue;
             };
+            let Some(_work) = relay.store.begin_work(job.tenant) else { continue };
             let priority = Priority::try_from(i32::from(job.lane_priority)).unwrap_or(Priority::Normal);
             let ticket = Ticket { id: job.id, tenant: job.tenant, priority, created_at: job.created_at };
             let delay = job.due_at.and_then(|due| (due - now).to_std().ok());

@@ -51,6 +51,7 @@ impl Syncs {
             relay.dispatch.lanes().filter(|lane| relay.lane_wait(lane.opco(), lane.pause()).is_none());
         let opcos = lanes.map(|lane| lane.opco()).filter(|&id| relay.opcos[id].offers_read(Read::CfaKeyInfo));
         let Some(check) = store.take_expiry_check(&Vec::from_iter(opcos)).await? else { return Ok(false) };
+        let Some(_work) = store.begin_work(check.poll.tenant) else { return Ok(true) };
         let Some(last_day) = self.last_valid_day(&check).await? else { return Ok(true) };
 
         let days_left = (last_day - store.now().date_naive()).num_days();

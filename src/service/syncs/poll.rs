@@ -88,6 +88,9 @@ impl Syncs {
     }
 
     async fn start_poll(&self, poll: &NextPoll) -> Result<(), Refusal> {
+        let Some(_work) = self.relay.store.begin_work(poll.tenant) else {
+            return Ok(self.relay.store.advance_poll(poll).await?);
+        };
         // Every replica derives the same job id from the poll's due time, so only one starts the sync.
         let round = self.relay.store.fingerprint(poll.id, &poll.next_at.timestamp_micros().to_be_bytes());
         let id = Uuid::from_slice(&round).expect("a fingerprint has 16 bytes");

@@ -217,12 +217,13 @@ impl Execution<'_> {
     pub(super) async fn note_served(&self, tenant: Uuid, was_refused: bool) {
         let was_refused = was_refused || self.is_key_held(tenant);
         self.lane.note_served(tenant);
+        let version = self.relay.store.cached_settings().version();
         let is_new = {
             let mut known = self.working_keys.lock();
             if known.len() >= MAX_REMEMBERED_KEYS {
                 known.clear();
             }
-            known.insert(tenant)
+            known.insert(tenant, version) != Some(version)
         };
         if (is_new || was_refused)
             && Box::pin(self.relay.store.note_key_works(tenant, self.opco.id())).await.is_err()

@@ -12,7 +12,7 @@ mod preflight;
 mod sync;
 mod termination;
 
-use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -54,8 +54,9 @@ pub struct Worker {
     relay: Arc<Relay>,
     syncs: Syncs,
     memory: Semaphore,
-    /// The tenants whose key PostgreSQL already knows to work at this OPCO.
-    working_keys: Mutex<HashSet<Uuid>>,
+    /// The tenants whose key PostgreSQL already knows to work at this OPCO, and as of which version of the
+    /// cached settings: a later one may follow the tenant's deletion.
+    working_keys: Mutex<HashMap<Uuid, i64>>,
 }
 
 impl Worker {
@@ -148,7 +149,7 @@ struct Execution<'a> {
     memory: &'a Semaphore,
     opco: &'a Opco,
     lane: &'a Lane,
-    working_keys: &'a Mutex<HashSet<Uuid>>,
+    working_keys: &'a Mutex<HashMap<Uuid, i64>>,
     stage_at_start: Stage,
     /// The held part of the lane that this job is to test, until it has made a call that does.
     probe: Option<Part>,
@@ -188,6 +189,7 @@ impl<'a> Execution<'a> {
     async fn try_run(&mut self, id: Uuid) -> Result<(), Halt> {
         let Some(mut work) = self.relay.store.load(id).await? else { return Ok(()) };
         let (job, step) = (&work.job, work.job.step());
+        let Some(_guard) = self.relay.store.begin_work(job.tenant()) else { return Ok(()) };
         if job.state().is_final() || (job.holder().is_some() && !work.holder_lost) {
             return Ok(());
         }

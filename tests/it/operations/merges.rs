@@ -118,3 +118,74 @@ async fn the_merged_keys_jobs_can_be_sent_resolved_and_resumed() {
     new.completed(&new.posting(&composite).query(&[("resumes", &failed)]).reply().await.accepted()).await;
     assert_eq!(app.sim.dossiers(OPCO).len(), 1);
 }
+
+#[tokio::test]
+async fn the_old_key_cannot_take_over_a_used_key_that_no_opco_could_judge() {
+    let app = App::start().await;
+    let (old, new) = two_keys(&app).await;
+    let job = new.deliver(&document()).await;
+    app.sim.add_rule(Rule::reads().fail(503));
+    replace_key(&old, &new.key).await.expect(204);
+    for wanted in ["key-of-a-thief", &old.key] {
+        replace_key(&old, wanted).await.refused(403, "HTTP_ERROR");
+    }
+    assert_eq!(new.job(job["jobId"].as_str().unwrap()).await["result"], job["result"]);
+}
+
+#[tokio::test]
+async fn a_read_that_may_not_check_keys_leaves_a_replacement_open_to_correction() {
+    let app = Setup::new().opcos(["akto"]).set_opcos("reads", ["status", "cfa_key_info"]).start().await;
+    let old = app.cfa();
+    old.deliver(&document()).await;
+    for key in ["mistyped-key", "right-key"] {
+        replace_key(&old, key).await.expect(204);
+        assert_eq!(app.sim.calls(|call| call.api_key == key).len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_look_up_does_not_take_a_merged_keys_dossier_for_its_own() {
+    let app = Setup::new().set("jobs.settle", "50ms").set("jobs.absent_after", "0s").start().await;
+    let ((old, new), dossier) = (two_keys(&app).await, Sample::dossier());
+    let first = new.deliver(&dossier).await;
+    replace_key(&old, &new.key).await.expect(204);
+
+    app.sim.add_rule(Rule::writes().times(1).fail(502));
+    let id = new.posting(&dossier).query(&[("allowDuplicate", true)]).reply().await.accepted();
+    assert_ne!(new.completed(&id).await["result"]["numeroInterne"], first["result"]["numeroInterne"]);
+    assert_eq!(app.sim.dossiers(OPCO).len(), 2);
+}
+
+#[tokio::test]
+async fn a_merged_keys_invoice_that_was_refused_is_sent_again_once() {
+    let app = Setup::new().opcos(["akto"]).start().await;
+    let (old, new) = (app.cfa(), app.cfa());
+    app.sim.renew_key("akto", &old.key, &new.key);
+    old.deliver(&document()).await;
+    // With no issuer, its identity is salted by the key that sent it.
+    let facture = Sample::of(Kind::Facture).without("/siretEmetteur");
+    let refused = new.deliver(&facture).await["result"]["numeroInterneFacture"].take();
+    replace_key(&old, &new.key).await.expect(204);
+    app.sim.change_invoice("akto", refused.as_str().unwrap(), json!({ "etat": "REFUSE" })).unwrap();
+
+    let again = new.deliver(&facture).await;
+    assert_eq!(new.deliver(&facture).await["duplicateOf"], again["jobId"]);
+    assert_eq!(app.sim.invoices("akto").len(), 2);
+}
+
+#[tokio::test]
+async fn of_two_claims_on_one_invoice_the_merge_keeps_the_one_in_doubt() {
+    let app = App::start().await;
+    let ((old, new), facture) = (two_keys(&app).await, Sample::of(Kind::Facture));
+    app.sim.add_rule(Rule::writes().api_key(&new.key).times(1).store_first().drop_connection());
+    let in_doubt = new.submit(&facture).await;
+    assert_eq!(new.failed(&in_doubt).await["error"]["code"], "OUTCOME_UNKNOWN");
+    let held = app.sim.add_rule(Rule::writes().api_key(&old.key).hold().fail(403));
+    let in_flight = old.submit(&facture).await;
+    until("the second call", async || app.writes_of(&facture).len() == 2).await;
+
+    replace_key(&old, &new.key).await.expect(204);
+    app.sim.release(held);
+    new.wait_for(&in_flight, |job| job["wait"]["reason"] == "earlier-job").await;
+    assert_eq!(app.sim.invoices(OPCO).len(), 1);
+}

@@ -44,3 +44,34 @@ async fn a_page_that_meets_writes_fails_none_of_twenty_jobs() {
     }))
     .await;
 }
+
+fn forbidden_page(calls: Rule) -> Rule {
+    calls.answer(403, "<html><h1>Access denied</h1></html>").header("content-type", "text/html")
+}
+
+#[tokio::test]
+async fn a_403_page_for_one_key_holds_that_tenant_and_no_other() {
+    let app = App::start().await;
+    let cfa = served_cfa(&app, OPCO).await;
+    let page = app.sim.add_rule(forbidden_page(Rule::any().api_key(&cfa.key)));
+    let ids = submit_many(&cfa, Kind::Dossier, 3).await;
+    all_wait_for(&cfa, &ids, "api-key").await;
+    outlive_three_attempts(&app, OPCO).await;
+    assert_eq!(lane(&app, OPCO).await.pause, None);
+    assert_eq!(app.cfa().deliver(&Sample::dossier()).await["attempts"], 1);
+
+    app.sim.release(page);
+    all_completed(&cfa, &ids).await;
+    assert_eq!(app.sim.dossiers(OPCO).len(), 4);
+}
+
+#[tokio::test]
+async fn a_403_page_for_one_request_spends_its_attempts_and_holds_nothing() {
+    let app = App::start().await;
+    let (cfa, blocked) = (served_cfa(&app, OPCO).await, Sample::dossier());
+    app.sim.add_rule(forbidden_page(Rule::writes().body_contains(&blocked.marker)));
+    let job = cfa.failed(&cfa.submit(&blocked).await).await;
+    assert_eq!((&job["error"]["code"], &job["attempts"]), (&json!("OPCO_FORBIDDEN"), &json!(3)), "{job}");
+    assert_eq!(app.count("working_keys WHERE refused_at IS NOT NULL").await, 0);
+    assert_eq!(cfa.deliver(&Sample::dossier()).await["attempts"], 1);
+}

@@ -111,3 +111,21 @@ async fn syncs_announce_what_differs_from_the_stored_snapshots_and_nothing_else(
     );
     assert_eq!(fixture.app.count("snapshots").await, 0);
 }
+
+#[tokio::test]
+async fn erasure_finds_stored_snapshots_by_number_and_the_last_tenant_takes_the_rest() {
+    let mut fixture = Fixture::load().await;
+    fixture.put_off_poll().await;
+    let (cfa, app) = (fixture.start("api").await, &fixture.app);
+    let stored = app.count("snapshots").await;
+    let contract = json!({ "numeroInterne": "D-0000165", "opcoId": "atlas" });
+    cfa.post("/erasures").json(&contract).reply().await.expect(200);
+    assert_eq!(app.count("snapshots").await, stored - 1);
+
+    app.cfa().request(reqwest::Method::DELETE, "/tenant").reply().await.expect(200);
+    assert_eq!(app.count("snapshots").await, stored - 1);
+    cfa.request(reqwest::Method::DELETE, "/tenant").reply().await.expect(200);
+    for table in ["snapshots", "jobs", "payloads", "deliveries", "webhooks", "polls", "syncs", "api_keys"] {
+        assert_eq!(app.count(table).await, 0, "{table}");
+    }
+}

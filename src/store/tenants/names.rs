@@ -46,7 +46,12 @@ impl Store {
     }
 
     /// Where both tenants have a name, that of `to` stays.
-    pub async fn move_name(&self, connection: &mut PgConnection, from: Uuid, to: Uuid) -> Result<()> {
+    pub(in crate::service::store) async fn move_name(
+        &self,
+        connection: &mut PgConnection,
+        from: Uuid,
+        to: Uuid,
+    ) -> Result<()> {
         let taken = sqlx::query_as("DELETE FROM tenant_names WHERE tenant = $1 RETURNING tenant, name");
         if let Some((_, name)) = self.open_names(taken.bind(from).fetch_all(&mut *connection).await?)?.pop() {
             let give =

@@ -188,7 +188,7 @@ impl Rig {
     async fn any_job(&self, state: JobState) -> Result<Option<Job>> {
         let filter =
             ListJobsRequest { state: state.into(), opco_id: OPCO.into(), page_size: 1, ..Default::default() };
-        let request = self.as_admin(ListAllJobsRequest { filter: Some(filter) })?;
+        let request = self.as_admin(ListAllJobsRequest { filter: Some(filter), ..Default::default() })?;
         let mut jobs = self.admin().await?.list_all_jobs(request).await?.into_inner().jobs;
         Ok(jobs.pop().and_then(|listed| listed.job))
     }

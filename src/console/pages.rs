@@ -9,23 +9,40 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 11] = [
+macro_rules! script {
+    ($name:literal) => {
+        (
+            concat!("/assets/", $name),
+            "text/javascript; charset=utf-8",
+            include_str!(concat!("assets/", $name)),
+        )
+    };
+}
+
+/// The path, the media type and the content of each.
+const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/assets/console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
-    ("/assets/api.js", SCRIPT, include_str!("assets/api.js")),
-    ("/assets/dom.js", SCRIPT, include_str!("assets/dom.js")),
-    ("/assets/job.js", SCRIPT, include_str!("assets/job.js")),
-    ("/assets/jobs.js", SCRIPT, include_str!("assets/jobs.js")),
-    ("/assets/lanes.js", SCRIPT, include_str!("assets/lanes.js")),
-    ("/assets/main.js", SCRIPT, include_str!("assets/main.js")),
-    ("/assets/parts.js", SCRIPT, include_str!("assets/parts.js")),
-    ("/assets/resolver.js", SCRIPT, include_str!("assets/resolver.js")),
+    script!("api.js"),
+    script!("cancelling.js"),
+    script!("causes.js"),
+    script!("dom.js"),
+    script!("filters.js"),
+    script!("job.js"),
+    script!("jobs.js"),
+    script!("lanes.js"),
+    script!("listing.js"),
+    script!("main.js"),
+    script!("notices.js"),
+    script!("parts.js"),
+    script!("resolver.js"),
+    script!("subject.js"),
+    script!("visits.js"),
 ];
 
 pub fn page_routes() -> Router {
-    FILES.into_iter().fold(Router::new(), |router, (path, media_type, content)| {
+    FILES.iter().fold(Router::new(), |router, &(path, media_type, content)| {
         let headers = [
             (header::CONTENT_TYPE, media_type),
             (header::CONTENT_SECURITY_POLICY, POLICY),

@@ -21,7 +21,7 @@ pub use openapi::doc_routes;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 pub(crate) use {
     error::Refused,
-    extract::{Body, Path, Query, Service},
+    extract::{Body, Path, Service},
     jobs::{Filter, Resolve},
 };
 

@@ -1,6 +1,6 @@
-//! The operator's view of each OPCO's lane, and pausing one.
+//! The operator's view of each OPCO's lane and its recent failures, and pausing a lane.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use strum::IntoEnumIterator;
 
@@ -14,6 +14,10 @@ use crate::{
     refusal::Refusal,
     view,
 };
+
+const RECENT: Duration = Duration::from_hours(24);
+/// Bounds the time that a count of recent failures takes.
+const FAILURES_PER_CAUSE: i64 = 2_000;
 
 pub struct Lanes {
     relay: Arc<Relay>,
@@ -40,6 +44,10 @@ impl Lanes {
                     by_tenant.iter().filter(|(opco, tenant, _)| opco == lane.opco() && is_held(*tenant));
                 held.map(|&(.., jobs)| jobs as u64).sum()
             };
+            let down_routes = Vec::from_iter(
+                Call::iter()
+                    .filter_map(|call| Some((call.spec().path, lane.hold_of(Part::Route(call))?.since))),
+            );
             lanes.push(proto::Lane {
                 opco_id: lane.opco().to_owned(),
                 pause: self.relay.lane_wait(lane.opco(), pause),
@@ -52,15 +60,31 @@ impl Lanes {
                 concurrency_limit: lane.limits().concurrency,
                 calls_by_minute,
                 down_time: pause.map(|pause| view::timestamp(pause.since)),
-                down_routes: Call::iter()
-                    .filter(|&call| lane.hold_of(Part::Route(call)).is_some())
-                    .map(|call| call.spec().path.to_owned())
-                    .collect(),
+                down_routes: down_routes.iter().map(|&(path, _)| path.to_owned()).collect(),
+                routes_down_time: down_routes.iter().map(|&(_, since)| since).min().map(view::timestamp),
                 waiting_for_api_key: held_for(PauseReason::ApiKey),
                 waiting_throttled: held_for(PauseReason::Throttled),
             });
         }
         Ok(lanes)
+    }
+
+    pub async fn recent_failures(&self) -> Result<proto::ListRecentFailuresResponse, Refusal> {
+        let store = &self.relay.store;
+        let groups = store.failures_since(store.now() - RECENT, FAILURES_PER_CAUSE).await?;
+        let mut by_cause = HashMap::<_, i64>::new();
+        for group in &groups {
+            *by_cause.entry(&group.error_code).or_default() += group.jobs;
+        }
+        let capped = by_cause.into_values().any(|jobs| jobs == FAILURES_PER_CAUSE);
+        let groups = groups.into_iter().map(|group| proto::FailureGroup {
+            opco_id: group.opco,
+            error_code: group.error_code,
+            count: group.jobs as u32,
+            last_failure_time: Some(view::timestamp(group.last_failed_at)),
+            oldest_create_time: Some(view::timestamp(group.oldest_created_at)),
+        });
+        Ok(proto::ListRecentFailuresResponse { groups: groups.collect(), capped })
     }
 
     /// Pauses the lane, and returns once every replica has stopped taking jobs from it.

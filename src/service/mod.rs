@@ -16,6 +16,7 @@ mod opcos;
 mod paging;
 mod register;
 mod relay;
+mod search;
 mod syncs;
 mod tenants;
 mod webhooks;
@@ -36,6 +37,7 @@ pub use self::{
     maintenance::{Rekeyed, StoreCheck, after_restore, rekey},
     opcos::*,
     register::RegisterSettings,
+    search::{Search, SearchText},
     store::{Hook, LoggedDelivery, Poll},
     syncs::Syncs,
     tenants::*,
@@ -97,6 +99,7 @@ pub struct Service {
     pub webhooks: Webhooks,
     pub tenants: Tenants,
     pub lanes: Lanes,
+    pub search: Search,
     pub opcos: Opcos,
     relay: Arc<Relay>,
     register: RegisterSettings,
@@ -136,10 +139,13 @@ impl Service {
         let relay =
             Arc::new(Relay { store, dispatch, opcos, policy, lease, reads, webhook_sender, stopping, tasks });
         let syncs = Syncs::new(relay.clone());
+        let jobs = Jobs::new(relay.clone(), syncs.clone(), limits);
+        let tenants = Tenants::new(relay.clone(), syncs.clone());
         Ok(Self {
-            jobs: Jobs::new(relay.clone(), syncs.clone(), limits),
+            search: Search::new(relay.clone(), jobs.clone(), tenants.clone()),
+            jobs,
             webhooks: Webhooks::new(relay.clone(), all_tenants_token),
-            tenants: Tenants::new(relay.clone(), syncs.clone()),
+            tenants,
             lanes: Lanes::new(relay.clone()),
             opcos: Opcos::new(relay.clone()),
             syncs,
@@ -176,6 +182,7 @@ impl Service {
         loops.spawn(maintenance::run_retention(relay.clone()));
         loops.spawn(maintenance::run_register_retention(relay.clone(), self.register.retention));
         loops.spawn(opcos::run_expiry(relay.clone()));
+        loops.spawn(search::run_number_indexing(relay.clone()));
         loops.spawn(self.jobs.clone().poll_watched_jobs());
     }
 

@@ -61,6 +61,7 @@ pub fn parse_api_key(text: &[u8]) -> Result<Secret, &'static str> {
     }
 }
 
+#[derive(Clone)]
 pub struct Tenants {
     relay: Arc<Relay>,
     syncs: Syncs,

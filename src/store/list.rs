@@ -160,7 +160,7 @@ impl Store {
     /// A generic plan would walk all jobs for a tenant that has none, and a bitmap or sequential scan reads
     /// every match before a limit can stop it. With a price on scattered pages, a large tenant's jobs would be
     /// sought among all the newest, where it may have none.
-    async fn begin_search(&self) -> Result<PgTransaction<'static>> {
+    pub(super) async fn begin_search(&self) -> Result<PgTransaction<'static>> {
         let begin = "BEGIN READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;
                      SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
                      SET LOCAL random_page_cost = 0; SET LOCAL max_parallel_workers_per_gather = 0";

@@ -9,6 +9,7 @@ mod connection;
 mod deca_waits;
 mod deliveries;
 mod delivery_log;
+mod failures;
 mod hooks;
 mod insert;
 mod key_expiries;
@@ -24,6 +25,7 @@ mod records;
 mod register;
 mod replica;
 mod sealed;
+mod search;
 mod snapshots;
 mod syncs;
 mod tenants;
@@ -53,6 +55,7 @@ pub use read::{Payload, Work};
 pub use records::*;
 pub use register::{Claim, Entry, NewEntry, request_key};
 pub use replica::Heartbeat;
+pub use search::DossierNumbers;
 pub use snapshots::*;
 use sqlx::{
     Connection, PgPool,

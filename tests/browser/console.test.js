@@ -1,48 +1,12 @@
-import assert from "node:assert/strict";
-import { after, test } from "node:test";
+// Signing in, and the page of one job.
 
-import { chromium } from "playwright-core";
+import assert from "node:assert/strict";
 
 import { API_KEY, composite, dropNextPost, jobInDoubt, posts, sample, simulator, stack, submit } from "./stack.js";
-
-const ORIGIN = `http://${stack.admin}`;
-const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
-after(() => browser.close());
-
-/** Runs `steps` in a new tab, and fails on a script error, a breach of the CSP or an outside request. */
-function inTab(name, steps) {
-  test(name, async () => {
-    const page = await browser.newPage({ viewport: { width: 1200, height: 800 } });
-    page.setDefaultTimeout(60_000);
-    const faults = [];
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on("console", (line) => line.text().includes("Content Security Policy") && faults.push(line.text()));
-    page.on("request", (request) => request.url().startsWith(`${ORIGIN}/`) || faults.push(request.url()));
-    await steps(page).finally(() => page.close());
-    assert.deepEqual(faults, []);
-  });
-}
-
-async function open(page, place) {
-  await page.goto(`${ORIGIN}/#token=${stack.admin_token}`);
-  await card(page, "Lanes").waitFor();
-  await page.goto(`${ORIGIN}/#/${place}`);
-}
-
-const card = (page, name) => page.getByRole("region", { name, exact: true });
-const button = (page, name) => page.getByRole("button", { name, exact: true });
-const showsStatus = (page, text) => page.locator(".title").getByText(text).waitFor();
-
-async function screenshot(page, name) {
-  if (!process.env.SCREENSHOTS) return;
-  for (const colorScheme of ["dark", "light"]) {
-    await page.emulateMedia({ colorScheme });
-    await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${colorScheme}.png`, fullPage: true });
-  }
-}
+import { button, card, confirmation, inTab, lane, open, ORIGIN, screenshot, showsStatus } from "./tab.js";
 
 inTab("the token is asked for once, and nothing shows without it", async (page) => {
-  for (const route of ["GET lanes", "GET jobs", "POST lanes/akto/pause"]) {
+  for (const route of ["GET lanes", "GET jobs", "GET failures", "POST jobs/cancel", "POST lanes/akto/pause"]) {
     const [method, path] = route.split(" ");
     assert.equal((await fetch(`${ORIGIN}/api/${path}`, { method })).status, 401, route);
   }
@@ -84,6 +48,7 @@ inTab("a job in doubt comes first, and carries on once it is found to have arriv
   await first.click();
 
   page.on("dialog", (dialog) => dialog.accept());
+  await page.getByLabel("numeroInterneFacture").fill(" ");
   await button(page, "It arrived").click();
   await page.getByRole("alert").getByText("numeroInterneFacture: is required").waitFor();
   const [{ created }] = await posts("opco-ep", "/v1/factures");
@@ -109,12 +74,13 @@ inTab("a job in doubt is sent again only after a confirmation", async (page) => 
   await button(page, "Send it again").click();
   await page.waitForResponse(`**/api/jobs/${job.id}`);
   assert.equal(resolves, 0);
-  await screenshot(page, "job");
 
   page.once("dialog", (dialog) => dialog.accept());
   await button(page, "Send it again").click();
   await showsStatus(page, "Completed");
   await card(page, "History").getByRole("row", { name: "facture Call 2" }).waitFor();
+  await card(page, "Calls").getByRole("row", { name: "facture May have arrived" }).waitFor();
+  await card(page, "Calls").getByRole("row", { name: /facture Accepted .* 20\d/ }).waitFor();
   assert.deepEqual((await posts("opco-2i", "/v1/factures")).map((call) => call.stored), [false, true]);
 });
 
@@ -160,10 +126,11 @@ inTab("a job that waits for a look-up is abandoned with a note, and the job behi
   const note = "<b>Rien reçu</b>, dit l'OPCO";
   await page.getByLabel("Note").fill(note);
   await screenshot(page, "look-up");
-  page.once("dialog", (dialog) => dialog.accept());
-  await button(page, "Abandon it").click();
+  const question = await confirmation(page, () => button(page, "Abandon it").click());
+  assert.match(question, new RegExp(`^Abandon dossier from .* at ${dossier.cerfa.employeur.siret}`));
   await showsStatus(page, "Cancelled");
   await card(page, "History").getByText(note).waitFor();
+  await card(page, "History").getByText("Abandoned by an operator").waitFor();
   assert.equal((await first.reaches("cancelled")).note, note);
   assert.equal((await second.reaches("completed")).attempts, 1);
 });
@@ -198,7 +165,7 @@ inTab("markup in an OPCO's message stays text", async (page) => {
   await assert.rejects(page.evaluate(() => (document.body.innerHTML = "<b>gras</b>")), /TrustedHTML/);
 });
 
-inTab("a job's steps show live, and no paperwork, result or key reaches the browser", async (page) => {
+inTab("a job's steps show live, and no person's name, paperwork or key reaches the browser", async (page) => {
   const { id: held } = await simulator("POST", "rules", { opco: "atlas", path: "/v1/factures", hold: true });
   const paperwork = composite();
   const job = await submit("atlas", "dossiers/complet", paperwork);
@@ -210,13 +177,12 @@ inTab("a job's steps show live, and no paperwork, result or key reaches the brow
 
   await simulator("DELETE", `rules/${held}`);
   await showsStatus(page, "Completed");
-  const { result } = await job.reaches("completed");
-  const { apprenti, employeur } = paperwork.dossier.cerfa;
+  const { apprenti, maitre1 } = paperwork.dossier.cerfa;
   for (const path of ["jobs", `jobs/${job.id}`]) {
     const headers = { authorization: `Bearer ${stack.admin_token}` };
     const text = await (await fetch(`${ORIGIN}/api/${path}`, { headers })).text();
     assert(text.includes(job.id));
-    for (const hidden of [result.numeroInterne, apprenti.nom, apprenti.nir, employeur.siret, API_KEY]) {
+    for (const hidden of [apprenti.nom, apprenti.prenom, apprenti.nir, maitre1.nom, paperwork.facture.ibanEmetteur, API_KEY]) {
       assert(hidden && !text.includes(hidden), `${path} shows ${hidden}`);
     }
   }
@@ -228,11 +194,11 @@ inTab("a paused lane holds its jobs, which can be cancelled, until it is resumed
   await button(page, "Resume afdas").waitFor();
   const dossier = () => submit("afdas", "dossiers", sample("dossier"));
   const [kept, unwanted] = [await dossier(), await dossier()];
-  const lane = page.getByRole("row", { name: "afdas" });
-  await lane.getByRole("cell", { name: "2", exact: true }).waitFor();
+  const row = lane(page, "afdas");
+  await row.getByRole("cell", { name: "2", exact: true }).waitFor();
 
-  await lane.getByRole("link", { name: "afdas" }).click();
-  await card(page, "All jobs").getByTitle(unwanted.id).click();
+  await row.getByRole("link", { name: "afdas" }).click();
+  await card(page, "Jobs").getByTitle(unwanted.id).click();
   await showsStatus(page, "Paused");
   page.once("dialog", (dialog) => dialog.accept());
   await button(page, "Cancel job").click();
@@ -242,32 +208,11 @@ inTab("a paused lane holds its jobs, which can be cancelled, until it is resumed
   await button(page, "Resume afdas").click();
   await kept.reaches("completed");
   assert.equal((await posts("afdas", "/v1/dossiers")).length, 1);
-  await lane.getByText("Running").waitFor();
-  await lane.locator("rect").first().waitFor();
-  await screenshot(page, "lanes");
+  await row.getByText("Running").waitFor();
+  await row.locator("rect").first().waitFor();
 });
 
-inTab("jobs can be filtered, paged and opened by id", async (page) => {
-  const jobs = [];
-  for (let count = 0; count < 27; count++) jobs.push(await submit("ocapiat", "documents", sample("document")));
-  await jobInDoubt("constructys", false);
-  await open(page, "jobs");
-  const rows = card(page, "All jobs").locator("tbody tr");
-  await rows.first().waitFor();
-  await screenshot(page, "jobs");
-
-  await page.getByRole("combobox", { name: "OPCO" }).selectOption("ocapiat");
-  await page.getByText("No job needs a person.").waitFor();
-  assert.equal(await rows.count(), 25);
-  await page.getByRole("link", { name: "Older" }).click();
-  await rows.getByTitle(jobs[0].id).waitFor();
-  assert.equal(await rows.count(), 2);
-  await page.getByRole("combobox", { name: "Status" }).selectOption("failed");
-  await page.getByText("No job matches.").waitFor();
-
-  await page.getByLabel("Job id").fill(` ${jobs[1].id} `);
-  await button(page, "Open").click();
-  await page.getByRole("heading", { name: jobs[1].id }).waitFor();
+inTab("an id that names no job is reported", async (page) => {
   await open(page, "jobs/no-such-job");
   await page.getByRole("alert").getByText("There is no such job.").waitFor();
 });
@@ -279,13 +224,4 @@ inTab("a sync shows its batches", async (page) => {
   await showsStatus(page, "Completed");
   await page.getByRole("definition").getByText("3 / 3").waitFor();
   await screenshot(page, "sync");
-});
-
-inTab("the console says when it has lost the service, and recovers", async (page) => {
-  await open(page, "lanes");
-  await page.context().setOffline(true);
-  const notice = page.getByRole("alert").getByText("may be out of date");
-  await notice.waitFor();
-  await page.context().setOffline(false);
-  await notice.waitFor({ state: "detached" });
 });

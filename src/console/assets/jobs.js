@@ -1,105 +1,150 @@
-// The jobs page: the jobs of all tenants. Those that need a person to resolve them come first.
+// The jobs page: a search over the jobs of all tenants. With no search, those that need a person come first.
 
-/** @import {Job, JobPage, Lane} from "./api.js" */
+/** @import {Choices, Counts, Job} from "./api.js" */
+/** @import {Filter} from "./filters.js" */
+/** @import {Listing} from "./listing.js" */
+/** @import {Shell, View} from "./main.js" */
 import { ask } from "./api.js";
-import { form, h } from "./dom.js";
-import { card, jobBadge, jobLink, jobsUrl, needsPerson, number, table, time } from "./parts.js";
-
-const STATUSES = ["pending", "processing", "completed", "failed", "cancelled"];
+import { cancelJobs, cancelMatching, mayCancel, OPEN_STATUSES } from "./cancelling.js";
+import { causeLabel, nextStep } from "./causes.js";
+import { button, h } from "./dom.js";
+import { asQuery, filterForm } from "./filters.js";
+import { jobTable, readListing } from "./listing.js";
+import { cardWithTools, counted, jobsUrl, number, time } from "./parts.js";
+import { tenantLabel, tenantLink } from "./subject.js";
 
 /**
- * Fetched once, since the OPCOs change only with the configuration.
- * @type {string[] | undefined}
+ * Fetched once, since they change only with the configuration.
+ * @type {Choices | undefined}
  */
-let opcoIds;
-/** @type {string[] | undefined} */
-let jobTypes;
+let knownChoices;
 
-/** @param {URLSearchParams} query */
-export async function jobsPage(query) {
+/**
+ * @param {URLSearchParams} query
+ * @param {Shell} shell
+ * @returns {Promise<View>}
+ */
+export async function jobsPage(query, shell) {
   const { urgentPage = "", page = "", ...filter } = Object.fromEntries(query);
-  const { opcoId = "", status = "", type = "" } = filter;
-  const route = opcoId ? `lanes/${encodeURIComponent(opcoId)}/jobs` : "jobs";
-  /** @type {(query: Record<string, string>) => Promise<JobPage>} */
-  const list = (query) => ask(`${route}?${new URLSearchParams(query)}`);
-  const [urgent, all] = await Promise.all([
-    list({ errorCode: "OUTCOME_UNKNOWN", pageSize: "10", pageToken: urgentPage }),
-    list({ status, type, pageSize: "25", pageToken: page }),
+  const { opcoId = "", ...narrowing } = filter;
+  const { visit } = shell;
+  const urgentQuery = { opcoId, errorCode: "OUTCOME_UNKNOWN", pageSize: "10", pageToken: urgentPage };
+  const [choices, urgent, all] = await Promise.all([
+    knownChoices ?? /** @type {Promise<Choices>} */ (ask("choices")),
+    Object.keys(narrowing).length || page ? null : readListing("urgent", urgentQuery, visit),
+    readListing("all", { ...asQuery(filter), pageSize: "25", pageToken: page }, visit),
   ]);
-  opcoIds ??= /** @type {Lane[]} */ (await ask("lanes")).map((lane) => lane.opcoId);
-  jobTypes ??= /** @type {string[]} */ (await ask("job-types"));
+  knownChoices = choices;
 
-  /** @type {(found: JobPage, key: string, none: string) => Element[]} */
-  const listing = ({ jobs, nextPageToken }, key, none) => [
-    jobs.length ? jobTable(jobs) : h("p", { class: "faint" }, none),
+  /** @type {(listing: Listing, key: string) => Element} */
+  const pageLinks = ({ nextPageToken, searchedTo }, key) =>
     h(
       "p",
       { class: "pages" },
+      searchedTo && h("span", { class: "faint" }, "Searched back to ", time(searchedTo)),
       query.has(key) && h("a", { href: jobsUrl(filter) }, "← Newest"),
       nextPageToken && h("a", { href: jobsUrl({ ...filter, [key]: nextPageToken }) }, "Older →"),
-    ),
-  ];
+    );
+  const catchUp = (/** @type {Listing} */ { isBehind }) =>
+    isBehind && button({}, () => shell.replace(location.hash), "Show the latest");
   const why = "These may have reached the OPCO. Each waits until someone checks, and resolves it.";
-  return [
-    card(
-      opcoId ? `Need a person at ${opcoId}` : "Need a person",
-      urgent.jobs.length > 0 && h("p", { class: "faint" }, why),
-      ...listing(urgent, "urgentPage", "No job needs a person."),
-    ),
-    card(
-      "All jobs",
-      h(
-        "div",
-        { class: "filters" },
-        select("OPCO", "opcoId", opcoIds, filter),
-        select("Status", "status", STATUSES, filter),
-        select("Type", "type", jobTypes, filter),
-        finder(),
+  const advice = filter.errorCode && all.jobs.length > 0 && nextStep(filter.errorCode);
+
+  return () => {
+    visit.pages.set("all", all);
+    if (urgent) visit.pages.set("urgent", urgent);
+    const ticked = all.jobs.filter((job) => mayCancel(job) && visit.selected.has(job.jobId));
+    visit.selected = new Set(ticked.map((job) => job.jobId));
+    return [
+      filterForm(filter, choices, shell),
+      urgent &&
+        cardWithTools(
+          opcoId ? `Need a person at ${opcoId}` : "Need a person",
+          [total(urgent.counts), catchUp(urgent)],
+          h("p", { class: "faint" }, urgent.jobs.length ? why : "No job needs a person."),
+          urgent.jobs.length > 0 && jobTable(urgent.jobs),
+          pageLinks(urgent, "urgentPage"),
+        ),
+      cardWithTools(
+        "Jobs",
+        [total(all.counts), catchUp(all), cancelButton(all, ticked, filter, shell)],
+        tenantLine(all, filter),
+        breakdown(all.counts, filter),
+        advice && h("p", { class: "callout warn" }, h("strong", {}, "What to do: "), advice),
+        all.jobs.length ? jobTable(all.jobs, (job) => tickBox(job, shell)) : noMatch(all),
+        pageLinks(all, "page"),
       ),
-      ...listing(all, "page", "No job matches."),
-    ),
-  ];
+    ];
+  };
+}
+
+/** @param {Counts | null} counts */
+function total(counts) {
+  return h("span", { class: "faint total" }, counts && `${counts.capped ? "At least " : ""}${counted(counts.total, "job")}`);
+}
+
+/** @param {Listing} listing */
+function noMatch({ nextPageToken }) {
+  return h("p", { class: "faint" }, nextPageToken ? "No job matches so far. Older ones may." : "No job matches.");
 }
 
 /**
- * @param {string} label
- * @param {string} key
- * @param {string[]} values
- * @param {Record<string, string>} filter
+ * The one tenant that the list is limited to, or else those that the search names.
+ * @param {Listing} listing
+ * @param {Filter} filter
  */
-function select(label, key, values, filter) {
-  const change = (/** @type {Event} */ { target }) => {
-    location.hash = jobsUrl({ ...filter, [key]: /** @type {HTMLSelectElement} */ (target).value });
-  };
-  const options = ["", ...values].map((value) => h("option", { value, selected: value === filter[key] }, value || "Any"));
-  return h("label", {}, label, h("select", { name: key, change }, ...options));
+function tenantLine({ tenants, unlistedTenants }, filter) {
+  if (!tenants[0]) return null;
+  const more = unlistedTenants > 0 && h("span", {}, `and ${number(unlistedTenants)} more, which a longer search finds.`);
+  if (!filter.tenantId) return h("p", { class: "chips" }, "CFAs that match:", ...tenants.map(tenantLink), more);
+  const all = h("a", { href: jobsUrl({ ...filter, tenantId: "" }) }, "Show every CFA");
+  return h("p", { class: "chips" }, h("bdi", { class: "name" }, tenantLabel(tenants[0])), all);
 }
 
-function finder() {
-  return form(
-    {},
-    ({ id = "" }) => (location.hash = `#/jobs/${encodeURIComponent(id)}`),
-    h("label", {}, "Job id", h("input", { name: "id", required: true, size: 36, autocomplete: "off" })),
-    h("button", {}, "Open"),
+/**
+ * A link, with its count, for each status and each cause of failure.
+ * @param {Counts | null} counts
+ * @param {Filter} filter
+ */
+function breakdown(counts, filter) {
+  /** @type {Map<string, {href: string, tone: string, count: number}>} */
+  const links = new Map();
+  for (const { status, errorCode, count } of counts?.groups ?? []) {
+    const label = errorCode ? causeLabel(errorCode) : status.charAt(0).toUpperCase() + status.slice(1);
+    const href = jobsUrl({ ...filter, status, errorCode: errorCode ?? "" });
+    links.set(label, { href, tone: errorCode ? "bad" : "", count: count + (links.get(label)?.count ?? 0) });
+  }
+  const inOrder = [...links].sort(([a, first], [b, second]) => first.tone.localeCompare(second.tone) || a.localeCompare(b));
+  const chips = inOrder.map(([label, { href, tone, count }]) =>
+    h("a", { class: `badge ${tone}`, href, "data-key": label }, `${label}: ${number(count)}`),
   );
+  return h("p", { class: "chips" }, ...chips);
 }
 
-/** @param {Job[]} jobs */
-function jobTable(jobs) {
-  return table(jobs, [
-    ["Job", (job) => jobLink(job.jobId)],
-    ["Status", jobBadge],
-    ["OPCO", (job) => job.opcoId],
-    ["Type", (job) => job.type],
-    ["Steps", ({ progress }) => `${progress.completed} / ${progress.total}`, "figure"],
-    ["Calls", (job) => number(job.attempts), "figure"],
-    ["Accepted", (job) => time(job.createdAt)],
-    ["Why", (job) => h("span", { title: cause(job) }, cause(job)), "cause"],
-  ]);
+/**
+ * @param {Job} job
+ * @param {Shell} shell
+ */
+function tickBox(job, { visit, redraw }) {
+  const onchange = () => {
+    if (!visit.selected.delete(job.jobId)) visit.selected.add(job.jobId);
+    redraw();
+  };
+  const state = { checked: visit.selected.has(job.jobId), disabled: !mayCancel(job) };
+  return h("input", { type: "checkbox", "aria-label": `Select ${job.jobId.slice(0, 8)}`, ...state, onchange });
 }
 
-/** @param {Job} job */
-function cause(job) {
-  // Every unknown outcome has the same message. Its first detail says what happened.
-  return (needsPerson(job) ? job.error?.details[0] : (job.error ?? job.wait))?.message ?? "";
+/**
+ * @param {Listing} listing
+ * @param {Job[]} ticked
+ * @param {Filter} filter
+ * @param {Shell} shell
+ */
+function cancelButton({ counts }, ticked, filter, { act }) {
+  const danger = { class: "danger" };
+  if (ticked.length) return button(danger, () => act(() => cancelJobs(ticked)), `Cancel ${number(ticked.length)} selected`);
+  // With no filter but the status, it would cancel the work of every CFA at every OPCO.
+  const isNarrowed = Object.keys(filter).some((name) => name !== "status");
+  const hasOpenJobs = counts?.groups.some(({ status }) => OPEN_STATUSES.includes(status)) ?? false;
+  return isNarrowed && hasOpenJobs && button(danger, () => act(() => cancelMatching(asQuery(filter))), "Cancel all open");
 }

@@ -1,18 +1,24 @@
-// The lanes page: each OPCO's lane, and the calls of the last hour.
+// The lanes page: each OPCO's lane, what has failed lately, and the calls of the last hour.
 
-/** @import {Act, Lane} from "./api.js" */
-import { ask } from "./api.js";
-import { h } from "./dom.js";
-import { badge, card, duration, jobsUrl, number, table, time, waitBadge } from "./parts.js";
+/** @import {Lane, RecentFailures} from "./api.js" */
+/** @import {Shell, View} from "./main.js" */
+import { ask, post } from "./api.js";
+import { causeLabel } from "./causes.js";
+import { button, h } from "./dom.js";
+import { localMinute } from "./filters.js";
+import { badge, card, dash, duration, jobsUrl, number, table, time, waitBadge } from "./parts.js";
 
-/** @param {Act} act */
-export async function lanesPage(act) {
-  /** @type {Lane[]} */
-  const lanes = await ask("lanes");
+/**
+ * @param {Shell} shell
+ * @returns {Promise<View>}
+ */
+export async function lanesPage(shell) {
+  /** @type {[Lane[], RecentFailures]} */
+  const [lanes, failures] = await Promise.all([ask("lanes"), ask("failures")]);
   const total = (/** @type {(lane: Lane) => number} */ part) => lanes.reduce((sum, lane) => sum + part(lane), 0);
   const calls = (lanes[0]?.callsByMinute ?? []).map((_, at) => total((lane) => lane.callsByMinute[at] ?? 0));
   const [unresolved, paused] = [total((lane) => lane.unresolved), total((lane) => (lane.pause ? 1 : 0))];
-  return [
+  return () => [
     h(
       "div",
       { class: "tiles" },
@@ -21,8 +27,9 @@ export async function lanesPage(act) {
       tile("Waiting", total((lane) => lane.waiting), false),
       tile("Calls under way", total((lane) => lane.inFlight), false),
     ),
+    card("Lanes", laneTable(lanes, failures, shell)),
+    card("Failed in the last 24 hours", failureTable(failures)),
     card("Calls a minute", chart(calls)),
-    card("Lanes", laneTable(lanes, act)),
   ];
 }
 
@@ -37,37 +44,47 @@ function tile(label, value, href, tone = "") {
 
 /**
  * @param {Lane[]} lanes
- * @param {Act} act
+ * @param {RecentFailures} failures
+ * @param {Shell} shell
  */
-function laneTable(lanes, act) {
-  const dash = () => h("span", { class: "faint" }, "–");
+function laneTable(lanes, failures, shell) {
   const outOf = (/** @type {number} */ value, /** @type {number} */ limit) =>
     h("span", {}, number(value), h("span", { class: "faint" }, ` / ${number(limit)}`));
   const unresolved = (/** @type {Lane} */ { opcoId, unresolved }) =>
     unresolved ? h("a", { class: "badge urgent", href: jobsUrl({ opcoId }) }, number(unresolved)) : dash();
+  const failed = (/** @type {Lane} */ { opcoId }) => {
+    const groups = failures.groups.filter((group) => group.opcoId === opcoId);
+    const [oldest] = groups.map((group) => group.oldestCreatedAt).sort();
+    if (!oldest) return dash();
+    const count = groups.reduce((sum, group) => sum + group.count, 0);
+    return h("a", { href: jobsUrl({ opcoId, status: "failed", from: localMinute(oldest) }) }, number(count));
+  };
   return table(lanes, [
-    ["OPCO", ({ opcoId }) => h("a", { class: "name", href: jobsUrl({ opcoId }) }, opcoId)],
-    ["Health", health],
+    ["OPCO", ({ opcoId }) => h("a", { class: "name", href: jobsUrl({ opcoId }) }, opcoId), "lead"],
+    ["Health", health, "whole"],
     ["Need a person", unresolved, "figure"],
+    ["Failed in 24 h", failed, "figure"],
     ["Waiting", (lane) => (lane.waiting ? number(lane.waiting) : dash()), "figure"],
     ["Longest wait", (lane) => (lane.longestWaitSeconds ? duration(lane.longestWaitSeconds) : dash()), "figure"],
     ["Under way", (lane) => outOf(lane.inFlight, lane.concurrencyLimit), "figure"],
     ["Allowed a second", (lane) => outOf(lane.currentRate, lane.rateLimit), "figure"],
     ["Last hour", (lane) => bars(lane.callsByMinute, Math.max(1, ...lane.callsByMinute)), "spark"],
-    ["", (lane) => pauseButton(lane, act), "figure"],
+    ["", (lane) => laneButtons(lane, shell), "corner"],
   ]);
 }
 
 /** @param {Lane} lane */
 function health(lane) {
-  const { pause, downSince, downRoutes, waitingForApiKey, waitingThrottled } = lane;
+  const { pause, downSince, downRoutes, routesDownSince, waitingForApiKey, waitingThrottled } = lane;
   const running = lane.currentRate < lane.rateLimit ? badge("Slowed by a 429", "warn") : badge("Running", "good");
+  const since = (/** @type {string} */ instant) => h("span", { class: "faint small" }, "Down since ", time(instant));
   return h(
     "div",
-    { class: "health" },
+    { class: "lines health" },
     pause ? h("span", { title: pause.message }, waitBadge(pause)) : running,
-    downSince !== null && h("span", { class: "faint" }, "Down since ", time(downSince)),
+    downSince && since(downSince),
     ...downRoutes.map((route) => badge(`${route} down`, "bad")),
+    !downSince && routesDownSince && since(routesDownSince),
     waitingForApiKey > 0 && badge(`API key refused: ${number(waitingForApiKey)} waiting`, "bad"),
     waitingThrottled > 0 && badge(`Throttled: ${number(waitingThrottled)} waiting`, "warn"),
   );
@@ -75,13 +92,45 @@ function health(lane) {
 
 /**
  * @param {Lane} lane
- * @param {Act} act
+ * @param {Shell} shell
  */
-function pauseButton({ opcoId, pause }, act) {
-  // Resuming a lane that no operator paused only has it probed at once.
-  const verb = !pause ? "Pause" : pause.reason === "paused" ? "Resume" : "Probe";
-  const click = () => act(`lanes/${encodeURIComponent(opcoId)}/${pause ? "resume" : "pause"}`);
-  return h("button", { type: "button", "aria-label": `${verb} ${opcoId}`, click }, verb);
+function laneButtons({ opcoId, pause, downRoutes, waitingForApiKey }, { act }) {
+  const isPaused = pause?.reason === "paused";
+  const isHeld = pause !== null || downRoutes.length > 0 || waitingForApiKey > 0;
+  /** @type {(label: string, verb: string) => Element} */
+  const action = (label, verb) =>
+    button({ "aria-label": `${label} ${opcoId}` }, () => act(() => post(`lanes/${encodeURIComponent(opcoId)}/${verb}`)), label);
+  return h(
+    "div",
+    { class: "lane-buttons" },
+    // Resuming a lane that no operator paused only has it probed at once.
+    isHeld && !isPaused && action("Probe", "resume"),
+    isPaused ? action("Resume", "resume") : action("Pause", "pause"),
+  );
+}
+
+/** @param {RecentFailures} failures */
+function failureTable({ groups, capped }) {
+  if (!groups.length) return h("p", { class: "faint" }, "Nothing has failed.");
+  // Not by time, which would move the rows at each failure.
+  const rows = groups.toSorted((a, b) => a.opcoId.localeCompare(b.opcoId) || a.errorCode.localeCompare(b.errorCode));
+  const link = (/** @type {typeof groups[0]} */ { opcoId, errorCode, oldestCreatedAt }) =>
+    h("a", { href: jobsUrl({ opcoId, errorCode, from: localMinute(oldestCreatedAt) }) }, causeLabel(errorCode));
+  return h(
+    "div",
+    { class: "stack" },
+    table(
+      rows,
+      [
+        ["OPCO", ({ opcoId }) => h("span", { class: "name" }, opcoId), "lead"],
+        ["Cause", link, "whole"],
+        ["Jobs", ({ count }) => number(count), "figure"],
+        ["Latest", ({ lastFailedAt }) => time(lastFailedAt), "figure"],
+      ],
+      ({ opcoId, errorCode }) => `${opcoId} ${errorCode}`,
+    ),
+    capped && h("p", { class: "faint" }, "So many have failed that only the newest are counted."),
+  );
 }
 
 /** @param {number[]} calls */

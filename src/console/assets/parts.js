@@ -2,6 +2,7 @@
 
 /** @import {Job, Wait} from "./api.js" */
 /** @import {Child} from "./dom.js" */
+import { causeLabel } from "./causes.js";
 import { h } from "./dom.js";
 
 /** @type {Record<string, string>} */
@@ -45,6 +46,7 @@ export function needsPerson(job) {
 export function jobBadge(job) {
   if (needsPerson(job)) return badge("Needs a person", "urgent");
   if (job.duplicateOf) return badge("Already delivered", "good");
+  if (job.error) return badge(causeLabel(job.error.code), "bad");
   return job.wait ? waitBadge(job.wait) : badge(job.status);
 }
 
@@ -61,9 +63,22 @@ export function withJobLinks(text) {
   return text.split(/(?<=\bjob )([0-9a-f-]{36})/).map((piece, index) => (index % 2 ? jobLink(piece) : piece));
 }
 
-/** @param {Record<string, string>} filter */
+/** @param {Record<string, string>} filter blank values are left out */
 export function jobsUrl(filter) {
-  return `#/jobs?${new URLSearchParams(filter)}`;
+  return `#/jobs?${new URLSearchParams(Object.entries(filter).filter(([, value]) => value))}`;
+}
+
+export function dash() {
+  return h("span", { class: "faint none" }, "–");
+}
+
+/**
+ * Such as "1 job" or "2 jobs".
+ * @param {number} count
+ * @param {string} noun
+ */
+export function counted(count, noun) {
+  return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 /** @param {string} instant */
@@ -84,18 +99,30 @@ export function duration(seconds) {
  * @param {Child[]} children
  */
 export function card(title, ...children) {
-  return h("section", { class: "card", "aria-label": title }, h("h2", {}, title), ...children);
+  return cardWithTools(title, [], ...children);
 }
 
 /**
+ * @param {string} title
+ * @param {Child[]} tools shown beside the title
+ * @param {Child[]} children
+ */
+export function cardWithTools(title, tools, ...children) {
+  const head = h("div", { class: tools.length ? "head tools" : "head" }, h("h2", {}, title), ...tools);
+  return h("section", { class: "card", "aria-label": title, "data-key": title }, head, ...children);
+}
+
+/**
+ * On a narrow screen each row becomes a block, whose cells show their `data-heading`.
  * @template Row
  * @param {Row[]} rows
  * @param {[heading: string, cell: (row: Row) => Child, style?: string][]} columns
+ * @param {(row: Row) => string} [keyOf] for rows that may come and go, and hold something that takes the focus
  */
-export function table(rows, columns) {
+export function table(rows, columns, keyOf) {
   const head = columns.map(([heading, , style]) => h("th", { scope: "col", class: style ?? false }, heading));
   const cells = (/** @type {Row} */ row) =>
-    columns.map(([, cell, style]) => h("td", { class: style ?? false }, cell(row)));
-  const body = h("tbody", {}, ...rows.map((row) => h("tr", {}, ...cells(row))));
-  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, ...head)), body));
+    columns.map(([heading, cell, style]) => h("td", { class: style ?? false, "data-heading": heading }, cell(row)));
+  const body = rows.map((row) => h("tr", { "data-key": keyOf?.(row) ?? false }, ...cells(row)));
+  return h("table", {}, h("thead", {}, h("tr", {}, ...head)), h("tbody", {}, ...body));
 }

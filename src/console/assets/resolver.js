@@ -1,8 +1,11 @@
 // The choices for a job whose call may have arrived.
 
-/** @import {Act, Job} from "./api.js" */
-import { form, h } from "./dom.js";
+/** @import {Job} from "./api.js" */
+/** @import {Shell} from "./main.js" */
+import { post } from "./api.js";
+import { button, form, h } from "./dom.js";
 import { card, needsPerson } from "./parts.js";
+import { stepSubject, tenantLabel } from "./subject.js";
 
 /**
  * How many calls each job had made when its choices were first shown. The page refreshes by itself, so an
@@ -18,38 +21,44 @@ export function isInDoubt(job) {
 
 /**
  * @param {Job} job
- * @param {Act} act
+ * @param {Shell} shell
  */
-export function resolver(job, act) {
+export function resolver(job, shell) {
   if (!callsFirstSeen.has(job.jobId)) callsFirstSeen.set(job.jobId, job.attempts);
-  if (callsFirstSeen.get(job.jobId) === job.attempts) return choices(job, act);
+  if (callsFirstSeen.get(job.jobId) === job.attempts) return choices(job, shell);
   return card(
     "This job has made another call",
     h("p", {}, "What the OPCO told you before that call no longer holds. Ask it again, then decide."),
-    h("button", { type: "button", click: () => location.reload() }, "I have asked again"),
+    button({}, () => location.reload(), "I have asked again"),
   );
 }
 
 /**
  * @param {Job} job
- * @param {Act} act
+ * @param {Shell} shell
  */
-function choices({ jobId, opcoId, revision, progress }, act) {
-  const step = progress.steps.find(({ status }) => status === "failed" || status === "waiting")?.name;
+function choices(job, { act }) {
+  const { jobId, opcoId, revision, progress } = job;
+  const step = progress.steps.find(({ status }) => status === "failed" || status === "waiting")?.name ?? "paperwork";
+  const what = `${stepSubject(job, step)} of ${tenantLabel(job)}`;
   const numbers = step === "facture" ? ["numeroInterneFacture"] : ["numeroInterne", "numeroExterne"];
   /** @type {(question: string, resolution: string, result?: Record<string, string>) => void} */
   const resolve = (question, resolution, result) => {
     const note = /** @type {HTMLInputElement} */ (document.querySelector("#note")).value;
-    if (confirm(question)) act(`jobs/${jobId}/resolve`, { resolution, result, note, revision });
+    if (confirm(question)) act(() => post(`jobs/${jobId}/resolve`, { resolution, result, note, revision }));
   };
-  const arrived = (/** @type {Record<string, string>} */ result) =>
-    resolve(`Record that ${opcoId} has the ${step}? It will never be sent again.`, "arrived", result);
-  const resend = () => resolve(`Send the ${step} again? If ${opcoId} already has it, it will then have two.`, "resend");
-  const abandon = () => resolve(`Cancel this job? The ${step} and the steps after it will not be sent.`, "abandon");
+  const arrived = (/** @type {Record<string, string>} */ result) => {
+    const given = Object.entries(result).map(([name, value]) => `${name}: ${value}`);
+    resolve([`Record that ${opcoId} has ${what}?`, ...given, "It will never be sent again."].join("\n\n"), "arrived", result);
+  };
+  const resend = () => resolve(`Send ${what} again?\n\nIf ${opcoId} already has it, it will then have two.`, "resend");
+  const abandon = () => resolve(`Abandon ${what}?\n\nThe job is cancelled, and nothing more of it is sent.`, "abandon");
+  const numberInput = (/** @type {string} */ name, /** @type {number} */ index) =>
+    h("label", {}, name, h("input", { name, required: index === 0, size: 16, autocomplete: "off" }));
   const noteInput = h("input", { id: "note", maxlength: 1000, autocomplete: "off" });
   return h(
     "div",
-    { class: "stack", "data-revision": revision },
+    { class: "stack", "data-key": `${jobId} ${step}` },
     h("label", { class: "card" }, "Note, which is kept with your decision and which the CFA can read", noteInput),
     h(
       "div",
@@ -60,7 +69,7 @@ function choices({ jobId, opcoId, revision, progress }, act) {
         form(
           {},
           arrived,
-          ...numbers.map((name) => h("label", {}, name, h("input", { name, size: 16, autocomplete: "off" }))),
+          ...numbers.map(numberInput),
           h("button", { class: "primary" }, "It arrived"),
         ),
       ),
@@ -70,8 +79,8 @@ function choices({ jobId, opcoId, revision, progress }, act) {
         h(
           "div",
           { class: "buttons" },
-          h("button", { type: "button", class: "danger", click: resend }, "Send it again"),
-          h("button", { type: "button", class: "danger", click: abandon }, "Abandon it"),
+          button({ class: "danger" }, resend, "Send it again"),
+          button({ class: "danger" }, abandon, "Abandon it"),
         ),
       ),
     ),

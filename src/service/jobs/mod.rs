@@ -72,20 +72,25 @@ impl Jobs {
         Ok(self.show(&self.find(id, scope).await?, scope))
     }
 
-    /// The job with its tenant and its changes, oldest first, for the operator.
-    pub async fn history(&self, id: Uuid) -> Result<(proto::TenantJob, Vec<proto::Change>), Refusal> {
+    /// The job's tenant, and the job with its changes, calls and actions, for the operator.
+    pub(super) async fn history(&self, id: Uuid) -> Result<(Uuid, proto::GetAnyJobResponse), Refusal> {
         let scope = Scope { tenant: None, opco_id: "" };
         let job = self.find(id, scope).await?;
-        let changes = job.history().changes.iter().map(|&change| view::change_message(&job, change));
-        Ok((self.show_with_tenant(&job, scope), changes.collect()))
+        let shown = self.show(&job, scope);
+        let found = proto::GetAnyJobResponse {
+            job: Some(proto::TenantJob {
+                tenant_id: shown.tenant_id.clone(),
+                job: Some(shown),
+                ..Default::default()
+            }),
+            changes: job.history().changes.iter().map(|&change| view::change_message(&job, change)).collect(),
+            history: Some(view::history_message(&job)),
+        };
+        Ok((job.tenant(), found))
     }
 
     async fn find(&self, id: Uuid, scope: Scope<'_>) -> Result<Job, Refusal> {
         self.relay.store.job(id).await?.filter(|job| scope.includes(job)).ok_or_else(Refusal::job_not_found)
-    }
-
-    fn show_with_tenant(&self, job: &Job, scope: Scope<'_>) -> proto::TenantJob {
-        proto::TenantJob { tenant_id: job.tenant().simple().to_string(), job: Some(self.show(job, scope)) }
     }
 
     fn show(&self, job: &Job, scope: Scope<'_>) -> proto::Job {

@@ -35,7 +35,6 @@ impl Tenants {
     }
 
     /// The tenants whose name contains `part`, whatever the case and the accents, in order of name.
-    #[allow(dead_code, reason = "for the search in the console")]
     pub async fn find_by_name(&self, part: &str) -> Result<Vec<(Uuid, String)>, Refusal> {
         let fold = |text: &str| deunicode::deunicode(text.trim()).to_ascii_lowercase();
         let part = fold(part);

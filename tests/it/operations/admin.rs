@@ -1,11 +1,13 @@
 //! The operator's service.
 
+mod search;
+
 use tonic::Code;
 
 use super::*;
 use crate::support::proto::{
-    CancelAnyJobRequest, GetAnyJobRequest, JobState, ListAllJobsRequest, Resolution, ResolveAnyJobRequest,
-    ResolveJobRequest,
+    BatchCancelJobsRequest, CancelAnyJobRequest, GetAnyJobRequest, JobState, ListAllJobsRequest,
+    ListRecentFailuresRequest, Resolution, ResolveAnyJobRequest, ResolveJobRequest,
 };
 
 #[tokio::test]
@@ -104,4 +106,46 @@ async fn the_operator_resolves_and_cancels_any_tenants_job() {
     let reply = operator.cancel_any_job(CancelAnyJobRequest { job_id }).await.unwrap();
     assert_eq!(reply.into_inner().job.unwrap().state(), JobState::Cancelled);
     expect_words(&app.logs(), &["an operator resolved", "an operator cancelled", "an operator changed"]);
+}
+
+#[tokio::test]
+async fn a_batch_cancels_what_it_can_and_says_why_not_the_rest() {
+    let app = App::start().await;
+    let (cfa, mut operator) = (app.cfa(), operator(&app.replicas[0]));
+    let in_doubt = unresolved_job(&app, &cfa).await;
+    pause(&app.replicas[0]).await;
+    let mut job_ids = submit_many(&cfa, Kind::Document, 41).await;
+    let kept = job_ids.pop().unwrap();
+
+    let too_many = BatchCancelJobsRequest { job_ids: vec![kept.clone(); 501] };
+    assert_eq!(operator.batch_cancel_jobs(too_many).await.unwrap_err().code(), Code::InvalidArgument);
+    job_ids.extend([job_ids[0].clone(), in_doubt.clone(), "no-such-job".to_owned()]);
+    for _ in 0..2 {
+        let request = BatchCancelJobsRequest { job_ids: job_ids.clone() };
+        let reply = operator.batch_cancel_jobs(request).await.unwrap().into_inner();
+        assert_eq!(reply.cancelled, 40);
+        assert!(reply.uncancelled.iter().map(|job| job.job_id.as_str()).eq([&in_doubt, "no-such-job"]));
+        expect_words(&reply.uncancelled[0].message, &["already ended"]);
+    }
+    assert_eq!(app.count("jobs WHERE error_code = 'CANCELLED'").await, 40);
+    assert_eq!(cfa.job(&kept).await["status"], "pending");
+}
+
+#[tokio::test]
+async fn a_failure_is_recent_by_when_it_failed_however_long_the_job_waited() {
+    let app = App::start().await;
+    let cfa = app.cfa();
+    app.sim.add_rule(Rule::writes().fail(400));
+    let ids = submit_many(&cfa, Kind::Document, 3).await;
+    for id in &ids {
+        cfa.failed(id).await;
+    }
+    for (column, id) in [("created_at", &ids[0]), ("created_at", &ids[1]), ("finished_at", &ids[1])] {
+        app.sql(&format!("UPDATE jobs SET {column} = now() - interval '25 hours' WHERE id = '{id}'")).await;
+    }
+    let reply = operator(&app.replicas[0]).list_recent_failures(ListRecentFailuresRequest {}).await.unwrap();
+    let [group] = &reply.get_ref().groups[..] else { panic!("{reply:?}") };
+    assert_eq!((&*group.opco_id, &*group.error_code, group.count), (OPCO, "OPCO_REJECTED", 2));
+    let span = group.last_failure_time.unwrap().seconds - group.oldest_create_time.unwrap().seconds;
+    assert!(span > 24 * 3600 && !reply.get_ref().capped, "{reply:?}");
 }

@@ -7,7 +7,7 @@ use crate::support::proto::{JobState, ListAllJobsRequest, ListJobsRequest};
 async fn search(app: &App, mut filter: ListJobsRequest) -> (Vec<String>, usize) {
     let (mut ids, mut pages) = (Vec::new(), 0);
     loop {
-        let request = ListAllJobsRequest { filter: Some(filter.clone()) };
+        let request = ListAllJobsRequest { filter: Some(filter.clone()), ..Default::default() };
         let page = operator(app).list_all_jobs(request).await.unwrap().into_inner();
         ids.extend(page.jobs.into_iter().map(|listed| listed.job.unwrap().job_id));
         (filter.page_token, pages) = (page.next_page_token, pages + 1);

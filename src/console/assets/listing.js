@@ -1,0 +1,63 @@
+// One list of jobs. While the operator is at work in the lists, a refresh updates their rows but moves none.
+
+/** @import {Job, JobPage} from "./api.js" */
+/** @import {Child} from "./dom.js" */
+/** @import {Visit} from "./visits.js" */
+import { listJobs } from "./api.js";
+import { h } from "./dom.js";
+import { dash, jobBadge, jobLink, needsPerson, table, time } from "./parts.js";
+import { subjectLines, tenantLink } from "./subject.js";
+
+/** @typedef {JobPage & {isBehind: boolean}} Listing `isBehind` if a new read would show other rows */
+
+/**
+ * @param {string} name tells the lists of one page apart
+ * @param {Record<string, string>} query
+ * @param {Visit} visit
+ * @returns {Promise<Listing>}
+ */
+export async function readListing(name, query, visit) {
+  const fresh = await listJobs({ ...query, count: "true" });
+  const [shown, ids] = [visit.pages.get(name), (/** @type {JobPage} */ page) => page.jobs.map((job) => job.jobId)];
+  if (!shown || !isAtWork(visit) || String(ids(shown)) === String(ids(fresh))) return { ...fresh, isBehind: false };
+
+  const gone = ids(shown).filter((id) => !ids(fresh).includes(id));
+  const more = gone.length ? (await listJobs({ jobIds: gone.join() })).jobs : [];
+  const latest = new Map([...fresh.jobs, ...more].map((job) => [job.jobId, job]));
+  const jobs = ids(shown).flatMap((id) => latest.get(id) ?? []);
+  return { ...shown, jobs, counts: fresh.counts, isBehind: true };
+}
+
+/** @param {Visit} visit */
+function isAtWork(visit) {
+  const isPointedAt = document.querySelector("main table:is(:hover, :focus-within), main .pages:is(:hover, :focus-within)");
+  return visit.isReturning || visit.selected.size > 0 || scrollY > 0 || isPointedAt !== null;
+}
+
+/**
+ * @param {Job[]} jobs
+ * @param {(job: Job) => Child} [tickBox]
+ */
+export function jobTable(jobs, tickBox) {
+  const paperwork = (/** @type {Job} */ job) => subjectLines(job).map((line) => h("bdi", { class: "sentence" }, line));
+  const status = (/** @type {Job} */ job) => [jobBadge(job), h("span", { class: "cause", title: cause(job) }, cause(job))];
+  return table(
+    jobs,
+    [
+      ["Job", (job) => h("span", { class: "ticked" }, tickBox?.(job), jobLink(job.jobId)), "lead"],
+      ["OPCO", (job) => job.opcoId, "corner"],
+      ["CFA", tenantLink, "prose"],
+      ["Reference", (job) => (job.reference ? h("bdi", {}, job.reference) : dash()), "prose"],
+      ["Paperwork", (job) => h("div", { class: "lines" }, ...paperwork(job)), "whole prose paperwork"],
+      ["Status", (job) => h("div", { class: "lines" }, ...status(job)), "whole status"],
+      ["Accepted", (job) => time(job.createdAt), "whole faint"],
+    ],
+    (job) => job.jobId,
+  );
+}
+
+/** @param {Job} job */
+function cause(job) {
+  // Every unknown outcome has the same message. Its first detail says what happened.
+  return (needsPerson(job) ? job.error?.details[0] : (job.error ?? job.wait))?.message ?? "";
+}

@@ -47,6 +47,13 @@ install_redis() { package redis redis-server redis-server redis; }
 has_faketime() { on_path faketime; }
 install_faketime() { package faketime faketime libfaketime libfaketime; }
 
+has_jq() { on_path jq && at_least 1.6 "$(jq --version)"; }
+install_jq() { package jq jq jq jq; }
+
+# 7.76 is the first with --fail-with-body.
+has_curl() { on_path curl && at_least 7.76 "$(curl --version)"; }
+install_curl() { package curl curl curl curl; }
+
 has_chromium() { on_path chromium; }
 install_chromium() { package chromium chromium "" chromium; }
 

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration, time::SystemTime};
 use chrono::{DateTime, NaiveDate, NaiveTime};
 use clap::{
     ArgGroup, Args, Subcommand,
-    builder::{PossibleValuesParser, TypedValueParser},
+    builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser},
 };
 use strum::IntoEnumIterator;
 
@@ -69,6 +69,73 @@ pub enum Command {
         #[command(flatten)]
         caller: Box<Caller>,
     },
+    /// Show a job's calls to the OPCO, and what people did to it
+    History {
+        job_id: String,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Show what a job sent, with digests, even once the job has expired
+    Receipt {
+        job_id: String,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// List the configured OPCOs, and what each offers
+    Opcos {
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// List the dossiers that the OPCO holds
+    Dossiers {
+        #[command(flatten)]
+        filter: DossierFilter,
+        #[command(flatten)]
+        read: ReadOptions,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Show a dossier and its instalments
+    Dossier {
+        /// Its numeroInterne, its numeroExterne or its DECA number
+        numero: String,
+        #[command(flatten)]
+        read: ReadOptions,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// List the invoices that the OPCO holds
+    Factures {
+        #[command(flatten)]
+        filter: FactureFilter,
+        #[command(flatten)]
+        read: ReadOptions,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// List, create, follow or delete feeds of events
+    Feeds {
+        #[command(subcommand)]
+        action: Option<FeedAction>,
+        #[command(flatten)]
+        scope: FeedScope,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Show, name or delete your tenant
+    Tenant {
+        #[command(subcommand)]
+        action: Option<TenantAction>,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
+    /// Remove what the relay keeps of one contract. The OPCO's records stay
+    Erase {
+        #[command(flatten)]
+        contract: Erasure,
+        #[command(flatten)]
+        caller: Box<Caller>,
+    },
     /// Move your jobs, hooks and polls to the CFA's new OPCO key
     ReplaceKey {
         /// A file that holds the new key [default: $OPCO_RELAY_CLIENT_NEW_API_KEY]
@@ -96,6 +163,15 @@ impl Command {
             | Self::Jobs { caller, .. }
             | Self::Cancel { caller, .. }
             | Self::Resolve { caller, .. }
+            | Self::History { caller, .. }
+            | Self::Receipt { caller, .. }
+            | Self::Opcos { caller }
+            | Self::Dossiers { caller, .. }
+            | Self::Dossier { caller, .. }
+            | Self::Factures { caller, .. }
+            | Self::Feeds { caller, .. }
+            | Self::Tenant { caller, .. }
+            | Self::Erase { caller, .. }
             | Self::ReplaceKey { caller, .. } => caller.common.json,
             Self::Lanes { operator, .. } => operator.common.json,
         }
@@ -106,13 +182,13 @@ impl Command {
 #[command(next_help_heading = "Connection")]
 pub struct Caller {
     /// The relay's gRPC listener
-    #[arg(long, env = "OPCO_RELAY_URL", default_value = "http://127.0.0.1:50051")]
+    #[arg(long, global = true, env = "OPCO_RELAY_URL", default_value = "http://127.0.0.1:50051")]
     pub url: String,
     /// A file that holds the CFA's OPCO key [default: $OPCO_RELAY_API_KEY]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     pub api_key_file: Option<PathBuf>,
     /// A file that holds the caller token, where the relay asks for one [default: $OPCO_RELAY_TOKEN]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
     #[command(flatten)]
     pub common: Common,
@@ -181,8 +257,11 @@ pub struct Submission {
     #[arg(long, default_value = "high", ignore_case = true, value_parser = one_of(enum_values::<Priority>()))]
     pub priority: Priority,
     /// Names the job [default: a digest of the content]
-    #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     pub idempotency_key: Option<String>,
+    /// Your own id for the contract, by which its jobs are listed and erased
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub reference: Option<String>,
     /// A failed or cancelled job whose completed steps this one takes over
     #[arg(long, value_name = "JOB_ID")]
     pub resumes: Option<String>,
@@ -213,8 +292,15 @@ pub struct Filter {
     pub status: Option<JobState>,
     #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = one_of(enum_values::<JobType>()))]
     pub job_type: Option<JobType>,
+    /// Only this OPCO's jobs [default: those of all]
     #[arg(long, value_name = "ID")]
     pub opco: Option<String>,
+    /// The whole reference that they were submitted with
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub reference: Option<String>,
+    /// The start of a job's id
+    #[arg(long, value_name = "HEX")]
+    pub id_prefix: Option<String>,
     /// Such as OUTCOME_UNKNOWN
     #[arg(long, value_name = "CODE")]
     pub error_code: Option<String>,
@@ -227,6 +313,9 @@ pub struct Filter {
     /// The most jobs to list
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     pub limit: u32,
+    /// Count the jobs by OPCO and status, and list none
+    #[arg(long, conflicts_with = "limit")]
+    pub count: bool,
 }
 
 #[derive(Args)]
@@ -256,6 +345,123 @@ pub struct ResolveOptions {
     /// The facture's numeroInterneFacture
     #[arg(long, conflicts_with_all = ["resend", "abandon"], value_name = "NUMBER")]
     pub numero_interne_facture: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ReadOptions {
+    /// The OPCO's id [default: the only one configured]
+    #[arg(long, env = "OPCO_RELAY_CLIENT_OPCO", value_name = "ID")]
+    pub opco: Option<String>,
+    /// Ask the OPCO, even if it answered in the last 30 s
+    #[arg(long)]
+    pub no_cache: bool,
+    #[command(flatten)]
+    pub retry: RetryOptions,
+}
+
+#[derive(Args)]
+pub struct DossierFilter {
+    /// Only those in this state, such as ENGAGE
+    #[arg(long)]
+    pub etat: Option<String>,
+    /// Read each one whole, with its cerfa and instalments
+    #[arg(long, requires = "json")]
+    pub full: bool,
+}
+
+#[derive(Args)]
+pub struct FactureFilter {
+    /// Only those that bill the dossier with this numeroInterne
+    #[arg(long, value_name = "NUMBER")]
+    pub dossier: Option<String>,
+    /// Only those to which the CFA gave this number
+    #[arg(long, value_name = "NUMBER")]
+    pub numero: Option<String>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Consent {
+    /// Do not ask for confirmation
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct FeedScope {
+    /// Work on the feeds that follow all tenants, with their token in place of an OPCO key
+    #[arg(long, global = true)]
+    pub all_tenants: bool,
+    /// A file that holds that token [default: $OPCO_RELAY_ALL_TENANTS_TOKEN]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub all_tenants_token_file: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum FeedAction {
+    /// Show every feed (the default)
+    List,
+    /// Start keeping events
+    Create {
+        /// Such as job.failed or dossier.etat_changed
+        #[arg(value_name = "EVENT", default_value = "*")]
+        events: Vec<String>,
+        /// Leave the cerfa, which names the apprentice, out of the events
+        #[arg(long)]
+        omit_cerfa: bool,
+    },
+    /// Print a feed's events, oldest first, then each new one
+    Follow(Following),
+    /// Delete a feed and its events
+    Delete {
+        feed_id: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Args)]
+pub struct Following {
+    pub feed_id: String,
+    /// Start after the event with this cursor [default: at the oldest that is kept]
+    #[arg(long, value_name = "CURSOR")]
+    pub after: Option<String>,
+    /// Keep the cursor in this file, and go on from there at the next run
+    #[arg(long, value_name = "FILE")]
+    pub cursor_file: Option<PathBuf>,
+    /// End when there is no further event
+    #[arg(long)]
+    pub no_wait: bool,
+    #[command(flatten)]
+    pub retry: RetryOptions,
+}
+
+#[derive(Subcommand)]
+pub enum TenantAction {
+    /// Show its id and name (the default)
+    Show,
+    /// Give it the name that operators see; an empty one removes it
+    Name { name: String },
+    /// Remove all that the relay keeps of it. The OPCO's records stay
+    Delete {
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("contract").required(true))]
+pub struct Erasure {
+    /// The reference that its jobs were submitted with
+    #[arg(long, group = "contract", value_name = "TEXT")]
+    pub reference: Option<String>,
+    /// Its dossier's numeroInterne
+    #[arg(long, group = "contract", value_name = "NUMBER")]
+    pub numero_interne: Option<String>,
+    /// Look at this OPCO only [default: at all]
+    #[arg(long, value_name = "ID")]
+    pub opco: Option<String>,
+    #[command(flatten)]
+    pub consent: Consent,
 }
 
 #[derive(Subcommand)]

@@ -10,7 +10,7 @@ use tonic::{
 };
 
 use super::{
-    args::{Caller, Common, Operator},
+    args::{Caller, Common, FeedScope, Operator},
     error::{Error, Result, root_cause},
 };
 use crate::{paperwork, proto::job_service_client::JobServiceClient, secret::Secret};
@@ -29,8 +29,23 @@ impl Caller {
         let key = secret(self.api_key_file.as_deref(), "OPCO_RELAY_API_KEY")?.ok_or_else(|| {
             Error::usage("give the CFA's OPCO key in OPCO_RELAY_API_KEY or with --api-key-file")
         })?;
+        self.connect_with("x-api-key", &key).await
+    }
+
+    pub(super) async fn connect_in(&self, scope: &FeedScope) -> Result<Connection> {
+        let file = scope.all_tenants_token_file.as_deref();
+        if !scope.all_tenants && file.is_none() {
+            return self.connect().await;
+        }
+        let token = secret(file, "OPCO_RELAY_ALL_TENANTS_TOKEN")?.ok_or_else(|| {
+            Error::usage("give the token in OPCO_RELAY_ALL_TENANTS_TOKEN or with --all-tenants-token-file")
+        })?;
+        self.connect_with("x-all-tenants-token", &token).await
+    }
+
+    async fn connect_with(&self, header: &'static str, secret: &Secret) -> Result<Connection> {
         let mut credentials = Credentials::bearer(self.token_file.as_deref(), "OPCO_RELAY_TOKEN")?;
-        credentials.add("x-api-key", key.expose())?;
+        credentials.add(header, secret.expose())?;
         Ok(InterceptedService::new(open(&self.url, &self.common).await?, credentials))
     }
 

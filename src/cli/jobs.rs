@@ -5,10 +5,13 @@ use serde_json::Value;
 use super::{
     args::{Caller, Filter, ResolveOptions},
     error::{Exit, Result},
-    output::{Output, note},
+    output::{Output, note, object},
     tables,
 };
-use crate::proto::{CancelJobRequest, GetJobRequest, ListJobsRequest, Resolution, ResolveJobRequest};
+use crate::{
+    proto::{CancelJobRequest, GetJobRequest, ListJobsRequest, Resolution, ResolveJobRequest},
+    view::CountsView,
+};
 
 const LARGEST_PAGE: u32 = 500;
 
@@ -29,8 +32,16 @@ pub async fn list(filter: Filter, caller: &Caller, out: Output) -> Result<Exit> 
         error_code: filter.error_code.unwrap_or_default().to_uppercase(),
         created_after: filter.since.map(Into::into),
         created_before: filter.before.map(Into::into),
+        reference: filter.reference.unwrap_or_default(),
+        id_prefix: filter.id_prefix.unwrap_or_default(),
         ..Default::default()
     };
+    if filter.count {
+        let reply = client.list_jobs(ListJobsRequest { count: true, page_size: 1, ..request }).await?;
+        let counts = reply.into_inner().counts.unwrap_or_default();
+        if out.json { object(None, CountsView::from(counts)) } else { tables::counts(&counts) }?;
+        return Ok(Exit::Done);
+    }
     let mut wanted = filter.limit;
     let mut rows = Vec::new();
     loop {

@@ -1,14 +1,18 @@
 //! The commands that call a running relay over gRPC.
 
 mod args;
+mod confirm;
 mod connection;
 mod draft;
 mod error;
+mod feeds;
 #[cfg(test)]
 mod golden;
 mod jobs;
 mod lanes;
 mod output;
+mod reads;
+mod receipts;
 mod retry;
 mod submit;
 mod tables;
@@ -33,6 +37,15 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Jobs { filter, caller } => jobs::list(filter, &caller, out).await,
         Command::Cancel { job_id, caller } => jobs::cancel(job_id, &caller, out).await,
         Command::Resolve { job_id, options, caller } => jobs::resolve(job_id, options, &caller, out).await,
+        Command::History { job_id, caller } => receipts::history(job_id, &caller, out).await,
+        Command::Receipt { job_id, caller } => receipts::receipt(job_id, &caller, out).await,
+        Command::Opcos { caller } => reads::opcos(&caller, out).await,
+        Command::Dossiers { filter, read, caller } => reads::dossiers(filter, read, &caller, out).await,
+        Command::Dossier { numero, read, caller } => reads::dossier(numero, read, &caller, out).await,
+        Command::Factures { filter, read, caller } => reads::factures(filter, read, &caller, out).await,
+        Command::Feeds { action, scope, caller } => feeds::run(action, scope, &caller, out).await,
+        Command::Tenant { action, caller } => tenant::run(action, &caller, out).await,
+        Command::Erase { contract, caller } => tenant::erase(contract, &caller, out).await,
         Command::ReplaceKey { new_key_file, caller } => {
             tenant::replace_key(new_key_file.as_deref(), &caller, out).await
         }

@@ -4,9 +4,11 @@
 use std::{
     io::{self, Write},
     path::Path,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
-use comfy_table::{Table, presets};
+use comfy_table::{ColumnConstraint, Table, Width, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
 
@@ -15,6 +17,10 @@ use crate::{
     proto::{Detail, Job},
     view::JobView,
 };
+
+const COLUMN_GAP: u16 = 2;
+
+static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -33,6 +39,11 @@ struct WithFile<T> {
 impl Output {
     pub fn job(self, job: Job) -> io::Result<()> {
         if self.json { object(None, JobView::from(job)) } else { tables::job(&job) }
+    }
+
+    /// Reports a change that has no other result.
+    pub fn done(self, status: &str, sentence: &str) -> io::Result<()> {
+        if self.json { object(None, json!({"status": status})) } else { line(sentence) }
     }
 
     pub fn error(self, file: Option<&Path>, error: &Error) -> io::Result<()> {
@@ -55,12 +66,18 @@ pub fn remark(detail: &Detail) -> String {
 
 /// Prints one line of the command's result, on standard output.
 pub fn line(text: &str) -> io::Result<()> {
-    write(io::stdout(), &escape_controls(text))
+    print(&escape_controls(text))
+}
+
+/// Prints a `name: value` line for each value that is not empty.
+pub fn fields<const N: usize>(fields: [(&str, &str); N]) -> io::Result<()> {
+    let mut filled = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    filled.try_for_each(|(name, value)| line(&format!("{name}: {value}")))
 }
 
 /// Prints one line on standard error.
 pub fn note(text: &str) -> io::Result<()> {
-    write(io::stderr(), &escape_controls(text))
+    write(io::stderr(), &escape_controls(text)).map(drop)
 }
 
 /// Prints one line of JSON on standard output.
@@ -70,18 +87,64 @@ pub fn object(file: Option<&Path>, object: impl Serialize) -> io::Result<()> {
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> io::Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.map(|row| row.map(|cell| escape_controls(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    write(io::stdout(), &table.trim_fmt())
+    PagedTable::new(header).print(rows)
 }
 
-fn write(mut stream: impl Write, text: &str) -> io::Result<()> {
+/// A table that is printed a page at a time. A column widens if a later page needs it, and never narrows.
+pub struct PagedTable<const N: usize> {
+    /// Taken when the first page is printed.
+    header: Option<[String; N]>,
+    widths: [u16; N],
+}
+
+impl<const N: usize> PagedTable<N> {
+    pub fn new(header: [&str; N]) -> Self {
+        Self { header: Some(header.map(Into::into)), widths: [0; N] }
+    }
+
+    pub fn print(&mut self, rows: impl Iterator<Item = [String; N]>) -> io::Result<()> {
+        let mut table = Table::new();
+        let rows = self.header.take().into_iter().chain(rows);
+        table.load_style(presets::NOTHING).add_rows(rows.map(|row| row.map(|cell| escape_controls(&cell))));
+        if table.is_empty() {
+            return Ok(());
+        }
+        let needed = table.column_max_content_widths();
+        for ((column, width), needed) in table.column_iter_mut().zip(&mut self.widths).zip(needed) {
+            *width = needed.saturating_add(COLUMN_GAP).max(*width);
+            column
+                .set_padding((0, COLUMN_GAP))
+                .set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(*width)));
+        }
+        print(&table.trim_fmt())
+    }
+}
+
+/// Drawn on standard error, and only when that is a terminal.
+pub fn progress_bar(doing: &'static str, total: usize) -> ProgressBar {
+    if total == 1 {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("a fixed template");
+    ProgressBar::new(total as u64).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
+}
+
+/// Whether standard output has lost its reader, as with `| head`.
+pub fn is_closed() -> bool {
+    STDOUT_CLOSED.load(Ordering::Relaxed)
+}
+
+fn print(text: &str) -> io::Result<()> {
+    STDOUT_CLOSED.fetch_or(!write(io::stdout(), text)?, Ordering::Relaxed);
+    Ok(())
+}
+
+/// Returns whether the stream still has a reader.
+fn write(mut stream: impl Write, text: &str) -> io::Result<bool> {
     match writeln!(stream, "{text}") {
-        // A closed pipe, as with `| head`, must not stop a folder half way through being sent.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
+        // A closed pipe must not stop a folder half way through being sent.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true),
     }
 }
 
@@ -92,7 +155,13 @@ fn escape_controls(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\n' | '\r' | '\t' => safe.push(' '),
-            '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+            '\0'..='\x1f'
+            | '\x7f'..='\u{9f}'
+            | '\u{61c}'
+            | '\u{200e}'
+            | '\u{200f}'
+            | '\u{2028}'..='\u{202e}'
+            | '\u{2066}'..='\u{2069}' => {
                 safe.push_str(&format!("\\u{:04x}", u32::from(character)));
             }
             _ => safe.push(character),

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use tonic::Status;
+
 use super::{
     args::RetryOptions,
     error::{Error, Result},
@@ -10,6 +12,19 @@ use super::{
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+pub async fn with_retries<T>(
+    retry: RetryOptions,
+    mut call: impl AsyncFnMut() -> Result<T, Status>,
+) -> Result<T> {
+    let mut backoff = Backoff::new(retry);
+    loop {
+        match call().await {
+            Ok(reply) => return Ok(reply),
+            Err(status) => backoff.after(status.into()).await?,
+        }
+    }
+}
 
 pub struct Backoff {
     retry_for: Duration,

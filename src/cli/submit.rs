@@ -3,7 +3,7 @@
 use std::{io, path::Path};
 
 use futures_util::{StreamExt, stream};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
 use serde_json::json;
 
 use super::{
@@ -11,14 +11,14 @@ use super::{
     connection::Jobs,
     draft,
     error::{Error, Exit, Result},
-    output::{Output, line, note, object, remark},
-    retry::Backoff,
+    output::{Output, line, note, object, progress_bar, remark},
+    retry::with_retries,
     tables,
     watch::JobWatcher,
 };
 use crate::{
     proto::{GetJobRequest, Job, JobState, SubmitJobRequest, SubmitJobResponse},
-    view::{DetailView, JobView},
+    view::{DetailView, JobView, PlannedCallView},
 };
 
 /// Each file being sent may take 32 MiB of memory.
@@ -28,6 +28,14 @@ struct Accepted {
     reply: SubmitJobResponse,
     /// The job that the request repeats, if it ended without delivering and `--wait` will not report it.
     undelivered: Option<Job>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct DryRun {
+    opco_id: String,
+    warnings: Vec<DetailView>,
+    calls: Vec<PlannedCallView>,
 }
 
 pub async fn submit(options: Submission, caller: &Caller, out: Output) -> Result<Exit> {
@@ -79,7 +87,8 @@ pub async fn validate(sources: Sources, caller: &Caller, out: Output) -> Result<
         let warnings = reply.warnings;
         if out.json {
             let warnings: Vec<_> = warnings.into_iter().map(DetailView::from).collect();
-            object(Some(path), json!({"opcoId": reply.opco_id, "warnings": warnings}))?;
+            let calls = reply.calls.into_iter().map(PlannedCallView::from).collect();
+            object(Some(path), DryRun { opco_id: reply.opco_id, warnings, calls })?;
         } else {
             let but = if warnings.is_empty() { "" } else { ", but the OPCO may refuse it" };
             line(&format!("{}: valid for {}{but}", path.display(), reply.opco_id))?;
@@ -106,13 +115,9 @@ async fn send(path: &Path, options: &Submission, mut jobs: Jobs) -> Result<Accep
     if let Some(key) = &options.idempotency_key {
         request.idempotency_key.clone_from(key);
     }
-    let mut backoff = Backoff::new(options.retry);
-    let reply = loop {
-        match jobs.submit_job(request.clone()).await {
-            Ok(reply) => break reply.into_inner(),
-            Err(status) => backoff.after(status.into()).await?,
-        }
-    };
+    request.reference = options.reference.clone().unwrap_or_default();
+    let reply =
+        with_retries(options.retry, async || jobs.submit_job(request.clone()).await).await?.into_inner();
     let mut undelivered = None;
     if !options.wait && matches!(reply.job_state(), JobState::Failed | JobState::Cancelled) {
         // The reply does not say why the job failed, which the exit code depends on.
@@ -152,15 +157,6 @@ async fn each_file<'a, T>(
         note(&format!("{doing}: {fine} of {total} succeeded"))?;
     }
     Ok(worst)
-}
-
-/// Drawn on standard error, and only when that is a terminal.
-fn progress_bar(doing: &'static str, total: usize) -> ProgressBar {
-    if total == 1 {
-        return ProgressBar::hidden();
-    }
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("a fixed template");
-    ProgressBar::new(total as u64).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
 }
 
 fn print_accepted(path: &Path, Accepted { reply, undelivered }: &Accepted, out: Output) -> io::Result<()> {

@@ -4,10 +4,10 @@ use std::io;
 
 use prost_types::Timestamp;
 
-use super::output::{line, remark, table};
+use super::output::{fields, line, remark, table};
 use crate::{
     job::FailureCode,
-    proto::{Job, Step},
+    proto::{Job, JobCounts, Numbers, Step, Subject},
     view::time_from,
 };
 
@@ -21,6 +21,7 @@ pub fn job(job: &Job) -> io::Result<()> {
         table(["STEP", "STATUS", "ATTEMPTS", "RESULT"], steps(job).iter().map(row))?;
     }
     line("")?;
+    paperwork(&job.reference, job.subject.as_ref(), job.numbers.as_ref())?;
     line(&format!("revision: {}", job.revision))?;
     if let Some(wait) = &job.wait {
         line(&format!("waiting: {}", wait.message))?;
@@ -38,14 +39,44 @@ pub fn list(jobs: &[Job]) -> io::Result<()> {
             status(job),
             progress.unwrap_or_default(),
             time(job.create_time),
+            job.reference.clone(),
         ]
     };
-    table(["JOB", "OPCO", "TYPE", "STATUS", "STEPS", "CREATED (UTC)"], jobs.iter().map(row))
+    table(["JOB", "OPCO", "TYPE", "STATUS", "STEPS", "CREATED (UTC)", "REFERENCE"], jobs.iter().map(row))
 }
 
-/// Says what a job's status does not: what it left unsent or may have sent, its note, and why it failed.
-pub fn remarks(job: &Job) -> io::Result<()> {
-    for Step { name, duplicate_of, attempts, uncertain_attempts, .. } in steps(job) {
+pub fn counts(counts: &JobCounts) -> io::Result<()> {
+    let rows = counts.groups.iter().map(|group| {
+        [group.opco_id.clone(), group.state().to_string(), group.error_code.clone(), group.count.to_string()]
+    });
+    table(["OPCO", "STATUS", "ERROR", "JOBS"], rows)?;
+    line(&format!("{}{} in all", if counts.capped { "at least " } else { "" }, counts.total))
+}
+
+/// Says whose paperwork a job is, and which numbers the OPCO gave it.
+pub fn paperwork(reference: &str, subject: Option<&Subject>, numbers: Option<&Numbers>) -> io::Result<()> {
+    let (subject, numbers) = (subject.cloned().unwrap_or_default(), numbers.cloned().unwrap_or_default());
+    let (dossier, facture) = (subject.dossier.unwrap_or_default(), subject.facture.unwrap_or_default());
+    fields([
+        ("reference", reference),
+        ("CFA", &dossier.siret_cfa),
+        ("employer", &dossier.siret_employeur),
+        ("contract starts", &dossier.date_debut_contrat),
+        ("cites dossier", &subject.numero_interne_dossier),
+        ("facture", &facture.numero),
+        ("amount", &facture.montant_total),
+        ("issuer", &facture.siret_emetteur),
+        ("numeroInterne", &numbers.numero_interne),
+        ("numeroExterne", &numbers.numero_externe),
+        ("numeroDeca", &numbers.numero_deca),
+        ("numeroInterneFacture", &numbers.numero_interne_facture),
+        ("numeroInterneDocument", &numbers.numero_interne_document),
+    ])
+}
+
+/// Says which steps were left unsent, or may have been sent more than once.
+pub fn step_remarks(steps: &[Step]) -> io::Result<()> {
+    for Step { name, duplicate_of, attempts, uncertain_attempts, .. } in steps {
         if !duplicate_of.is_empty() {
             line(&format!("  {name}: not sent again, since job {duplicate_of} delivered it"))?;
         }
@@ -53,6 +84,12 @@ pub fn remarks(job: &Job) -> io::Result<()> {
             line(&format!("  {name}: {uncertain_attempts} of {attempts} attempts got no usable answer"))?;
         }
     }
+    Ok(())
+}
+
+/// Says what a job's status does not: what it left unsent or may have sent, its note, and why it failed.
+pub fn remarks(job: &Job) -> io::Result<()> {
+    step_remarks(steps(job))?;
     if !job.note.is_empty() {
         line(&format!("  note: {}", job.note))?;
     }

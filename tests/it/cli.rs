@@ -1,7 +1,9 @@
 //! The client commands, run as a user would type them.
 
+mod reads;
 #[path = "register/cli.rs"]
 mod register;
+mod tenants;
 
 use std::fs;
 use std::process::Stdio;

@@ -16,6 +16,7 @@ from opcorelay import File, Paperwork
 MANIFEST = Path(os.environ["RELAY_MANIFEST"])
 STACK = json.loads(MANIFEST.read_text())
 URL = f"http://{STACK['grpc']}"
+ALL_TENANTS_TOKEN = os.environ["RELAY_ALL_TENANTS_TOKEN"]
 DEADLINE = 90
 
 

@@ -7,7 +7,7 @@ from standardwebhooks import Webhook
 from opcorelay import WebhookVerificationError, verify_opcovia_signature, verify_webhook
 
 SECRET = "whsec_c2VjcmV0IG9mIHRoZSB0ZXN0cyBhbG9uZQ=="
-BODY = '{"event":"job.completed","opcoId":"akto","timestamp":"2026-09-01","data":{"nom":"Zoé"}}'.encode()
+BODY = '{"event":"job.completed","tenantId":"t","opcoId":"akto","timestamp":"","data":{"nom":"Zoé"}}'.encode()
 
 
 def signed(minutes_ago=0):
@@ -23,6 +23,7 @@ class WebhookTest(unittest.TestCase):
     def test_what_the_stock_library_signs_is_accepted(self):
         hook = verify_webhook(SECRET, signed(), BODY)
         self.assertEqual((hook.id, hook.event, hook.data), ("delivery-1", "job.completed", {"nom": "Zoé"}))
+        self.assertEqual(hook.tenant_id, "t")
 
     def test_a_changed_stale_or_unsigned_delivery_is_refused(self):
         for headers, body in [

@@ -1,5 +1,5 @@
 export { Relay } from "./relay.js";
-export type { CallOptions, RelayOptions, SubmitRequest, WatchOptions } from "./relay.js";
+export type { CallOptions, FollowOptions, RelayOptions, SubmitRequest, WatchOptions } from "./relay.js";
 export {
   JobError,
   OutcomeUnknownError,

@@ -11,6 +11,8 @@ export interface VerifiedWebhook {
   id: string;
   /** Such as `job.completed`. */
   event: string;
+  /** Whose event it is, which a hook for all tenants needs. */
+  tenantId?: string | null;
   opcoId: string;
   timestamp: string;
   data: Record<string, unknown>;

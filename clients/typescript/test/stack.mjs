@@ -12,6 +12,7 @@ import { promisify } from "node:util";
 
 export const stack = JSON.parse(readFileSync(env.RELAY_MANIFEST));
 export const url = `http://${stack.grpc}`;
+export const allTenantsToken = env.RELAY_ALL_TENANTS_TOKEN;
 
 /** A sample as JSON and a file, apart. */
 export function sample(name) {

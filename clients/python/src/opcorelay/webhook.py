@@ -25,6 +25,8 @@ class VerifiedWebhook:
     opco_id: str
     timestamp: str
     data: dict[str, Any]
+    tenant_id: str | None = None
+    """Whose event it is, which a hook for all tenants needs."""
 
 
 class WebhookVerificationError(Exception):
@@ -47,7 +49,12 @@ def verify_webhook(secret: str, headers: _Headers, body: bytes) -> VerifiedWebho
         raise WebhookVerificationError("the timestamp is more than five minutes from this machine's clock")
     event = json.loads(body)
     return VerifiedWebhook(
-        delivery.decode(), event["event"], event["opcoId"], event["timestamp"], event["data"]
+        delivery.decode(),
+        event["event"],
+        event["opcoId"],
+        event["timestamp"],
+        event["data"],
+        event.get("tenantId"),
     )
 
 

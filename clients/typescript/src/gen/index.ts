@@ -1,4 +1,5 @@
 export * from "./opcorelay/v1/admin_service_pb.js";
+export * from "./opcorelay/v1/job_history_pb.js";
 export * from "./opcorelay/v1/job_pb.js";
 export * from "./opcorelay/v1/job_service_pb.js";
 export * from "./opcorelay/v1/opco_service_pb.js";

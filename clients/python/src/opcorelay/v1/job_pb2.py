@@ -25,33 +25,41 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16opcorelay/v1/job.proto\x12\x0copcorelay.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8d\x04\n\x03Job\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\x12#\n\x04type\x18\x03 \x01(\x0e\x32\x15.opcorelay.v1.JobType\x12%\n\x05state\x18\x04 \x01(\x0e\x32\x16.opcorelay.v1.JobState\x12(\n\x08priority\x18\x05 \x01(\x0e\x32\x16.opcorelay.v1.Priority\x12\x10\n\x08revision\x18\x06 \x01(\r\x12\x10\n\x08\x61ttempts\x18\x07 \x01(\r\x12(\n\x08progress\x18\x08 \x01(\x0b\x32\x16.opcorelay.v1.Progress\x12\x13\n\x0bresult_json\x18\t \x01(\t\x12\"\n\x05\x65rror\x18\n \x01(\x0b\x32\x13.opcorelay.v1.Error\x12 \n\x04wait\x18\x0b \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0f\n\x07resumes\x18\x0c \x01(\t\x12/\n\x0b\x63reate_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inish_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0c\x64uplicate_of\x18\x10 \x01(\t\x12\x0c\n\x04note\x18\x11 \x01(\t\"O\n\x08Progress\x12\x11\n\tcompleted\x18\x01 \x01(\r\x12\r\n\x05total\x18\x02 \x01(\r\x12!\n\x05steps\x18\x03 \x03(\x0b\x32\x12.opcorelay.v1.Step\"\xa8\x01\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x05state\x18\x02 \x01(\x0e\x32\x17.opcorelay.v1.StepState\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r\x12\x13\n\x0bresult_json\x18\x04 \x01(\t\x12\x11\n\trecovered\x18\x05 \x01(\x08\x12\x14\n\x0c\x64uplicate_of\x18\x06 \x01(\t\x12\x1a\n\x12uncertain_attempts\x18\x07 \x01(\r\"A\n\x04Wait\x12(\n\x06reason\x18\x01 \x01(\x0e\x32\x18.opcorelay.v1.WaitReason\x12\x0f\n\x07message\x18\x02 \x01(\t\"M\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.opcorelay.v1.Detail\"\'\n\x06\x44\x65tail\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t*\xff\x01\n\x07JobType\x12\x18\n\x14JOB_TYPE_UNSPECIFIED\x10\x00\x12\x19\n\x15JOB_TYPE_POST_DOSSIER\x10\x01\x12\x19\n\x15JOB_TYPE_POST_FACTURE\x10\x02\x12\x1c\n\x18JOB_TYPE_POST_CONVENTION\x10\x03\x12\x1c\n\x18JOB_TYPE_POST_CERTIFICAT\x10\x04\x12\x1a\n\x16JOB_TYPE_POST_DOCUMENT\x10\x05\x12\x16\n\x12JOB_TYPE_COMPOSITE\x10\x06\x12\x1b\n\x17JOB_TYPE_SYNC_DISCOVERY\x10\x07\x12\x17\n\x13JOB_TYPE_SYNC_BATCH\x10\x08*\x9e\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11JOB_STATE_PENDING\x10\x01\x12\x18\n\x14JOB_STATE_PROCESSING\x10\x02\x12\x17\n\x13JOB_STATE_COMPLETED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x05*^\n\x08Priority\x12\x18\n\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x11\n\rPRIORITY_HIGH\x10\x01\x12\x13\n\x0fPRIORITY_NORMAL\x10\x05\x12\x10\n\x0cPRIORITY_LOW\x10\n*\xbd\x01\n\tStepState\x12\x1a\n\x16STEP_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12STEP_STATE_PENDING\x10\x01\x12\x19\n\x15STEP_STATE_PROCESSING\x10\x02\x12\x18\n\x14STEP_STATE_COMPLETED\x10\x03\x12\x15\n\x11STEP_STATE_FAILED\x10\x04\x12\x18\n\x14STEP_STATE_CANCELLED\x10\x05\x12\x16\n\x12STEP_STATE_WAITING\x10\x06*\x93\x02\n\nWaitReason\x12\x1b\n\x17WAIT_REASON_UNSPECIFIED\x10\x00\x12\x15\n\x11WAIT_REASON_RETRY\x10\x01\x12\x16\n\x12WAIT_REASON_LOOKUP\x10\x02\x12\x1b\n\x17WAIT_REASON_DECA_NUMBER\x10\x03\x12\x16\n\x12WAIT_REASON_OUTAGE\x10\x04\x12\x1b\n\x17WAIT_REASON_CREDENTIALS\x10\x05\x12\x16\n\x12WAIT_REASON_PAUSED\x10\x06\x12\x1b\n\x17WAIT_REASON_EARLIER_JOB\x10\x07\x12\x17\n\x13WAIT_REASON_API_KEY\x10\x08\x12\x19\n\x15WAIT_REASON_THROTTLED\x10\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16opcorelay/v1/job.proto\x12\x0copcorelay.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x83\x05\n\x03Job\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\x12#\n\x04type\x18\x03 \x01(\x0e\x32\x15.opcorelay.v1.JobType\x12%\n\x05state\x18\x04 \x01(\x0e\x32\x16.opcorelay.v1.JobState\x12(\n\x08priority\x18\x05 \x01(\x0e\x32\x16.opcorelay.v1.Priority\x12\x10\n\x08revision\x18\x06 \x01(\r\x12\x10\n\x08\x61ttempts\x18\x07 \x01(\r\x12(\n\x08progress\x18\x08 \x01(\x0b\x32\x16.opcorelay.v1.Progress\x12\x13\n\x0bresult_json\x18\t \x01(\t\x12\"\n\x05\x65rror\x18\n \x01(\x0b\x32\x13.opcorelay.v1.Error\x12 \n\x04wait\x18\x0b \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0f\n\x07resumes\x18\x0c \x01(\t\x12/\n\x0b\x63reate_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inish_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0c\x64uplicate_of\x18\x10 \x01(\t\x12\x0c\n\x04note\x18\x11 \x01(\t\x12\x11\n\treference\x18\x12 \x01(\t\x12\x11\n\ttenant_id\x18\x13 \x01(\t\x12&\n\x07numbers\x18\x14 \x01(\x0b\x32\x15.opcorelay.v1.Numbers\x12&\n\x07subject\x18\x15 \x01(\x0b\x32\x15.opcorelay.v1.Subject\"\x8f\x01\n\x07Numbers\x12\x16\n\x0enumero_interne\x18\x01 \x01(\t\x12\x16\n\x0enumero_externe\x18\x02 \x01(\t\x12\x13\n\x0bnumero_deca\x18\x03 \x01(\t\x12\x1e\n\x16numero_interne_facture\x18\x04 \x01(\t\x12\x1f\n\x17numero_interne_document\x18\x05 \x01(\t\"\x87\x01\n\x07Subject\x12-\n\x07\x64ossier\x18\x01 \x01(\x0b\x32\x1c.opcorelay.v1.DossierSubject\x12-\n\x07\x66\x61\x63ture\x18\x02 \x01(\x0b\x32\x1c.opcorelay.v1.FactureSubject\x12\x1e\n\x16numero_interne_dossier\x18\x03 \x01(\t\"X\n\x0e\x44ossierSubject\x12\x11\n\tsiret_cfa\x18\x01 \x01(\t\x12\x17\n\x0fsiret_employeur\x18\x02 \x01(\t\x12\x1a\n\x12\x64\x61te_debut_contrat\x18\x03 \x01(\t\"O\n\x0e\x46\x61\x63tureSubject\x12\x0e\n\x06numero\x18\x01 \x01(\t\x12\x15\n\rmontant_total\x18\x02 \x01(\t\x12\x16\n\x0esiret_emetteur\x18\x03 \x01(\t\"O\n\x08Progress\x12\x11\n\tcompleted\x18\x01 \x01(\r\x12\r\n\x05total\x18\x02 \x01(\r\x12!\n\x05steps\x18\x03 \x03(\x0b\x32\x12.opcorelay.v1.Step\"\xe1\x01\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x05state\x18\x02 \x01(\x0e\x32\x17.opcorelay.v1.StepState\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r\x12\x13\n\x0bresult_json\x18\x04 \x01(\t\x12\x11\n\trecovered\x18\x05 \x01(\x08\x12\x14\n\x0c\x64uplicate_of\x18\x06 \x01(\t\x12\x1a\n\x12uncertain_attempts\x18\x07 \x01(\r\x12&\n\x07numbers\x18\x08 \x01(\x0b\x32\x15.opcorelay.v1.Numbers\x12\x0f\n\x07resumed\x18\t \x01(\x08\"A\n\x04Wait\x12(\n\x06reason\x18\x01 \x01(\x0e\x32\x18.opcorelay.v1.WaitReason\x12\x0f\n\x07message\x18\x02 \x01(\t\"M\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.opcorelay.v1.Detail\"\'\n\x06\x44\x65tail\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t*\xff\x01\n\x07JobType\x12\x18\n\x14JOB_TYPE_UNSPECIFIED\x10\x00\x12\x19\n\x15JOB_TYPE_POST_DOSSIER\x10\x01\x12\x19\n\x15JOB_TYPE_POST_FACTURE\x10\x02\x12\x1c\n\x18JOB_TYPE_POST_CONVENTION\x10\x03\x12\x1c\n\x18JOB_TYPE_POST_CERTIFICAT\x10\x04\x12\x1a\n\x16JOB_TYPE_POST_DOCUMENT\x10\x05\x12\x16\n\x12JOB_TYPE_COMPOSITE\x10\x06\x12\x1b\n\x17JOB_TYPE_SYNC_DISCOVERY\x10\x07\x12\x17\n\x13JOB_TYPE_SYNC_BATCH\x10\x08*\x9e\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11JOB_STATE_PENDING\x10\x01\x12\x18\n\x14JOB_STATE_PROCESSING\x10\x02\x12\x17\n\x13JOB_STATE_COMPLETED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x05*^\n\x08Priority\x12\x18\n\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x11\n\rPRIORITY_HIGH\x10\x01\x12\x13\n\x0fPRIORITY_NORMAL\x10\x05\x12\x10\n\x0cPRIORITY_LOW\x10\n*\xbd\x01\n\tStepState\x12\x1a\n\x16STEP_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12STEP_STATE_PENDING\x10\x01\x12\x19\n\x15STEP_STATE_PROCESSING\x10\x02\x12\x18\n\x14STEP_STATE_COMPLETED\x10\x03\x12\x15\n\x11STEP_STATE_FAILED\x10\x04\x12\x18\n\x14STEP_STATE_CANCELLED\x10\x05\x12\x16\n\x12STEP_STATE_WAITING\x10\x06*\x93\x02\n\nWaitReason\x12\x1b\n\x17WAIT_REASON_UNSPECIFIED\x10\x00\x12\x15\n\x11WAIT_REASON_RETRY\x10\x01\x12\x16\n\x12WAIT_REASON_LOOKUP\x10\x02\x12\x1b\n\x17WAIT_REASON_DECA_NUMBER\x10\x03\x12\x16\n\x12WAIT_REASON_OUTAGE\x10\x04\x12\x1b\n\x17WAIT_REASON_CREDENTIALS\x10\x05\x12\x16\n\x12WAIT_REASON_PAUSED\x10\x06\x12\x1b\n\x17WAIT_REASON_EARLIER_JOB\x10\x07\x12\x17\n\x13WAIT_REASON_API_KEY\x10\x08\x12\x19\n\x15WAIT_REASON_THROTTLED\x10\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'opcorelay.v1.job_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_JOBTYPE']._serialized_start=1041
-  _globals['_JOBTYPE']._serialized_end=1296
-  _globals['_JOBSTATE']._serialized_start=1299
-  _globals['_JOBSTATE']._serialized_end=1457
-  _globals['_PRIORITY']._serialized_start=1459
-  _globals['_PRIORITY']._serialized_end=1553
-  _globals['_STEPSTATE']._serialized_start=1556
-  _globals['_STEPSTATE']._serialized_end=1745
-  _globals['_WAITREASON']._serialized_start=1748
-  _globals['_WAITREASON']._serialized_end=2023
+  _globals['_JOBTYPE']._serialized_start=1671
+  _globals['_JOBTYPE']._serialized_end=1926
+  _globals['_JOBSTATE']._serialized_start=1929
+  _globals['_JOBSTATE']._serialized_end=2087
+  _globals['_PRIORITY']._serialized_start=2089
+  _globals['_PRIORITY']._serialized_end=2183
+  _globals['_STEPSTATE']._serialized_start=2186
+  _globals['_STEPSTATE']._serialized_end=2375
+  _globals['_WAITREASON']._serialized_start=2378
+  _globals['_WAITREASON']._serialized_end=2653
   _globals['_JOB']._serialized_start=74
-  _globals['_JOB']._serialized_end=599
-  _globals['_PROGRESS']._serialized_start=601
-  _globals['_PROGRESS']._serialized_end=680
-  _globals['_STEP']._serialized_start=683
-  _globals['_STEP']._serialized_end=851
-  _globals['_WAIT']._serialized_start=853
-  _globals['_WAIT']._serialized_end=918
-  _globals['_ERROR']._serialized_start=920
-  _globals['_ERROR']._serialized_end=997
-  _globals['_DETAIL']._serialized_start=999
-  _globals['_DETAIL']._serialized_end=1038
+  _globals['_JOB']._serialized_end=717
+  _globals['_NUMBERS']._serialized_start=720
+  _globals['_NUMBERS']._serialized_end=863
+  _globals['_SUBJECT']._serialized_start=866
+  _globals['_SUBJECT']._serialized_end=1001
+  _globals['_DOSSIERSUBJECT']._serialized_start=1003
+  _globals['_DOSSIERSUBJECT']._serialized_end=1091
+  _globals['_FACTURESUBJECT']._serialized_start=1093
+  _globals['_FACTURESUBJECT']._serialized_end=1172
+  _globals['_PROGRESS']._serialized_start=1174
+  _globals['_PROGRESS']._serialized_end=1253
+  _globals['_STEP']._serialized_start=1256
+  _globals['_STEP']._serialized_end=1481
+  _globals['_WAIT']._serialized_start=1483
+  _globals['_WAIT']._serialized_end=1548
+  _globals['_ERROR']._serialized_start=1550
+  _globals['_ERROR']._serialized_end=1627
+  _globals['_DETAIL']._serialized_start=1629
+  _globals['_DETAIL']._serialized_end=1668
 # @@protoc_insertion_point(module_scope)

@@ -192,6 +192,10 @@ class Job(_message.Message):
     FINISH_TIME_FIELD_NUMBER: _builtins.int
     DUPLICATE_OF_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    NUMBERS_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     opco_id: _builtins.str
     type: Global___JobType.ValueType
@@ -211,6 +215,9 @@ class Job(_message.Message):
     """
     note: _builtins.str
     """The note of the last person who resolved the job."""
+    reference: _builtins.str
+    """The caller's own id for the job."""
+    tenant_id: _builtins.str
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -231,6 +238,16 @@ class Job(_message.Message):
 
     @_builtins.property
     def finish_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def numbers(self) -> Global___Numbers:
+        """The numbers of the completed steps, and any that were read from the OPCO for a facture. Not set while
+        there are none.
+        """
+
+    @_builtins.property
+    def subject(self) -> Global___Subject:
+        """Not set for a sync, or for a job that version 0.1.0 accepted."""
+
     def __init__(
         self,
         *,
@@ -251,14 +268,134 @@ class Job(_message.Message):
         finish_time: _timestamp_pb2.Timestamp | None = ...,
         duplicate_of: _builtins.str = ...,
         note: _builtins.str = ...,
+        reference: _builtins.str = ...,
+        tenant_id: _builtins.str = ...,
+        numbers: Global___Numbers | None = ...,
+        subject: Global___Subject | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "finish_time", b"finish_time", "progress", b"progress", "update_time", b"update_time", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "finish_time", b"finish_time", "numbers", b"numbers", "progress", b"progress", "subject", b"subject", "update_time", b"update_time", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "create_time", b"create_time", "duplicate_of", b"duplicate_of", "error", b"error", "finish_time", b"finish_time", "job_id", b"job_id", "note", b"note", "opco_id", b"opco_id", "priority", b"priority", "progress", b"progress", "result_json", b"result_json", "resumes", b"resumes", "revision", b"revision", "state", b"state", "type", b"type", "update_time", b"update_time", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "create_time", b"create_time", "duplicate_of", b"duplicate_of", "error", b"error", "finish_time", b"finish_time", "job_id", b"job_id", "note", b"note", "numbers", b"numbers", "opco_id", b"opco_id", "priority", b"priority", "progress", b"progress", "reference", b"reference", "result_json", b"result_json", "resumes", b"resumes", "revision", b"revision", "state", b"state", "subject", b"subject", "tenant_id", b"tenant_id", "type", b"type", "update_time", b"update_time", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Job: _TypeAlias = Job  # noqa: Y015
+
+@_typing.final
+class Numbers(_message.Message):
+    """The numbers that an OPCO gives to paperwork. One that it has not given is empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMERO_INTERNE_FIELD_NUMBER: _builtins.int
+    NUMERO_EXTERNE_FIELD_NUMBER: _builtins.int
+    NUMERO_DECA_FIELD_NUMBER: _builtins.int
+    NUMERO_INTERNE_FACTURE_FIELD_NUMBER: _builtins.int
+    NUMERO_INTERNE_DOCUMENT_FIELD_NUMBER: _builtins.int
+    numero_interne: _builtins.str
+    numero_externe: _builtins.str
+    numero_deca: _builtins.str
+    numero_interne_facture: _builtins.str
+    numero_interne_document: _builtins.str
+    """For a job, that of its first step."""
+    def __init__(
+        self,
+        *,
+        numero_interne: _builtins.str = ...,
+        numero_externe: _builtins.str = ...,
+        numero_deca: _builtins.str = ...,
+        numero_interne_facture: _builtins.str = ...,
+        numero_interne_document: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["numero_deca", b"numero_deca", "numero_externe", b"numero_externe", "numero_interne", b"numero_interne", "numero_interne_document", b"numero_interne_document", "numero_interne_facture", b"numero_interne_facture"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Numbers: _TypeAlias = Numbers  # noqa: Y015
+
+@_typing.final
+class Subject(_message.Message):
+    """Which paperwork a job is about. It names no person. What the paperwork leaves out is empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOSSIER_FIELD_NUMBER: _builtins.int
+    FACTURE_FIELD_NUMBER: _builtins.int
+    NUMERO_INTERNE_DOSSIER_FIELD_NUMBER: _builtins.int
+    numero_interne_dossier: _builtins.str
+    """The number of the dossier that other paperwork cites, such as a convention sent by itself."""
+    @_builtins.property
+    def dossier(self) -> Global___DossierSubject: ...
+    @_builtins.property
+    def facture(self) -> Global___FactureSubject: ...
+    def __init__(
+        self,
+        *,
+        dossier: Global___DossierSubject | None = ...,
+        facture: Global___FactureSubject | None = ...,
+        numero_interne_dossier: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dossier", b"dossier", "facture", b"facture"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dossier", b"dossier", "facture", b"facture", "numero_interne_dossier", b"numero_interne_dossier"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Subject: _TypeAlias = Subject  # noqa: Y015
+
+@_typing.final
+class DossierSubject(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIRET_CFA_FIELD_NUMBER: _builtins.int
+    SIRET_EMPLOYEUR_FIELD_NUMBER: _builtins.int
+    DATE_DEBUT_CONTRAT_FIELD_NUMBER: _builtins.int
+    siret_cfa: _builtins.str
+    siret_employeur: _builtins.str
+    date_debut_contrat: _builtins.str
+    """Such as "2026-09-01"."""
+    def __init__(
+        self,
+        *,
+        siret_cfa: _builtins.str = ...,
+        siret_employeur: _builtins.str = ...,
+        date_debut_contrat: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["date_debut_contrat", b"date_debut_contrat", "siret_cfa", b"siret_cfa", "siret_employeur", b"siret_employeur"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DossierSubject: _TypeAlias = DossierSubject  # noqa: Y015
+
+@_typing.final
+class FactureSubject(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMERO_FIELD_NUMBER: _builtins.int
+    MONTANT_TOTAL_FIELD_NUMBER: _builtins.int
+    SIRET_EMETTEUR_FIELD_NUMBER: _builtins.int
+    numero: _builtins.str
+    montant_total: _builtins.str
+    """In euros, as a decimal such as "3330.40"."""
+    siret_emetteur: _builtins.str
+    def __init__(
+        self,
+        *,
+        numero: _builtins.str = ...,
+        montant_total: _builtins.str = ...,
+        siret_emetteur: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["montant_total", b"montant_total", "numero", b"numero", "siret_emetteur", b"siret_emetteur"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FactureSubject: _TypeAlias = FactureSubject  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):
@@ -298,6 +435,8 @@ class Step(_message.Message):
     RECOVERED_FIELD_NUMBER: _builtins.int
     DUPLICATE_OF_FIELD_NUMBER: _builtins.int
     UNCERTAIN_ATTEMPTS_FIELD_NUMBER: _builtins.int
+    NUMBERS_FIELD_NUMBER: _builtins.int
+    RESUMED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"dossier", "convention", "facture", "certificat" or "document"; "documents[0]" and so on in a composite."""
     state: Global___StepState.ValueType
@@ -312,6 +451,12 @@ class Step(_message.Message):
     """Those of `attempts` that got no usable answer, and so may have arrived. The OPCO may hold a copy of a
     convention, certificat or document for each.
     """
+    resumed: _builtins.bool
+    """The job named in `resumes` had completed the step, so this job made no call for it."""
+    @_builtins.property
+    def numbers(self) -> Global___Numbers:
+        """Not set until the step is completed with a number."""
+
     def __init__(
         self,
         *,
@@ -322,10 +467,12 @@ class Step(_message.Message):
         recovered: _builtins.bool = ...,
         duplicate_of: _builtins.str = ...,
         uncertain_attempts: _builtins.int = ...,
+        numbers: Global___Numbers | None = ...,
+        resumed: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["numbers", b"numbers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "duplicate_of", b"duplicate_of", "name", b"name", "recovered", b"recovered", "result_json", b"result_json", "state", b"state", "uncertain_attempts", b"uncertain_attempts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "duplicate_of", b"duplicate_of", "name", b"name", "numbers", b"numbers", "recovered", b"recovered", "result_json", b"result_json", "resumed", b"resumed", "state", b"state", "uncertain_attempts", b"uncertain_attempts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

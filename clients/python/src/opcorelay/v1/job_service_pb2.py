@@ -24,47 +24,62 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from opcorelay.v1 import job_pb2 as opcorelay_dot_v1_dot_job__pb2
+from opcorelay.v1 import job_history_pb2 as opcorelay_dot_v1_dot_job__history__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eopcorelay/v1/job_service.proto\x12\x0copcorelay.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16opcorelay/v1/job.proto\"\xc0\x03\n\x10SubmitJobRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\x12(\n\x08priority\x18\x03 \x01(\x0e\x32\x16.opcorelay.v1.Priority\x12\x0f\n\x07resumes\x18\x04 \x01(\t\x12\x15\n\rvalidate_only\x18\x05 \x01(\x08\x12\x17\n\x0f\x61llow_duplicate\x18\x06 \x01(\x08\x12*\n\x07\x64ossier\x18\n \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12*\n\x07\x66\x61\x63ture\x18\x0b \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12-\n\nconvention\x18\x0c \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12-\n\ncertificat\x18\r \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12+\n\x08\x64ocument\x18\x0e \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12,\n\tcomposite\x18\x0f \x01(\x0b\x32\x17.opcorelay.v1.CompositeH\x00\x42\x06\n\x04work\";\n\tPaperwork\x12\x0c\n\x04json\x18\x01 \x01(\t\x12 \n\x04\x66ile\x18\x02 \x01(\x0b\x32\x12.opcorelay.v1.File\"\x17\n\x04\x46ile\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\xf3\x01\n\tComposite\x12(\n\x07\x64ossier\x18\x01 \x01(\x0b\x32\x17.opcorelay.v1.Paperwork\x12+\n\nconvention\x18\x02 \x01(\x0b\x32\x17.opcorelay.v1.Paperwork\x12(\n\x07\x66\x61\x63ture\x18\x03 \x01(\x0b\x32\x17.opcorelay.v1.Paperwork\x12+\n\ncertificat\x18\x04 \x01(\x0b\x32\x17.opcorelay.v1.Paperwork\x12*\n\tdocuments\x18\x05 \x03(\x0b\x32\x17.opcorelay.v1.Paperwork\x12\x0c\n\x04json\x18\x06 \x01(\t\"\x9a\x01\n\x11SubmitJobResponse\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x11\n\tduplicate\x18\x02 \x01(\x08\x12&\n\x08warnings\x18\x03 \x03(\x0b\x32\x14.opcorelay.v1.Detail\x12\x0f\n\x07opco_id\x18\x04 \x01(\t\x12)\n\tjob_state\x18\x05 \x01(\x0e\x32\x16.opcorelay.v1.JobState\"0\n\rGetJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\"0\n\x0eGetJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"i\n\x16StreamJobStatusRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\x12\x1b\n\x0e\x61\x66ter_revision\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x11\n\x0f_after_revision\"9\n\x17StreamJobStatusResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"\x90\x02\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.opcorelay.v1.JobState\x12#\n\x04type\x18\x04 \x01(\x0e\x32\x15.opcorelay.v1.JobType\x12\x0f\n\x07opco_id\x18\x05 \x01(\t\x12\x12\n\nerror_code\x18\x06 \x01(\t\x12\x31\n\rcreated_after\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0e\x63reated_before\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"L\n\x10ListJobsResponse\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.opcorelay.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"3\n\x10\x43\x61ncelJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\"3\n\x11\x43\x61ncelJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"\xa9\x01\n\x11ResolveJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\x12,\n\nresolution\x18\x03 \x01(\x0e\x32\x18.opcorelay.v1.Resolution\x12\x13\n\x0bresult_json\x18\x04 \x01(\t\x12\x0c\n\x04note\x18\x05 \x01(\t\x12\x15\n\x08revision\x18\x06 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_revision\"4\n\x12ResolveJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job*o\n\nResolution\x12\x1a\n\x16RESOLUTION_UNSPECIFIED\x10\x00\x12\x16\n\x12RESOLUTION_ARRIVED\x10\x01\x12\x15\n\x11RESOLUTION_RESEND\x10\x02\x12\x16\n\x12RESOLUTION_ABANDON\x10\x03\x32\xeb\x03\n\nJobService\x12L\n\tSubmitJob\x12\x1e.opcorelay.v1.SubmitJobRequest\x1a\x1f.opcorelay.v1.SubmitJobResponse\x12\x43\n\x06GetJob\x12\x1b.opcorelay.v1.GetJobRequest\x1a\x1c.opcorelay.v1.GetJobResponse\x12`\n\x0fStreamJobStatus\x12$.opcorelay.v1.StreamJobStatusRequest\x1a%.opcorelay.v1.StreamJobStatusResponse0\x01\x12I\n\x08ListJobs\x12\x1d.opcorelay.v1.ListJobsRequest\x1a\x1e.opcorelay.v1.ListJobsResponse\x12L\n\tCancelJob\x12\x1e.opcorelay.v1.CancelJobRequest\x1a\x1f.opcorelay.v1.CancelJobResponse\x12O\n\nResolveJob\x12\x1f.opcorelay.v1.ResolveJobRequest\x1a .opcorelay.v1.ResolveJobResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eopcorelay/v1/job_service.proto\x12\x0copcorelay.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16opcorelay/v1/job.proto\x1a\x1eopcorelay/v1/job_history.proto\"\xd3\x03\n\x10SubmitJobRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\x12(\n\x08priority\x18\x03 \x01(\x0e\x32\x16.opcorelay.v1.Priority\x12\x0f\n\x07resumes\x18\x04 \x01(\t\x12\x15\n\rvalidate_only\x18\x05 \x01(\x08\x12\x17\n\x0f\x61llow_duplicate\x18\x06 \x01(\x08\x12\x11\n\treference\x18\x07 \x01(\t\x12*\n\x07\x64ossier\x18\n \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12*\n\x07\x66\x61\x63ture\x18\x0b \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12-\n\nconvention\x18\x0c \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12-\n\ncertificat\x18\r \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12+\n\x08\x64ocument\x18\x0e \x01(\x0b\x32\x17.opcorelay.v1.PaperworkH\x00\x12,\n\tcomposite\x18\x0f \x01(\x0b\x32\x17.opcorelay.v1.CompositeH\x00\x42\x06\n\x04work\";\n\tPaperwork\x12\x0c\n\x04json\x18\x01 \x01(\t\x12 \n\x04\x66ile\x18\x02 \x01(\x0b\x32\x12.opcorelay.v1.File\"\x17\n\x04\x46ile\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\xf3\x01\n\tComposite\x12(\n\x07\x64ossier\x18\x01 \x01(\x0b\x32\x17.opcorelay.v1.Paperwork\x12+\n\nconvention\x18\x02 \x01(\x0b\x32\x17.opcorelay.v1.Paperwork\x12(\n\x07\x66\x61\x63ture\x18\x03 \x01(\x0b\x32\x17.opcorelay.v1.Paperwork\x12+\n\ncertificat\x18\x04 \x01(\x0b\x32\x17.opcorelay.v1.Paperwork\x12*\n\tdocuments\x18\x05 \x03(\x0b\x32\x17.opcorelay.v1.Paperwork\x12\x0c\n\x04json\x18\x06 \x01(\t\"\xc4\x01\n\x11SubmitJobResponse\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x11\n\tduplicate\x18\x02 \x01(\x08\x12&\n\x08warnings\x18\x03 \x03(\x0b\x32\x14.opcorelay.v1.Detail\x12\x0f\n\x07opco_id\x18\x04 \x01(\t\x12)\n\tjob_state\x18\x05 \x01(\x0e\x32\x16.opcorelay.v1.JobState\x12(\n\x05\x63\x61lls\x18\x06 \x03(\x0b\x32\x19.opcorelay.v1.PlannedCall\"a\n\x0bPlannedCall\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04json\x18\x03 \x01(\t\x12\x13\n\x0bjson_sha256\x18\x04 \x01(\t\x12\x13\n\x0b\x66ile_sha256\x18\x05 \x01(\t\"0\n\rGetJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\"0\n\x0eGetJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"i\n\x16StreamJobStatusRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\x12\x1b\n\x0e\x61\x66ter_revision\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x11\n\x0f_after_revision\"9\n\x17StreamJobStatusResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"\xe9\x02\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.opcorelay.v1.JobState\x12#\n\x04type\x18\x04 \x01(\x0e\x32\x15.opcorelay.v1.JobType\x12\x0f\n\x07opco_id\x18\x05 \x01(\t\x12\x12\n\nerror_code\x18\x06 \x01(\t\x12\x31\n\rcreated_after\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0e\x63reated_before\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\treference\x18\t \x01(\t\x12\x11\n\tid_prefix\x18\n \x01(\t\x12\x0f\n\x07job_ids\x18\x0b \x03(\t\x12\x11\n\ttenant_id\x18\x0c \x01(\t\x12\r\n\x05\x63ount\x18\r \x01(\x08\"\xab\x01\n\x10ListJobsResponse\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.opcorelay.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\'\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x17.opcorelay.v1.JobCounts\x12\x34\n\x10searched_to_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"R\n\tJobCounts\x12\r\n\x05total\x18\x01 \x01(\r\x12\x0e\n\x06\x63\x61pped\x18\x02 \x01(\x08\x12&\n\x06groups\x18\x03 \x03(\x0b\x32\x16.opcorelay.v1.JobCount\"e\n\x08JobCount\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12%\n\x05state\x18\x02 \x01(\x0e\x32\x16.opcorelay.v1.JobState\x12\x12\n\nerror_code\x18\x03 \x01(\t\x12\r\n\x05\x63ount\x18\x04 \x01(\r\"3\n\x10\x43\x61ncelJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\"3\n\x11\x43\x61ncelJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"\xa9\x01\n\x11ResolveJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\x12,\n\nresolution\x18\x03 \x01(\x0e\x32\x18.opcorelay.v1.Resolution\x12\x13\n\x0bresult_json\x18\x04 \x01(\t\x12\x0c\n\x04note\x18\x05 \x01(\t\x12\x15\n\x08revision\x18\x06 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_revision\"4\n\x12ResolveJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"7\n\x14GetJobHistoryRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\"B\n\x15GetJobHistoryResponse\x12)\n\x07history\x18\x01 \x01(\x0b\x32\x18.opcorelay.v1.JobHistory\"4\n\x11GetReceiptRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07opco_id\x18\x02 \x01(\t\"d\n\x12GetReceiptResponse\x12&\n\x07receipt\x18\x01 \x01(\x0b\x32\x15.opcorelay.v1.Receipt\x12&\n\x07\x65\x61rlier\x18\x02 \x03(\x0b\x32\x15.opcorelay.v1.Receipt*o\n\nResolution\x12\x1a\n\x16RESOLUTION_UNSPECIFIED\x10\x00\x12\x16\n\x12RESOLUTION_ARRIVED\x10\x01\x12\x15\n\x11RESOLUTION_RESEND\x10\x02\x12\x16\n\x12RESOLUTION_ABANDON\x10\x03\x32\x96\x05\n\nJobService\x12L\n\tSubmitJob\x12\x1e.opcorelay.v1.SubmitJobRequest\x1a\x1f.opcorelay.v1.SubmitJobResponse\x12\x43\n\x06GetJob\x12\x1b.opcorelay.v1.GetJobRequest\x1a\x1c.opcorelay.v1.GetJobResponse\x12`\n\x0fStreamJobStatus\x12$.opcorelay.v1.StreamJobStatusRequest\x1a%.opcorelay.v1.StreamJobStatusResponse0\x01\x12I\n\x08ListJobs\x12\x1d.opcorelay.v1.ListJobsRequest\x1a\x1e.opcorelay.v1.ListJobsResponse\x12L\n\tCancelJob\x12\x1e.opcorelay.v1.CancelJobRequest\x1a\x1f.opcorelay.v1.CancelJobResponse\x12O\n\nResolveJob\x12\x1f.opcorelay.v1.ResolveJobRequest\x1a .opcorelay.v1.ResolveJobResponse\x12X\n\rGetJobHistory\x12\".opcorelay.v1.GetJobHistoryRequest\x1a#.opcorelay.v1.GetJobHistoryResponse\x12O\n\nGetReceipt\x12\x1f.opcorelay.v1.GetReceiptRequest\x1a .opcorelay.v1.GetReceiptResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'opcorelay.v1.job_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RESOLUTION']._serialized_start=1996
-  _globals['_RESOLUTION']._serialized_end=2107
-  _globals['_SUBMITJOBREQUEST']._serialized_start=106
-  _globals['_SUBMITJOBREQUEST']._serialized_end=554
-  _globals['_PAPERWORK']._serialized_start=556
-  _globals['_PAPERWORK']._serialized_end=615
-  _globals['_FILE']._serialized_start=617
-  _globals['_FILE']._serialized_end=640
-  _globals['_COMPOSITE']._serialized_start=643
-  _globals['_COMPOSITE']._serialized_end=886
-  _globals['_SUBMITJOBRESPONSE']._serialized_start=889
-  _globals['_SUBMITJOBRESPONSE']._serialized_end=1043
-  _globals['_GETJOBREQUEST']._serialized_start=1045
-  _globals['_GETJOBREQUEST']._serialized_end=1093
-  _globals['_GETJOBRESPONSE']._serialized_start=1095
-  _globals['_GETJOBRESPONSE']._serialized_end=1143
-  _globals['_STREAMJOBSTATUSREQUEST']._serialized_start=1145
-  _globals['_STREAMJOBSTATUSREQUEST']._serialized_end=1250
-  _globals['_STREAMJOBSTATUSRESPONSE']._serialized_start=1252
-  _globals['_STREAMJOBSTATUSRESPONSE']._serialized_end=1309
-  _globals['_LISTJOBSREQUEST']._serialized_start=1312
-  _globals['_LISTJOBSREQUEST']._serialized_end=1584
-  _globals['_LISTJOBSRESPONSE']._serialized_start=1586
-  _globals['_LISTJOBSRESPONSE']._serialized_end=1662
-  _globals['_CANCELJOBREQUEST']._serialized_start=1664
-  _globals['_CANCELJOBREQUEST']._serialized_end=1715
-  _globals['_CANCELJOBRESPONSE']._serialized_start=1717
-  _globals['_CANCELJOBRESPONSE']._serialized_end=1768
-  _globals['_RESOLVEJOBREQUEST']._serialized_start=1771
-  _globals['_RESOLVEJOBREQUEST']._serialized_end=1940
-  _globals['_RESOLVEJOBRESPONSE']._serialized_start=1942
-  _globals['_RESOLVEJOBRESPONSE']._serialized_end=1994
-  _globals['_JOBSERVICE']._serialized_start=2110
-  _globals['_JOBSERVICE']._serialized_end=2601
+  _globals['_RESOLUTION']._serialized_start=2841
+  _globals['_RESOLUTION']._serialized_end=2952
+  _globals['_SUBMITJOBREQUEST']._serialized_start=138
+  _globals['_SUBMITJOBREQUEST']._serialized_end=605
+  _globals['_PAPERWORK']._serialized_start=607
+  _globals['_PAPERWORK']._serialized_end=666
+  _globals['_FILE']._serialized_start=668
+  _globals['_FILE']._serialized_end=691
+  _globals['_COMPOSITE']._serialized_start=694
+  _globals['_COMPOSITE']._serialized_end=937
+  _globals['_SUBMITJOBRESPONSE']._serialized_start=940
+  _globals['_SUBMITJOBRESPONSE']._serialized_end=1136
+  _globals['_PLANNEDCALL']._serialized_start=1138
+  _globals['_PLANNEDCALL']._serialized_end=1235
+  _globals['_GETJOBREQUEST']._serialized_start=1237
+  _globals['_GETJOBREQUEST']._serialized_end=1285
+  _globals['_GETJOBRESPONSE']._serialized_start=1287
+  _globals['_GETJOBRESPONSE']._serialized_end=1335
+  _globals['_STREAMJOBSTATUSREQUEST']._serialized_start=1337
+  _globals['_STREAMJOBSTATUSREQUEST']._serialized_end=1442
+  _globals['_STREAMJOBSTATUSRESPONSE']._serialized_start=1444
+  _globals['_STREAMJOBSTATUSRESPONSE']._serialized_end=1501
+  _globals['_LISTJOBSREQUEST']._serialized_start=1504
+  _globals['_LISTJOBSREQUEST']._serialized_end=1865
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1868
+  _globals['_LISTJOBSRESPONSE']._serialized_end=2039
+  _globals['_JOBCOUNTS']._serialized_start=2041
+  _globals['_JOBCOUNTS']._serialized_end=2123
+  _globals['_JOBCOUNT']._serialized_start=2125
+  _globals['_JOBCOUNT']._serialized_end=2226
+  _globals['_CANCELJOBREQUEST']._serialized_start=2228
+  _globals['_CANCELJOBREQUEST']._serialized_end=2279
+  _globals['_CANCELJOBRESPONSE']._serialized_start=2281
+  _globals['_CANCELJOBRESPONSE']._serialized_end=2332
+  _globals['_RESOLVEJOBREQUEST']._serialized_start=2335
+  _globals['_RESOLVEJOBREQUEST']._serialized_end=2504
+  _globals['_RESOLVEJOBRESPONSE']._serialized_start=2506
+  _globals['_RESOLVEJOBRESPONSE']._serialized_end=2558
+  _globals['_GETJOBHISTORYREQUEST']._serialized_start=2560
+  _globals['_GETJOBHISTORYREQUEST']._serialized_end=2615
+  _globals['_GETJOBHISTORYRESPONSE']._serialized_start=2617
+  _globals['_GETJOBHISTORYRESPONSE']._serialized_end=2683
+  _globals['_GETRECEIPTREQUEST']._serialized_start=2685
+  _globals['_GETRECEIPTREQUEST']._serialized_end=2737
+  _globals['_GETRECEIPTRESPONSE']._serialized_start=2739
+  _globals['_GETRECEIPTRESPONSE']._serialized_end=2839
+  _globals['_JOBSERVICE']._serialized_start=2955
+  _globals['_JOBSERVICE']._serialized_end=3617
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from opcorelay.v1 import job_history_pb2 as _job_history_pb2
 from opcorelay.v1 import job_pb2 as _job_pb2
 import builtins as _builtins
 import sys
@@ -56,6 +57,7 @@ class SubmitJobRequest(_message.Message):
     RESUMES_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     ALLOW_DUPLICATE_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
     DOSSIER_FIELD_NUMBER: _builtins.int
     FACTURE_FIELD_NUMBER: _builtins.int
     CONVENTION_FIELD_NUMBER: _builtins.int
@@ -73,6 +75,8 @@ class SubmitJobRequest(_message.Message):
     """Checks the request, lists warnings and queues nothing."""
     allow_duplicate: _builtins.bool
     """Sends the paperwork even if the OPCO holds it already."""
+    reference: _builtins.str
+    """The caller's own id for the job, in up to 255 bytes. Several jobs may have the same."""
     @_builtins.property
     def dossier(self) -> Global___Paperwork: ...
     @_builtins.property
@@ -94,6 +98,7 @@ class SubmitJobRequest(_message.Message):
         resumes: _builtins.str = ...,
         validate_only: _builtins.bool = ...,
         allow_duplicate: _builtins.bool = ...,
+        reference: _builtins.str = ...,
         dossier: Global___Paperwork | None = ...,
         facture: Global___Paperwork | None = ...,
         convention: Global___Paperwork | None = ...,
@@ -103,7 +108,7 @@ class SubmitJobRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_duplicate", b"allow_duplicate", "certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "idempotency_key", b"idempotency_key", "opco_id", b"opco_id", "priority", b"priority", "resumes", b"resumes", "validate_only", b"validate_only", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_duplicate", b"allow_duplicate", "certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "idempotency_key", b"idempotency_key", "opco_id", b"opco_id", "priority", b"priority", "reference", b"reference", "resumes", b"resumes", "validate_only", b"validate_only", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["dossier", "facture", "convention", "certificat", "document", "composite"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
@@ -210,6 +215,7 @@ class SubmitJobResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     OPCO_ID_FIELD_NUMBER: _builtins.int
     JOB_STATE_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     """Empty for `validate_only`."""
     duplicate: _builtins.bool
@@ -221,6 +227,10 @@ class SubmitJobResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Detail]:
         """For `validate_only`: what the OPCO is likely to refuse."""
 
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlannedCall]:
+        """For `validate_only`: the calls that would be made, in order."""
+
     def __init__(
         self,
         *,
@@ -229,14 +239,51 @@ class SubmitJobResponse(_message.Message):
         warnings: _abc.Iterable[_job_pb2.Detail] | None = ...,
         opco_id: _builtins.str = ...,
         job_state: _job_pb2.JobState.ValueType = ...,
+        calls: _abc.Iterable[Global___PlannedCall] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duplicate", b"duplicate", "job_id", b"job_id", "job_state", b"job_state", "opco_id", b"opco_id", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "duplicate", b"duplicate", "job_id", b"job_id", "job_state", b"job_state", "opco_id", b"opco_id", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SubmitJobResponse: _TypeAlias = SubmitJobResponse  # noqa: Y015
+
+@_typing.final
+class PlannedCall(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    JSON_FIELD_NUMBER: _builtins.int
+    JSON_SHA256_FIELD_NUMBER: _builtins.int
+    FILE_SHA256_FIELD_NUMBER: _builtins.int
+    step: _builtins.str
+    """The step's name."""
+    path: _builtins.str
+    """Below the OPCO's base URL, such as "/v1/dossiers"."""
+    json: _builtins.str
+    """The JSON as it would be sent, less any numbers that earlier steps have yet to give."""
+    json_sha256: _builtins.str
+    """The digest that the receipt would show. Empty if `json` may still gain numbers."""
+    file_sha256: _builtins.str
+    """Empty if the call has no file."""
+    def __init__(
+        self,
+        *,
+        step: _builtins.str = ...,
+        path: _builtins.str = ...,
+        json: _builtins.str = ...,
+        json_sha256: _builtins.str = ...,
+        file_sha256: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_sha256", b"file_sha256", "json", b"json", "json_sha256", b"json_sha256", "path", b"path", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlannedCall: _TypeAlias = PlannedCall  # noqa: Y015
 
 @_typing.final
 class GetJobRequest(_message.Message):
@@ -342,6 +389,11 @@ class ListJobsRequest(_message.Message):
     ERROR_CODE_FIELD_NUMBER: _builtins.int
     CREATED_AFTER_FIELD_NUMBER: _builtins.int
     CREATED_BEFORE_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    ID_PREFIX_FIELD_NUMBER: _builtins.int
+    JOB_IDS_FIELD_NUMBER: _builtins.int
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """50 when 0; at most 500."""
     page_token: _builtins.str
@@ -349,7 +401,16 @@ class ListJobsRequest(_message.Message):
     type: _job_pb2.JobType.ValueType
     """Sync batches are listed only when this is JOB_TYPE_SYNC_BATCH."""
     opco_id: _builtins.str
+    """Empty for all OPCOs."""
     error_code: _builtins.str
+    reference: _builtins.str
+    """The whole reference, in the same case."""
+    id_prefix: _builtins.str
+    """The start of a job's id: at least 4 hex digits."""
+    tenant_id: _builtins.str
+    """Only this tenant's jobs. It is for operators, since a caller sees no other's."""
+    count: _builtins.bool
+    """Also counts the jobs that match, over all pages."""
     @_builtins.property
     def created_after(self) -> _timestamp_pb2.Timestamp:
         """Inclusive."""
@@ -357,6 +418,10 @@ class ListJobsRequest(_message.Message):
     @_builtins.property
     def created_before(self) -> _timestamp_pb2.Timestamp:
         """Exclusive."""
+
+    @_builtins.property
+    def job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only these jobs; at most 500."""
 
     def __init__(
         self,
@@ -369,10 +434,15 @@ class ListJobsRequest(_message.Message):
         error_code: _builtins.str = ...,
         created_after: _timestamp_pb2.Timestamp | None = ...,
         created_before: _timestamp_pb2.Timestamp | None = ...,
+        reference: _builtins.str = ...,
+        id_prefix: _builtins.str = ...,
+        job_ids: _abc.Iterable[_builtins.str] | None = ...,
+        tenant_id: _builtins.str = ...,
+        count: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_after", b"created_after", "created_before", b"created_before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_after", b"created_after", "created_before", b"created_before", "error_code", b"error_code", "opco_id", b"opco_id", "page_size", b"page_size", "page_token", b"page_token", "state", b"state", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "created_after", b"created_after", "created_before", b"created_before", "error_code", b"error_code", "id_prefix", b"id_prefix", "job_ids", b"job_ids", "opco_id", b"opco_id", "page_size", b"page_size", "page_token", b"page_token", "reference", b"reference", "state", b"state", "tenant_id", b"tenant_id", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -384,23 +454,96 @@ class ListJobsResponse(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    SEARCHED_TO_TIME_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]: ...
+    @_builtins.property
+    def counts(self) -> Global___JobCounts:
+        """Set if the request has `count`."""
+
+    @_builtins.property
+    def searched_to_time(self) -> _timestamp_pb2.Timestamp:
+        """An operator's search looks at a bounded number of jobs, so its page may be short, or empty, and not be
+        the last. This is then how far back it looked. A caller's pages are never cut short in this way.
+        """
+
     def __init__(
         self,
         *,
         jobs: _abc.Iterable[_job_pb2.Job] | None = ...,
         next_page_token: _builtins.str = ...,
+        counts: Global___JobCounts | None = ...,
+        searched_to_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "searched_to_time", b"searched_to_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "jobs", b"jobs", "next_page_token", b"next_page_token", "searched_to_time", b"searched_to_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListJobsResponse: _TypeAlias = ListJobsResponse  # noqa: Y015
+
+@_typing.final
+class JobCounts(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOTAL_FIELD_NUMBER: _builtins.int
+    CAPPED_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    total: _builtins.int
+    capped: _builtins.bool
+    """There were too many jobs to look at, so each count is a lower bound, taken from the newest."""
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobCount]:
+        """Largest first."""
+
+    def __init__(
+        self,
+        *,
+        total: _builtins.int = ...,
+        capped: _builtins.bool = ...,
+        groups: _abc.Iterable[Global___JobCount] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capped", b"capped", "groups", b"groups", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JobCounts: _TypeAlias = JobCounts  # noqa: Y015
+
+@_typing.final
+class JobCount(_message.Message):
+    """The jobs of one OPCO in one state and, if they failed, with one cause."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPCO_ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    ERROR_CODE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    opco_id: _builtins.str
+    state: _job_pb2.JobState.ValueType
+    error_code: _builtins.str
+    count: _builtins.int
+    def __init__(
+        self,
+        *,
+        opco_id: _builtins.str = ...,
+        state: _job_pb2.JobState.ValueType = ...,
+        error_code: _builtins.str = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "error_code", b"error_code", "opco_id", b"opco_id", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JobCount: _TypeAlias = JobCount  # noqa: Y015
 
 @_typing.final
 class CancelJobRequest(_message.Message):
@@ -508,4 +651,100 @@ class ResolveJobResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResolveJobResponse: _TypeAlias = ResolveJobResponse  # noqa: Y015
+
+@_typing.final
+class GetJobHistoryRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    OPCO_ID_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.str
+    opco_id: _builtins.str
+    """When set, a job of another OPCO is not found."""
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.str = ...,
+        opco_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "opco_id", b"opco_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetJobHistoryRequest: _TypeAlias = GetJobHistoryRequest  # noqa: Y015
+
+@_typing.final
+class GetJobHistoryResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HISTORY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def history(self) -> _job_history_pb2.JobHistory: ...
+    def __init__(
+        self,
+        *,
+        history: _job_history_pb2.JobHistory | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["history", b"history"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history", b"history"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetJobHistoryResponse: _TypeAlias = GetJobHistoryResponse  # noqa: Y015
+
+@_typing.final
+class GetReceiptRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    OPCO_ID_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.str
+    opco_id: _builtins.str
+    """When set, a job of another OPCO is not found."""
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.str = ...,
+        opco_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "opco_id", b"opco_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReceiptRequest: _TypeAlias = GetReceiptRequest  # noqa: Y015
+
+@_typing.final
+class GetReceiptResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    EARLIER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def receipt(self) -> _job_history_pb2.Receipt:
+        """That of the latest job with this id."""
+
+    @_builtins.property
+    def earlier(self) -> _containers.RepeatedCompositeFieldContainer[_job_history_pb2.Receipt]:
+        """Once a job is deleted, its idempotency key may name a new job with the same id. These are the receipts
+        of such earlier jobs, newest first.
+        """
+
+    def __init__(
+        self,
+        *,
+        receipt: _job_history_pb2.Receipt | None = ...,
+        earlier: _abc.Iterable[_job_history_pb2.Receipt] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier", b"earlier", "receipt", b"receipt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReceiptResponse: _TypeAlias = GetReceiptResponse  # noqa: Y015
 # mypy: ignore-errors

@@ -69,6 +69,16 @@ class JobServiceStub:
                 request_serializer=opcorelay_dot_v1_dot_job__service__pb2.ResolveJobRequest.SerializeToString,
                 response_deserializer=opcorelay_dot_v1_dot_job__service__pb2.ResolveJobResponse.FromString,
                 _registered_method=True)
+        self.GetJobHistory = channel.unary_unary(
+                '/opcorelay.v1.JobService/GetJobHistory',
+                request_serializer=opcorelay_dot_v1_dot_job__service__pb2.GetJobHistoryRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_job__service__pb2.GetJobHistoryResponse.FromString,
+                _registered_method=True)
+        self.GetReceipt = channel.unary_unary(
+                '/opcorelay.v1.JobService/GetReceipt',
+                request_serializer=opcorelay_dot_v1_dot_job__service__pb2.GetReceiptRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_job__service__pb2.GetReceiptResponse.FromString,
+                _registered_method=True)
 
 
 class JobServiceServicer:
@@ -120,6 +130,20 @@ class JobServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetJobHistory(self, request, context):
+        """The job's calls, and what callers and operators did to it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetReceipt(self, request, context):
+        """Also answers once retention has deleted the job. A sync has no receipt.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -152,6 +176,16 @@ def add_JobServiceServicer_to_server(servicer, server):
                     servicer.ResolveJob,
                     request_deserializer=opcorelay_dot_v1_dot_job__service__pb2.ResolveJobRequest.FromString,
                     response_serializer=opcorelay_dot_v1_dot_job__service__pb2.ResolveJobResponse.SerializeToString,
+            ),
+            'GetJobHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetJobHistory,
+                    request_deserializer=opcorelay_dot_v1_dot_job__service__pb2.GetJobHistoryRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_job__service__pb2.GetJobHistoryResponse.SerializeToString,
+            ),
+            'GetReceipt': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReceipt,
+                    request_deserializer=opcorelay_dot_v1_dot_job__service__pb2.GetReceiptRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_job__service__pb2.GetReceiptResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -321,6 +355,60 @@ class JobService:
             '/opcorelay.v1.JobService/ResolveJob',
             opcorelay_dot_v1_dot_job__service__pb2.ResolveJobRequest.SerializeToString,
             opcorelay_dot_v1_dot_job__service__pb2.ResolveJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetJobHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.JobService/GetJobHistory',
+            opcorelay_dot_v1_dot_job__service__pb2.GetJobHistoryRequest.SerializeToString,
+            opcorelay_dot_v1_dot_job__service__pb2.GetJobHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReceipt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.JobService/GetReceipt',
+            opcorelay_dot_v1_dot_job__service__pb2.GetReceiptRequest.SerializeToString,
+            opcorelay_dot_v1_dot_job__service__pb2.GetReceiptResponse.FromString,
             options,
             channel_credentials,
             insecure,

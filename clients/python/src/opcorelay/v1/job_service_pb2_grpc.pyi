@@ -49,6 +49,10 @@ class JobServiceStub:
     """Refused while a call of the job is in flight, or may have reached the OPCO without a reply."""
     ResolveJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.ResolveJobRequest, _job_service_pb2.ResolveJobResponse]
     """Settles a job that failed with OUTCOME_UNKNOWN, or that waits for a look-up."""
+    GetJobHistory: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.GetJobHistoryRequest, _job_service_pb2.GetJobHistoryResponse]
+    """The job's calls, and what callers and operators did to it."""
+    GetReceipt: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.GetReceiptRequest, _job_service_pb2.GetReceiptResponse]
+    """Also answers once retention has deleted the job. A sync has no receipt."""
 
 @_typing.type_check_only
 class JobServiceAsyncStub(JobServiceStub):
@@ -71,6 +75,10 @@ class JobServiceAsyncStub(JobServiceStub):
     """Refused while a call of the job is in flight, or may have reached the OPCO without a reply."""
     ResolveJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.ResolveJobRequest, _job_service_pb2.ResolveJobResponse]  # type: ignore[assignment]
     """Settles a job that failed with OUTCOME_UNKNOWN, or that waits for a look-up."""
+    GetJobHistory: _aio.UnaryUnaryMultiCallable[_job_service_pb2.GetJobHistoryRequest, _job_service_pb2.GetJobHistoryResponse]  # type: ignore[assignment]
+    """The job's calls, and what callers and operators did to it."""
+    GetReceipt: _aio.UnaryUnaryMultiCallable[_job_service_pb2.GetReceiptRequest, _job_service_pb2.GetReceiptResponse]  # type: ignore[assignment]
+    """Also answers once retention has deleted the job. A sync has no receipt."""
 
 class JobServiceServicer(metaclass=_abc_1.ABCMeta):
     """Queues paperwork for delivery to an OPCO, and reports on the jobs that deliver it.
@@ -126,6 +134,22 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_job_service_pb2.ResolveJobResponse, _abc.Awaitable[_job_service_pb2.ResolveJobResponse]]:
         """Settles a job that failed with OUTCOME_UNKNOWN, or that waits for a look-up."""
+
+    @_abc_1.abstractmethod
+    def GetJobHistory(
+        self,
+        request: _job_service_pb2.GetJobHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.GetJobHistoryResponse, _abc.Awaitable[_job_service_pb2.GetJobHistoryResponse]]:
+        """The job's calls, and what callers and operators did to it."""
+
+    @_abc_1.abstractmethod
+    def GetReceipt(
+        self,
+        request: _job_service_pb2.GetReceiptRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.GetReceiptResponse, _abc.Awaitable[_job_service_pb2.GetReceiptResponse]]:
+        """Also answers once retention has deleted the job. A sync has no receipt."""
 
 def add_JobServiceServicer_to_server(servicer: JobServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 # mypy: ignore-errors

@@ -24,21 +24,55 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fopcorelay/v1/opco_service.proto\x12\x0copcorelay.v1\"\'\n\x14GetOpcoStatusRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"S\n\x15GetOpcoStatusResponse\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x1a\n\x12supported_versions\x18\x02 \x03(\t\x12\x0e\n\x06uptime\x18\x03 \x01(\x01\"G\n\x14GetCfaKeyInfoRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\r\n\x05siren\x18\x02 \x01(\t\x12\x0f\n\x07\x61pi_key\x18\x03 \x01(\t\"\x7f\n\x15GetCfaKeyInfoResponse\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x1e\n\x11\x64\x61te_fin_validite\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07\x63omment\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x14\n\x12_date_fin_validiteB\n\n\x08_comment2\xc1\x01\n\x0bOpcoService\x12X\n\rGetOpcoStatus\x12\".opcorelay.v1.GetOpcoStatusRequest\x1a#.opcorelay.v1.GetOpcoStatusResponse\x12X\n\rGetCfaKeyInfo\x12\".opcorelay.v1.GetCfaKeyInfoRequest\x1a#.opcorelay.v1.GetCfaKeyInfoResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fopcorelay/v1/opco_service.proto\x12\x0copcorelay.v1\"0\n\x04Opco\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x02 \x03(\t\x12\r\n\x05reads\x18\x03 \x03(\t\"\xd8\x02\n\x07\x44ossier\x12\x16\n\x0enumero_interne\x18\x01 \x01(\t\x12\x1b\n\x0enumero_externe\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x18\n\x0bnumero_deca\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x11\n\x04\x65tat\x18\x04 \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06job_id\x18\x05 \x01(\tH\x03\x88\x01\x01\x12\x16\n\treference\x18\x06 \x01(\tH\x04\x88\x01\x01\x12\x11\n\x04json\x18\x07 \x01(\tH\x05\x88\x01\x01\x12\x1d\n\x10\x63ommentaire_etat\x18\x08 \x01(\tH\x06\x88\x01\x01\x12)\n\techeances\x18\t \x03(\x0b\x32\x16.opcorelay.v1.EcheanceB\x11\n\x0f_numero_externeB\x0e\n\x0c_numero_decaB\x07\n\x05_etatB\t\n\x07_job_idB\x0c\n\n_referenceB\x07\n\x05_jsonB\x13\n\x11_commentaire_etat\"\x9c\x04\n\x08\x45\x63heance\x12\x13\n\x06numero\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x19\n\x0c\x63odification\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x1b\n\x0e\x64\x61te_ouverture\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x17\n\ndate_debut\x18\x04 \x01(\tH\x03\x88\x01\x01\x12\x15\n\x08\x64\x61te_fin\x18\x05 \x01(\tH\x04\x88\x01\x01\x12\x1a\n\rmontant_total\x18\x06 \x01(\tH\x05\x88\x01\x01\x12\x1a\n\rmontant_regle\x18\x07 \x01(\tH\x06\x88\x01\x01\x12)\n\x1cmontant_en_cours_instruction\x18\x08 \x01(\tH\x07\x88\x01\x01\x12#\n\x16\x64ont_montant_pedagogie\x18\t \x01(\tH\x08\x88\x01\x01\x12!\n\x14\x64ont_majoration_rqth\x18\n \x01(\tH\t\x88\x01\x01\x12\x16\n\tsiret_cfa\x18\x0b \x01(\tH\n\x88\x01\x01\x42\t\n\x07_numeroB\x0f\n\r_codificationB\x11\n\x0f_date_ouvertureB\r\n\x0b_date_debutB\x0b\n\t_date_finB\x10\n\x0e_montant_totalB\x10\n\x0e_montant_regleB\x1f\n\x1d_montant_en_cours_instructionB\x19\n\x17_dont_montant_pedagogieB\x17\n\x15_dont_majoration_rqthB\x0c\n\n_siret_cfa\"\xdb\x01\n\x07\x46\x61\x63ture\x12\x1e\n\x16numero_interne_facture\x18\x01 \x01(\t\x12\x13\n\x06numero\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04\x65tat\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x14\n\x07montant\x18\x04 \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06job_id\x18\x05 \x01(\tH\x03\x88\x01\x01\x12\x16\n\treference\x18\x06 \x01(\tH\x04\x88\x01\x01\x12\x0c\n\x04json\x18\x07 \x01(\tB\t\n\x07_numeroB\x07\n\x05_etatB\n\n\x08_montantB\t\n\x07_job_idB\x0c\n\n_reference\"\x12\n\x10ListOpcosRequest\"6\n\x11ListOpcosResponse\x12!\n\x05opcos\x18\x01 \x03(\x0b\x32\x12.opcorelay.v1.Opco\"\'\n\x14GetOpcoStatusRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"S\n\x15GetOpcoStatusResponse\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x1a\n\x12supported_versions\x18\x02 \x03(\t\x12\x0e\n\x06uptime\x18\x03 \x01(\x01\"G\n\x14GetCfaKeyInfoRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\r\n\x05siren\x18\x02 \x01(\t\x12\x0f\n\x07\x61pi_key\x18\x03 \x01(\t\"\x7f\n\x15GetCfaKeyInfoResponse\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x1e\n\x11\x64\x61te_fin_validite\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07\x63omment\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x14\n\x12_date_fin_validiteB\n\n\x08_comment\"\x96\x01\n\x13ListDossiersRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x0c\n\x04\x65tat\x18\x02 \x01(\t\x12\'\n\x04view\x18\x03 \x01(\x0e\x32\x19.opcorelay.v1.DossierView\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x10\n\x08no_cache\x18\x06 \x01(\x08\"l\n\x14ListDossiersResponse\x12\'\n\x08\x64ossiers\x18\x01 \x03(\x0b\x32\x15.opcorelay.v1.Dossier\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\r\"\x98\x01\n\x15StreamDossiersRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x0c\n\x04\x65tat\x18\x02 \x01(\t\x12\'\n\x04view\x18\x03 \x01(\x0e\x32\x19.opcorelay.v1.DossierView\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x10\n\x08no_cache\x18\x06 \x01(\x08\"n\n\x16StreamDossiersResponse\x12\'\n\x08\x64ossiers\x18\x01 \x03(\x0b\x32\x15.opcorelay.v1.Dossier\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\r\"F\n\x11GetDossierRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x0e\n\x06numero\x18\x02 \x01(\t\x12\x10\n\x08no_cache\x18\x03 \x01(\x08\"<\n\x12GetDossierResponse\x12&\n\x07\x64ossier\x18\x01 \x01(\x0b\x32\x15.opcorelay.v1.Dossier\"\x8f\x01\n\x13ListFacturesRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x1e\n\x16numero_interne_dossier\x18\x02 \x01(\t\x12\x0e\n\x06numero\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x10\n\x08no_cache\x18\x06 \x01(\x08\"l\n\x14ListFacturesResponse\x12\'\n\x08\x66\x61\x63tures\x18\x01 \x03(\x0b\x32\x15.opcorelay.v1.Facture\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\r\"\x91\x01\n\x15StreamFacturesRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x1e\n\x16numero_interne_dossier\x18\x02 \x01(\t\x12\x0e\n\x06numero\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x10\n\x08no_cache\x18\x06 \x01(\x08\"n\n\x16StreamFacturesResponse\x12\'\n\x08\x66\x61\x63tures\x18\x01 \x03(\x0b\x32\x15.opcorelay.v1.Facture\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\r*Z\n\x0b\x44ossierView\x12\x1c\n\x18\x44OSSIER_VIEW_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44OSSIER_VIEW_BASIC\x10\x01\x12\x15\n\x11\x44OSSIER_VIEW_FULL\x10\x02\x32\xcc\x05\n\x0bOpcoService\x12L\n\tListOpcos\x12\x1e.opcorelay.v1.ListOpcosRequest\x1a\x1f.opcorelay.v1.ListOpcosResponse\x12X\n\rGetOpcoStatus\x12\".opcorelay.v1.GetOpcoStatusRequest\x1a#.opcorelay.v1.GetOpcoStatusResponse\x12X\n\rGetCfaKeyInfo\x12\".opcorelay.v1.GetCfaKeyInfoRequest\x1a#.opcorelay.v1.GetCfaKeyInfoResponse\x12U\n\x0cListDossiers\x12!.opcorelay.v1.ListDossiersRequest\x1a\".opcorelay.v1.ListDossiersResponse\x12]\n\x0eStreamDossiers\x12#.opcorelay.v1.StreamDossiersRequest\x1a$.opcorelay.v1.StreamDossiersResponse0\x01\x12O\n\nGetDossier\x12\x1f.opcorelay.v1.GetDossierRequest\x1a .opcorelay.v1.GetDossierResponse\x12U\n\x0cListFactures\x12!.opcorelay.v1.ListFacturesRequest\x1a\".opcorelay.v1.ListFacturesResponse\x12]\n\x0eStreamFactures\x12#.opcorelay.v1.StreamFacturesRequest\x1a$.opcorelay.v1.StreamFacturesResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'opcorelay.v1.opco_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETOPCOSTATUSREQUEST']._serialized_start=49
-  _globals['_GETOPCOSTATUSREQUEST']._serialized_end=88
-  _globals['_GETOPCOSTATUSRESPONSE']._serialized_start=90
-  _globals['_GETOPCOSTATUSRESPONSE']._serialized_end=173
-  _globals['_GETCFAKEYINFOREQUEST']._serialized_start=175
-  _globals['_GETCFAKEYINFOREQUEST']._serialized_end=246
-  _globals['_GETCFAKEYINFORESPONSE']._serialized_start=248
-  _globals['_GETCFAKEYINFORESPONSE']._serialized_end=375
-  _globals['_OPCOSERVICE']._serialized_start=378
-  _globals['_OPCOSERVICE']._serialized_end=571
+  _globals['_DOSSIERVIEW']._serialized_start=2795
+  _globals['_DOSSIERVIEW']._serialized_end=2885
+  _globals['_OPCO']._serialized_start=49
+  _globals['_OPCO']._serialized_end=97
+  _globals['_DOSSIER']._serialized_start=100
+  _globals['_DOSSIER']._serialized_end=444
+  _globals['_ECHEANCE']._serialized_start=447
+  _globals['_ECHEANCE']._serialized_end=987
+  _globals['_FACTURE']._serialized_start=990
+  _globals['_FACTURE']._serialized_end=1209
+  _globals['_LISTOPCOSREQUEST']._serialized_start=1211
+  _globals['_LISTOPCOSREQUEST']._serialized_end=1229
+  _globals['_LISTOPCOSRESPONSE']._serialized_start=1231
+  _globals['_LISTOPCOSRESPONSE']._serialized_end=1285
+  _globals['_GETOPCOSTATUSREQUEST']._serialized_start=1287
+  _globals['_GETOPCOSTATUSREQUEST']._serialized_end=1326
+  _globals['_GETOPCOSTATUSRESPONSE']._serialized_start=1328
+  _globals['_GETOPCOSTATUSRESPONSE']._serialized_end=1411
+  _globals['_GETCFAKEYINFOREQUEST']._serialized_start=1413
+  _globals['_GETCFAKEYINFOREQUEST']._serialized_end=1484
+  _globals['_GETCFAKEYINFORESPONSE']._serialized_start=1486
+  _globals['_GETCFAKEYINFORESPONSE']._serialized_end=1613
+  _globals['_LISTDOSSIERSREQUEST']._serialized_start=1616
+  _globals['_LISTDOSSIERSREQUEST']._serialized_end=1766
+  _globals['_LISTDOSSIERSRESPONSE']._serialized_start=1768
+  _globals['_LISTDOSSIERSRESPONSE']._serialized_end=1876
+  _globals['_STREAMDOSSIERSREQUEST']._serialized_start=1879
+  _globals['_STREAMDOSSIERSREQUEST']._serialized_end=2031
+  _globals['_STREAMDOSSIERSRESPONSE']._serialized_start=2033
+  _globals['_STREAMDOSSIERSRESPONSE']._serialized_end=2143
+  _globals['_GETDOSSIERREQUEST']._serialized_start=2145
+  _globals['_GETDOSSIERREQUEST']._serialized_end=2215
+  _globals['_GETDOSSIERRESPONSE']._serialized_start=2217
+  _globals['_GETDOSSIERRESPONSE']._serialized_end=2277
+  _globals['_LISTFACTURESREQUEST']._serialized_start=2280
+  _globals['_LISTFACTURESREQUEST']._serialized_end=2423
+  _globals['_LISTFACTURESRESPONSE']._serialized_start=2425
+  _globals['_LISTFACTURESRESPONSE']._serialized_end=2533
+  _globals['_STREAMFACTURESREQUEST']._serialized_start=2536
+  _globals['_STREAMFACTURESREQUEST']._serialized_end=2681
+  _globals['_STREAMFACTURESRESPONSE']._serialized_start=2683
+  _globals['_STREAMFACTURESRESPONSE']._serialized_end=2793
+  _globals['_OPCOSERVICE']._serialized_start=2888
+  _globals['_OPCOSERVICE']._serialized_end=3604
 # @@protoc_insertion_point(module_scope)

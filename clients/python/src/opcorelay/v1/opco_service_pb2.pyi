@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -17,6 +18,325 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _DossierView:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DossierViewEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DossierView.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    DOSSIER_VIEW_UNSPECIFIED: _DossierView.ValueType  # 0
+    """As DOSSIER_VIEW_BASIC."""
+    DOSSIER_VIEW_BASIC: _DossierView.ValueType  # 1
+    """The numbers and the state."""
+    DOSSIER_VIEW_FULL: _DossierView.ValueType  # 2
+    """The whole dossier too, which costs one read for each 30."""
+
+class DossierView(_DossierView, metaclass=_DossierViewEnumTypeWrapper): ...
+
+DOSSIER_VIEW_UNSPECIFIED: DossierView.ValueType  # 0
+"""As DOSSIER_VIEW_BASIC."""
+DOSSIER_VIEW_BASIC: DossierView.ValueType  # 1
+"""The numbers and the state."""
+DOSSIER_VIEW_FULL: DossierView.ValueType  # 2
+"""The whole dossier too, which costs one read for each 30."""
+Global___DossierView: _TypeAlias = DossierView  # noqa: Y015
+
+@_typing.final
+class Opco(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    READS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The paperwork that it takes, by the names of the `calls` setting, such as "dossier_v2"."""
+
+    @_builtins.property
+    def reads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it can be asked, by the names of the `reads` setting, such as "invoice_states"."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        calls: _abc.Iterable[_builtins.str] | None = ...,
+        reads: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "id", b"id", "reads", b"reads"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Opco: _TypeAlias = Opco  # noqa: Y015
+
+@_typing.final
+class Dossier(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMERO_INTERNE_FIELD_NUMBER: _builtins.int
+    NUMERO_EXTERNE_FIELD_NUMBER: _builtins.int
+    NUMERO_DECA_FIELD_NUMBER: _builtins.int
+    ETAT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    JSON_FIELD_NUMBER: _builtins.int
+    COMMENTAIRE_ETAT_FIELD_NUMBER: _builtins.int
+    ECHEANCES_FIELD_NUMBER: _builtins.int
+    numero_interne: _builtins.str
+    numero_externe: _builtins.str
+    numero_deca: _builtins.str
+    etat: _builtins.str
+    job_id: _builtins.str
+    """The job that delivered it, if one did, and that job's reference."""
+    reference: _builtins.str
+    json: _builtins.str
+    """The OPCO's JSON. This and the fields below come only with the full view, and are missing for a dossier
+    that the OPCO lists and does not give.
+    """
+    commentaire_etat: _builtins.str
+    """Why it was refused or cancelled."""
+    @_builtins.property
+    def echeances(self) -> _containers.RepeatedCompositeFieldContainer[Global___Echeance]: ...
+    def __init__(
+        self,
+        *,
+        numero_interne: _builtins.str = ...,
+        numero_externe: _builtins.str | None = ...,
+        numero_deca: _builtins.str | None = ...,
+        etat: _builtins.str | None = ...,
+        job_id: _builtins.str | None = ...,
+        reference: _builtins.str | None = ...,
+        json: _builtins.str | None = ...,
+        commentaire_etat: _builtins.str | None = ...,
+        echeances: _abc.Iterable[Global___Echeance] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_commentaire_etat", b"_commentaire_etat", "_etat", b"_etat", "_job_id", b"_job_id", "_json", b"_json", "_numero_deca", b"_numero_deca", "_numero_externe", b"_numero_externe", "_reference", b"_reference", "commentaire_etat", b"commentaire_etat", "etat", b"etat", "job_id", b"job_id", "json", b"json", "numero_deca", b"numero_deca", "numero_externe", b"numero_externe", "reference", b"reference"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_commentaire_etat", b"_commentaire_etat", "_etat", b"_etat", "_job_id", b"_job_id", "_json", b"_json", "_numero_deca", b"_numero_deca", "_numero_externe", b"_numero_externe", "_reference", b"_reference", "commentaire_etat", b"commentaire_etat", "echeances", b"echeances", "etat", b"etat", "job_id", b"job_id", "json", b"json", "numero_deca", b"numero_deca", "numero_externe", b"numero_externe", "numero_interne", b"numero_interne", "reference", b"reference"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__commentaire_etat: _TypeAlias = _typing.Literal["commentaire_etat"]  # noqa: Y015
+    _WhichOneofArgType__commentaire_etat: _TypeAlias = _typing.Literal["_commentaire_etat", b"_commentaire_etat"]  # noqa: Y015
+    _WhichOneofReturnType__etat: _TypeAlias = _typing.Literal["etat"]  # noqa: Y015
+    _WhichOneofArgType__etat: _TypeAlias = _typing.Literal["_etat", b"_etat"]  # noqa: Y015
+    _WhichOneofReturnType__job_id: _TypeAlias = _typing.Literal["job_id"]  # noqa: Y015
+    _WhichOneofArgType__job_id: _TypeAlias = _typing.Literal["_job_id", b"_job_id"]  # noqa: Y015
+    _WhichOneofReturnType__json: _TypeAlias = _typing.Literal["json"]  # noqa: Y015
+    _WhichOneofArgType__json: _TypeAlias = _typing.Literal["_json", b"_json"]  # noqa: Y015
+    _WhichOneofReturnType__numero_deca: _TypeAlias = _typing.Literal["numero_deca"]  # noqa: Y015
+    _WhichOneofArgType__numero_deca: _TypeAlias = _typing.Literal["_numero_deca", b"_numero_deca"]  # noqa: Y015
+    _WhichOneofReturnType__numero_externe: _TypeAlias = _typing.Literal["numero_externe"]  # noqa: Y015
+    _WhichOneofArgType__numero_externe: _TypeAlias = _typing.Literal["_numero_externe", b"_numero_externe"]  # noqa: Y015
+    _WhichOneofReturnType__reference: _TypeAlias = _typing.Literal["reference"]  # noqa: Y015
+    _WhichOneofArgType__reference: _TypeAlias = _typing.Literal["_reference", b"_reference"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__commentaire_etat) -> _WhichOneofReturnType__commentaire_etat | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__etat) -> _WhichOneofReturnType__etat | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__job_id) -> _WhichOneofReturnType__job_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__json) -> _WhichOneofReturnType__json | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__numero_deca) -> _WhichOneofReturnType__numero_deca | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__numero_externe) -> _WhichOneofReturnType__numero_externe | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reference) -> _WhichOneofReturnType__reference | None: ...
+
+Global___Dossier: _TypeAlias = Dossier  # noqa: Y015
+
+@_typing.final
+class Echeance(_message.Message):
+    """An instalment. A field that the OPCO leaves out, or writes unreadably, is missing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMERO_FIELD_NUMBER: _builtins.int
+    CODIFICATION_FIELD_NUMBER: _builtins.int
+    DATE_OUVERTURE_FIELD_NUMBER: _builtins.int
+    DATE_DEBUT_FIELD_NUMBER: _builtins.int
+    DATE_FIN_FIELD_NUMBER: _builtins.int
+    MONTANT_TOTAL_FIELD_NUMBER: _builtins.int
+    MONTANT_REGLE_FIELD_NUMBER: _builtins.int
+    MONTANT_EN_COURS_INSTRUCTION_FIELD_NUMBER: _builtins.int
+    DONT_MONTANT_PEDAGOGIE_FIELD_NUMBER: _builtins.int
+    DONT_MAJORATION_RQTH_FIELD_NUMBER: _builtins.int
+    SIRET_CFA_FIELD_NUMBER: _builtins.int
+    numero: _builtins.int
+    codification: _builtins.str
+    date_ouverture: _builtins.str
+    """From when it may be billed. Dates are YYYY-MM-DD."""
+    date_debut: _builtins.str
+    date_fin: _builtins.str
+    montant_total: _builtins.str
+    montant_regle: _builtins.str
+    montant_en_cours_instruction: _builtins.str
+    dont_montant_pedagogie: _builtins.str
+    dont_majoration_rqth: _builtins.str
+    siret_cfa: _builtins.str
+    def __init__(
+        self,
+        *,
+        numero: _builtins.int | None = ...,
+        codification: _builtins.str | None = ...,
+        date_ouverture: _builtins.str | None = ...,
+        date_debut: _builtins.str | None = ...,
+        date_fin: _builtins.str | None = ...,
+        montant_total: _builtins.str | None = ...,
+        montant_regle: _builtins.str | None = ...,
+        montant_en_cours_instruction: _builtins.str | None = ...,
+        dont_montant_pedagogie: _builtins.str | None = ...,
+        dont_majoration_rqth: _builtins.str | None = ...,
+        siret_cfa: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_codification", b"_codification", "_date_debut", b"_date_debut", "_date_fin", b"_date_fin", "_date_ouverture", b"_date_ouverture", "_dont_majoration_rqth", b"_dont_majoration_rqth", "_dont_montant_pedagogie", b"_dont_montant_pedagogie", "_montant_en_cours_instruction", b"_montant_en_cours_instruction", "_montant_regle", b"_montant_regle", "_montant_total", b"_montant_total", "_numero", b"_numero", "_siret_cfa", b"_siret_cfa", "codification", b"codification", "date_debut", b"date_debut", "date_fin", b"date_fin", "date_ouverture", b"date_ouverture", "dont_majoration_rqth", b"dont_majoration_rqth", "dont_montant_pedagogie", b"dont_montant_pedagogie", "montant_en_cours_instruction", b"montant_en_cours_instruction", "montant_regle", b"montant_regle", "montant_total", b"montant_total", "numero", b"numero", "siret_cfa", b"siret_cfa"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_codification", b"_codification", "_date_debut", b"_date_debut", "_date_fin", b"_date_fin", "_date_ouverture", b"_date_ouverture", "_dont_majoration_rqth", b"_dont_majoration_rqth", "_dont_montant_pedagogie", b"_dont_montant_pedagogie", "_montant_en_cours_instruction", b"_montant_en_cours_instruction", "_montant_regle", b"_montant_regle", "_montant_total", b"_montant_total", "_numero", b"_numero", "_siret_cfa", b"_siret_cfa", "codification", b"codification", "date_debut", b"date_debut", "date_fin", b"date_fin", "date_ouverture", b"date_ouverture", "dont_majoration_rqth", b"dont_majoration_rqth", "dont_montant_pedagogie", b"dont_montant_pedagogie", "montant_en_cours_instruction", b"montant_en_cours_instruction", "montant_regle", b"montant_regle", "montant_total", b"montant_total", "numero", b"numero", "siret_cfa", b"siret_cfa"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__codification: _TypeAlias = _typing.Literal["codification"]  # noqa: Y015
+    _WhichOneofArgType__codification: _TypeAlias = _typing.Literal["_codification", b"_codification"]  # noqa: Y015
+    _WhichOneofReturnType__date_debut: _TypeAlias = _typing.Literal["date_debut"]  # noqa: Y015
+    _WhichOneofArgType__date_debut: _TypeAlias = _typing.Literal["_date_debut", b"_date_debut"]  # noqa: Y015
+    _WhichOneofReturnType__date_fin: _TypeAlias = _typing.Literal["date_fin"]  # noqa: Y015
+    _WhichOneofArgType__date_fin: _TypeAlias = _typing.Literal["_date_fin", b"_date_fin"]  # noqa: Y015
+    _WhichOneofReturnType__date_ouverture: _TypeAlias = _typing.Literal["date_ouverture"]  # noqa: Y015
+    _WhichOneofArgType__date_ouverture: _TypeAlias = _typing.Literal["_date_ouverture", b"_date_ouverture"]  # noqa: Y015
+    _WhichOneofReturnType__dont_majoration_rqth: _TypeAlias = _typing.Literal["dont_majoration_rqth"]  # noqa: Y015
+    _WhichOneofArgType__dont_majoration_rqth: _TypeAlias = _typing.Literal["_dont_majoration_rqth", b"_dont_majoration_rqth"]  # noqa: Y015
+    _WhichOneofReturnType__dont_montant_pedagogie: _TypeAlias = _typing.Literal["dont_montant_pedagogie"]  # noqa: Y015
+    _WhichOneofArgType__dont_montant_pedagogie: _TypeAlias = _typing.Literal["_dont_montant_pedagogie", b"_dont_montant_pedagogie"]  # noqa: Y015
+    _WhichOneofReturnType__montant_en_cours_instruction: _TypeAlias = _typing.Literal["montant_en_cours_instruction"]  # noqa: Y015
+    _WhichOneofArgType__montant_en_cours_instruction: _TypeAlias = _typing.Literal["_montant_en_cours_instruction", b"_montant_en_cours_instruction"]  # noqa: Y015
+    _WhichOneofReturnType__montant_regle: _TypeAlias = _typing.Literal["montant_regle"]  # noqa: Y015
+    _WhichOneofArgType__montant_regle: _TypeAlias = _typing.Literal["_montant_regle", b"_montant_regle"]  # noqa: Y015
+    _WhichOneofReturnType__montant_total: _TypeAlias = _typing.Literal["montant_total"]  # noqa: Y015
+    _WhichOneofArgType__montant_total: _TypeAlias = _typing.Literal["_montant_total", b"_montant_total"]  # noqa: Y015
+    _WhichOneofReturnType__numero: _TypeAlias = _typing.Literal["numero"]  # noqa: Y015
+    _WhichOneofArgType__numero: _TypeAlias = _typing.Literal["_numero", b"_numero"]  # noqa: Y015
+    _WhichOneofReturnType__siret_cfa: _TypeAlias = _typing.Literal["siret_cfa"]  # noqa: Y015
+    _WhichOneofArgType__siret_cfa: _TypeAlias = _typing.Literal["_siret_cfa", b"_siret_cfa"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__codification) -> _WhichOneofReturnType__codification | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__date_debut) -> _WhichOneofReturnType__date_debut | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__date_fin) -> _WhichOneofReturnType__date_fin | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__date_ouverture) -> _WhichOneofReturnType__date_ouverture | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dont_majoration_rqth) -> _WhichOneofReturnType__dont_majoration_rqth | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dont_montant_pedagogie) -> _WhichOneofReturnType__dont_montant_pedagogie | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__montant_en_cours_instruction) -> _WhichOneofReturnType__montant_en_cours_instruction | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__montant_regle) -> _WhichOneofReturnType__montant_regle | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__montant_total) -> _WhichOneofReturnType__montant_total | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__numero) -> _WhichOneofReturnType__numero | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__siret_cfa) -> _WhichOneofReturnType__siret_cfa | None: ...
+
+Global___Echeance: _TypeAlias = Echeance  # noqa: Y015
+
+@_typing.final
+class Facture(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMERO_INTERNE_FACTURE_FIELD_NUMBER: _builtins.int
+    NUMERO_FIELD_NUMBER: _builtins.int
+    ETAT_FIELD_NUMBER: _builtins.int
+    MONTANT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    JSON_FIELD_NUMBER: _builtins.int
+    numero_interne_facture: _builtins.str
+    numero: _builtins.str
+    """The CFA's own number, which the OPCO calls `referenceFactureCFA`."""
+    etat: _builtins.str
+    montant: _builtins.str
+    job_id: _builtins.str
+    """The job that delivered it, if one did, and that job's reference."""
+    reference: _builtins.str
+    json: _builtins.str
+    """The OPCO's row, with the payment and the dossiers that it bills."""
+    def __init__(
+        self,
+        *,
+        numero_interne_facture: _builtins.str = ...,
+        numero: _builtins.str | None = ...,
+        etat: _builtins.str | None = ...,
+        montant: _builtins.str | None = ...,
+        job_id: _builtins.str | None = ...,
+        reference: _builtins.str | None = ...,
+        json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_etat", b"_etat", "_job_id", b"_job_id", "_montant", b"_montant", "_numero", b"_numero", "_reference", b"_reference", "etat", b"etat", "job_id", b"job_id", "montant", b"montant", "numero", b"numero", "reference", b"reference"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_etat", b"_etat", "_job_id", b"_job_id", "_montant", b"_montant", "_numero", b"_numero", "_reference", b"_reference", "etat", b"etat", "job_id", b"job_id", "json", b"json", "montant", b"montant", "numero", b"numero", "numero_interne_facture", b"numero_interne_facture", "reference", b"reference"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__etat: _TypeAlias = _typing.Literal["etat"]  # noqa: Y015
+    _WhichOneofArgType__etat: _TypeAlias = _typing.Literal["_etat", b"_etat"]  # noqa: Y015
+    _WhichOneofReturnType__job_id: _TypeAlias = _typing.Literal["job_id"]  # noqa: Y015
+    _WhichOneofArgType__job_id: _TypeAlias = _typing.Literal["_job_id", b"_job_id"]  # noqa: Y015
+    _WhichOneofReturnType__montant: _TypeAlias = _typing.Literal["montant"]  # noqa: Y015
+    _WhichOneofArgType__montant: _TypeAlias = _typing.Literal["_montant", b"_montant"]  # noqa: Y015
+    _WhichOneofReturnType__numero: _TypeAlias = _typing.Literal["numero"]  # noqa: Y015
+    _WhichOneofArgType__numero: _TypeAlias = _typing.Literal["_numero", b"_numero"]  # noqa: Y015
+    _WhichOneofReturnType__reference: _TypeAlias = _typing.Literal["reference"]  # noqa: Y015
+    _WhichOneofArgType__reference: _TypeAlias = _typing.Literal["_reference", b"_reference"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__etat) -> _WhichOneofReturnType__etat | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__job_id) -> _WhichOneofReturnType__job_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__montant) -> _WhichOneofReturnType__montant | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__numero) -> _WhichOneofReturnType__numero | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reference) -> _WhichOneofReturnType__reference | None: ...
+
+Global___Facture: _TypeAlias = Facture  # noqa: Y015
+
+@_typing.final
+class ListOpcosRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListOpcosRequest: _TypeAlias = ListOpcosRequest  # noqa: Y015
+
+@_typing.final
+class ListOpcosResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPCOS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def opcos(self) -> _containers.RepeatedCompositeFieldContainer[Global___Opco]: ...
+    def __init__(
+        self,
+        *,
+        opcos: _abc.Iterable[Global___Opco] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["opcos", b"opcos"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListOpcosResponse: _TypeAlias = ListOpcosResponse  # noqa: Y015
 
 @_typing.final
 class GetOpcoStatusRequest(_message.Message):
@@ -124,4 +444,309 @@ class GetCfaKeyInfoResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__date_fin_validite) -> _WhichOneofReturnType__date_fin_validite | None: ...
 
 Global___GetCfaKeyInfoResponse: _TypeAlias = GetCfaKeyInfoResponse  # noqa: Y015
+
+@_typing.final
+class ListDossiersRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPCO_ID_FIELD_NUMBER: _builtins.int
+    ETAT_FIELD_NUMBER: _builtins.int
+    VIEW_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    NO_CACHE_FIELD_NUMBER: _builtins.int
+    opco_id: _builtins.str
+    etat: _builtins.str
+    """Only the dossiers in this state, such as "ENGAGE"."""
+    view: Global___DossierView.ValueType
+    page_size: _builtins.int
+    """50 when 0; at most 500. With the full view, a size over 30 is rounded down to a multiple of 30."""
+    page_token: _builtins.str
+    """Valid for an hour, with the same key and filter."""
+    no_cache: _builtins.bool
+    def __init__(
+        self,
+        *,
+        opco_id: _builtins.str = ...,
+        etat: _builtins.str = ...,
+        view: Global___DossierView.ValueType = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        no_cache: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etat", b"etat", "no_cache", b"no_cache", "opco_id", b"opco_id", "page_size", b"page_size", "page_token", b"page_token", "view", b"view"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDossiersRequest: _TypeAlias = ListDossiersRequest  # noqa: Y015
+
+@_typing.final
+class ListDossiersResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOSSIERS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOTAL_SIZE_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    total_size: _builtins.int
+    """How many dossiers the OPCO listed, in all states."""
+    @_builtins.property
+    def dossiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Dossier]: ...
+    def __init__(
+        self,
+        *,
+        dossiers: _abc.Iterable[Global___Dossier] | None = ...,
+        next_page_token: _builtins.str = ...,
+        total_size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dossiers", b"dossiers", "next_page_token", b"next_page_token", "total_size", b"total_size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDossiersResponse: _TypeAlias = ListDossiersResponse  # noqa: Y015
+
+@_typing.final
+class StreamDossiersRequest(_message.Message):
+    """The fields are those of ListDossiersRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPCO_ID_FIELD_NUMBER: _builtins.int
+    ETAT_FIELD_NUMBER: _builtins.int
+    VIEW_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    NO_CACHE_FIELD_NUMBER: _builtins.int
+    opco_id: _builtins.str
+    etat: _builtins.str
+    view: Global___DossierView.ValueType
+    page_size: _builtins.int
+    page_token: _builtins.str
+    no_cache: _builtins.bool
+    def __init__(
+        self,
+        *,
+        opco_id: _builtins.str = ...,
+        etat: _builtins.str = ...,
+        view: Global___DossierView.ValueType = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        no_cache: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etat", b"etat", "no_cache", b"no_cache", "opco_id", b"opco_id", "page_size", b"page_size", "page_token", b"page_token", "view", b"view"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamDossiersRequest: _TypeAlias = StreamDossiersRequest  # noqa: Y015
+
+@_typing.final
+class StreamDossiersResponse(_message.Message):
+    """The fields are those of ListDossiersResponse."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOSSIERS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOTAL_SIZE_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    total_size: _builtins.int
+    @_builtins.property
+    def dossiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Dossier]: ...
+    def __init__(
+        self,
+        *,
+        dossiers: _abc.Iterable[Global___Dossier] | None = ...,
+        next_page_token: _builtins.str = ...,
+        total_size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dossiers", b"dossiers", "next_page_token", b"next_page_token", "total_size", b"total_size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamDossiersResponse: _TypeAlias = StreamDossiersResponse  # noqa: Y015
+
+@_typing.final
+class GetDossierRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPCO_ID_FIELD_NUMBER: _builtins.int
+    NUMERO_FIELD_NUMBER: _builtins.int
+    NO_CACHE_FIELD_NUMBER: _builtins.int
+    opco_id: _builtins.str
+    numero: _builtins.str
+    """Its numeroInterne, its numeroExterne or its DECA number."""
+    no_cache: _builtins.bool
+    def __init__(
+        self,
+        *,
+        opco_id: _builtins.str = ...,
+        numero: _builtins.str = ...,
+        no_cache: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["no_cache", b"no_cache", "numero", b"numero", "opco_id", b"opco_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDossierRequest: _TypeAlias = GetDossierRequest  # noqa: Y015
+
+@_typing.final
+class GetDossierResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOSSIER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def dossier(self) -> Global___Dossier: ...
+    def __init__(
+        self,
+        *,
+        dossier: Global___Dossier | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dossier", b"dossier"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dossier", b"dossier"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDossierResponse: _TypeAlias = GetDossierResponse  # noqa: Y015
+
+@_typing.final
+class ListFacturesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPCO_ID_FIELD_NUMBER: _builtins.int
+    NUMERO_INTERNE_DOSSIER_FIELD_NUMBER: _builtins.int
+    NUMERO_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    NO_CACHE_FIELD_NUMBER: _builtins.int
+    opco_id: _builtins.str
+    numero_interne_dossier: _builtins.str
+    """Only the invoices that bill this dossier."""
+    numero: _builtins.str
+    """Only the invoices to which the CFA gave this number."""
+    page_size: _builtins.int
+    """50 when 0; at most 500."""
+    page_token: _builtins.str
+    """Valid for an hour, with the same key and filters."""
+    no_cache: _builtins.bool
+    def __init__(
+        self,
+        *,
+        opco_id: _builtins.str = ...,
+        numero_interne_dossier: _builtins.str = ...,
+        numero: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        no_cache: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["no_cache", b"no_cache", "numero", b"numero", "numero_interne_dossier", b"numero_interne_dossier", "opco_id", b"opco_id", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListFacturesRequest: _TypeAlias = ListFacturesRequest  # noqa: Y015
+
+@_typing.final
+class ListFacturesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FACTURES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOTAL_SIZE_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    total_size: _builtins.int
+    """How many invoices the OPCO listed, whatever their `numero`."""
+    @_builtins.property
+    def factures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Facture]: ...
+    def __init__(
+        self,
+        *,
+        factures: _abc.Iterable[Global___Facture] | None = ...,
+        next_page_token: _builtins.str = ...,
+        total_size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["factures", b"factures", "next_page_token", b"next_page_token", "total_size", b"total_size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListFacturesResponse: _TypeAlias = ListFacturesResponse  # noqa: Y015
+
+@_typing.final
+class StreamFacturesRequest(_message.Message):
+    """The fields are those of ListFacturesRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPCO_ID_FIELD_NUMBER: _builtins.int
+    NUMERO_INTERNE_DOSSIER_FIELD_NUMBER: _builtins.int
+    NUMERO_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    NO_CACHE_FIELD_NUMBER: _builtins.int
+    opco_id: _builtins.str
+    numero_interne_dossier: _builtins.str
+    numero: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
+    no_cache: _builtins.bool
+    def __init__(
+        self,
+        *,
+        opco_id: _builtins.str = ...,
+        numero_interne_dossier: _builtins.str = ...,
+        numero: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        no_cache: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["no_cache", b"no_cache", "numero", b"numero", "numero_interne_dossier", b"numero_interne_dossier", "opco_id", b"opco_id", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamFacturesRequest: _TypeAlias = StreamFacturesRequest  # noqa: Y015
+
+@_typing.final
+class StreamFacturesResponse(_message.Message):
+    """The fields are those of ListFacturesResponse."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FACTURES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOTAL_SIZE_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    total_size: _builtins.int
+    @_builtins.property
+    def factures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Facture]: ...
+    def __init__(
+        self,
+        *,
+        factures: _abc.Iterable[Global___Facture] | None = ...,
+        next_page_token: _builtins.str = ...,
+        total_size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["factures", b"factures", "next_page_token", b"next_page_token", "total_size", b"total_size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamFacturesResponse: _TypeAlias = StreamFacturesResponse  # noqa: Y015
 # mypy: ignore-errors

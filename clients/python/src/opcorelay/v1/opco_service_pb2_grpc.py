@@ -26,7 +26,10 @@ if _version_not_supported:
 
 
 class OpcoServiceStub:
-    """Reads that go straight to an OPCO, without a job. Answers are cached briefly.
+    """Reads that go straight to an OPCO, without a job.
+
+    A read shows what the OPCO holds for the caller's key. It may be up to 30 s old, unless it sets `no_cache`.
+    States, ids and amounts are as the OPCO spells them. An amount is a decimal number of euros, as text.
     """
 
     def __init__(self, channel):
@@ -35,6 +38,11 @@ class OpcoServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListOpcos = channel.unary_unary(
+                '/opcorelay.v1.OpcoService/ListOpcos',
+                request_serializer=opcorelay_dot_v1_dot_opco__service__pb2.ListOpcosRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.ListOpcosResponse.FromString,
+                _registered_method=True)
         self.GetOpcoStatus = channel.unary_unary(
                 '/opcorelay.v1.OpcoService/GetOpcoStatus',
                 request_serializer=opcorelay_dot_v1_dot_opco__service__pb2.GetOpcoStatusRequest.SerializeToString,
@@ -45,11 +53,46 @@ class OpcoServiceStub:
                 request_serializer=opcorelay_dot_v1_dot_opco__service__pb2.GetCfaKeyInfoRequest.SerializeToString,
                 response_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.GetCfaKeyInfoResponse.FromString,
                 _registered_method=True)
+        self.ListDossiers = channel.unary_unary(
+                '/opcorelay.v1.OpcoService/ListDossiers',
+                request_serializer=opcorelay_dot_v1_dot_opco__service__pb2.ListDossiersRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.ListDossiersResponse.FromString,
+                _registered_method=True)
+        self.StreamDossiers = channel.unary_stream(
+                '/opcorelay.v1.OpcoService/StreamDossiers',
+                request_serializer=opcorelay_dot_v1_dot_opco__service__pb2.StreamDossiersRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.StreamDossiersResponse.FromString,
+                _registered_method=True)
+        self.GetDossier = channel.unary_unary(
+                '/opcorelay.v1.OpcoService/GetDossier',
+                request_serializer=opcorelay_dot_v1_dot_opco__service__pb2.GetDossierRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.GetDossierResponse.FromString,
+                _registered_method=True)
+        self.ListFactures = channel.unary_unary(
+                '/opcorelay.v1.OpcoService/ListFactures',
+                request_serializer=opcorelay_dot_v1_dot_opco__service__pb2.ListFacturesRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.ListFacturesResponse.FromString,
+                _registered_method=True)
+        self.StreamFactures = channel.unary_stream(
+                '/opcorelay.v1.OpcoService/StreamFactures',
+                request_serializer=opcorelay_dot_v1_dot_opco__service__pb2.StreamFacturesRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.StreamFacturesResponse.FromString,
+                _registered_method=True)
 
 
 class OpcoServiceServicer:
-    """Reads that go straight to an OPCO, without a job. Answers are cached briefly.
+    """Reads that go straight to an OPCO, without a job.
+
+    A read shows what the OPCO holds for the caller's key. It may be up to 30 s old, unless it sets `no_cache`.
+    States, ids and amounts are as the OPCO spells them. An amount is a decimal number of euros, as text.
     """
+
+    def ListOpcos(self, request, context):
+        """The configured OPCOs, and what each offers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def GetOpcoStatus(self, request, context):
         """Missing associated documentation comment in .proto file."""
@@ -64,9 +107,47 @@ class OpcoServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListDossiers(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamDossiers(self, request, context):
+        """Sends each page of ListDossiers in turn. A stream that breaks goes on from its last `next_page_token`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDossier(self, request, context):
+        """One whole dossier, by any of its three numbers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFactures(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamFactures(self, request, context):
+        """Sends each page of ListFactures in turn. A stream that breaks goes on from its last `next_page_token`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OpcoServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListOpcos': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListOpcos,
+                    request_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.ListOpcosRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_opco__service__pb2.ListOpcosResponse.SerializeToString,
+            ),
             'GetOpcoStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetOpcoStatus,
                     request_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.GetOpcoStatusRequest.FromString,
@@ -77,6 +158,31 @@ def add_OpcoServiceServicer_to_server(servicer, server):
                     request_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.GetCfaKeyInfoRequest.FromString,
                     response_serializer=opcorelay_dot_v1_dot_opco__service__pb2.GetCfaKeyInfoResponse.SerializeToString,
             ),
+            'ListDossiers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDossiers,
+                    request_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.ListDossiersRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_opco__service__pb2.ListDossiersResponse.SerializeToString,
+            ),
+            'StreamDossiers': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamDossiers,
+                    request_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.StreamDossiersRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_opco__service__pb2.StreamDossiersResponse.SerializeToString,
+            ),
+            'GetDossier': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDossier,
+                    request_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.GetDossierRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_opco__service__pb2.GetDossierResponse.SerializeToString,
+            ),
+            'ListFactures': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFactures,
+                    request_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.ListFacturesRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_opco__service__pb2.ListFacturesResponse.SerializeToString,
+            ),
+            'StreamFactures': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamFactures,
+                    request_deserializer=opcorelay_dot_v1_dot_opco__service__pb2.StreamFacturesRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_opco__service__pb2.StreamFacturesResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'opcorelay.v1.OpcoService', rpc_method_handlers)
@@ -86,8 +192,38 @@ def add_OpcoServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class OpcoService:
-    """Reads that go straight to an OPCO, without a job. Answers are cached briefly.
+    """Reads that go straight to an OPCO, without a job.
+
+    A read shows what the OPCO holds for the caller's key. It may be up to 30 s old, unless it sets `no_cache`.
+    States, ids and amounts are as the OPCO spells them. An amount is a decimal number of euros, as text.
     """
+
+    @staticmethod
+    def ListOpcos(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.OpcoService/ListOpcos',
+            opcorelay_dot_v1_dot_opco__service__pb2.ListOpcosRequest.SerializeToString,
+            opcorelay_dot_v1_dot_opco__service__pb2.ListOpcosResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def GetOpcoStatus(request,
@@ -133,6 +269,141 @@ class OpcoService:
             '/opcorelay.v1.OpcoService/GetCfaKeyInfo',
             opcorelay_dot_v1_dot_opco__service__pb2.GetCfaKeyInfoRequest.SerializeToString,
             opcorelay_dot_v1_dot_opco__service__pb2.GetCfaKeyInfoResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDossiers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.OpcoService/ListDossiers',
+            opcorelay_dot_v1_dot_opco__service__pb2.ListDossiersRequest.SerializeToString,
+            opcorelay_dot_v1_dot_opco__service__pb2.ListDossiersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamDossiers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/opcorelay.v1.OpcoService/StreamDossiers',
+            opcorelay_dot_v1_dot_opco__service__pb2.StreamDossiersRequest.SerializeToString,
+            opcorelay_dot_v1_dot_opco__service__pb2.StreamDossiersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDossier(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.OpcoService/GetDossier',
+            opcorelay_dot_v1_dot_opco__service__pb2.GetDossierRequest.SerializeToString,
+            opcorelay_dot_v1_dot_opco__service__pb2.GetDossierResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFactures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.OpcoService/ListFactures',
+            opcorelay_dot_v1_dot_opco__service__pb2.ListFacturesRequest.SerializeToString,
+            opcorelay_dot_v1_dot_opco__service__pb2.ListFacturesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamFactures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/opcorelay.v1.OpcoService/StreamFactures',
+            opcorelay_dot_v1_dot_opco__service__pb2.StreamFacturesRequest.SerializeToString,
+            opcorelay_dot_v1_dot_opco__service__pb2.StreamFacturesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,27 +27,67 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class OpcoServiceStub:
-    """Reads that go straight to an OPCO, without a job. Answers are cached briefly."""
+    """Reads that go straight to an OPCO, without a job.
+
+    A read shows what the OPCO holds for the caller's key. It may be up to 30 s old, unless it sets `no_cache`.
+    States, ids and amounts are as the OPCO spells them. An amount is a decimal number of euros, as text.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> OpcoServiceAsyncStub: ...
+    ListOpcos: _grpc.UnaryUnaryMultiCallable[_opco_service_pb2.ListOpcosRequest, _opco_service_pb2.ListOpcosResponse]
+    """The configured OPCOs, and what each offers."""
     GetOpcoStatus: _grpc.UnaryUnaryMultiCallable[_opco_service_pb2.GetOpcoStatusRequest, _opco_service_pb2.GetOpcoStatusResponse]
     GetCfaKeyInfo: _grpc.UnaryUnaryMultiCallable[_opco_service_pb2.GetCfaKeyInfoRequest, _opco_service_pb2.GetCfaKeyInfoResponse]
     """Asks until when a CFA's key is valid."""
+    ListDossiers: _grpc.UnaryUnaryMultiCallable[_opco_service_pb2.ListDossiersRequest, _opco_service_pb2.ListDossiersResponse]
+    StreamDossiers: _grpc.UnaryStreamMultiCallable[_opco_service_pb2.StreamDossiersRequest, _opco_service_pb2.StreamDossiersResponse]
+    """Sends each page of ListDossiers in turn. A stream that breaks goes on from its last `next_page_token`."""
+    GetDossier: _grpc.UnaryUnaryMultiCallable[_opco_service_pb2.GetDossierRequest, _opco_service_pb2.GetDossierResponse]
+    """One whole dossier, by any of its three numbers."""
+    ListFactures: _grpc.UnaryUnaryMultiCallable[_opco_service_pb2.ListFacturesRequest, _opco_service_pb2.ListFacturesResponse]
+    StreamFactures: _grpc.UnaryStreamMultiCallable[_opco_service_pb2.StreamFacturesRequest, _opco_service_pb2.StreamFacturesResponse]
+    """Sends each page of ListFactures in turn. A stream that breaks goes on from its last `next_page_token`."""
 
 @_typing.type_check_only
 class OpcoServiceAsyncStub(OpcoServiceStub):
-    """Reads that go straight to an OPCO, without a job. Answers are cached briefly."""
+    """Reads that go straight to an OPCO, without a job.
+
+    A read shows what the OPCO holds for the caller's key. It may be up to 30 s old, unless it sets `no_cache`.
+    States, ids and amounts are as the OPCO spells them. An amount is a decimal number of euros, as text.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListOpcos: _aio.UnaryUnaryMultiCallable[_opco_service_pb2.ListOpcosRequest, _opco_service_pb2.ListOpcosResponse]  # type: ignore[assignment]
+    """The configured OPCOs, and what each offers."""
     GetOpcoStatus: _aio.UnaryUnaryMultiCallable[_opco_service_pb2.GetOpcoStatusRequest, _opco_service_pb2.GetOpcoStatusResponse]  # type: ignore[assignment]
     GetCfaKeyInfo: _aio.UnaryUnaryMultiCallable[_opco_service_pb2.GetCfaKeyInfoRequest, _opco_service_pb2.GetCfaKeyInfoResponse]  # type: ignore[assignment]
     """Asks until when a CFA's key is valid."""
+    ListDossiers: _aio.UnaryUnaryMultiCallable[_opco_service_pb2.ListDossiersRequest, _opco_service_pb2.ListDossiersResponse]  # type: ignore[assignment]
+    StreamDossiers: _aio.UnaryStreamMultiCallable[_opco_service_pb2.StreamDossiersRequest, _opco_service_pb2.StreamDossiersResponse]  # type: ignore[assignment]
+    """Sends each page of ListDossiers in turn. A stream that breaks goes on from its last `next_page_token`."""
+    GetDossier: _aio.UnaryUnaryMultiCallable[_opco_service_pb2.GetDossierRequest, _opco_service_pb2.GetDossierResponse]  # type: ignore[assignment]
+    """One whole dossier, by any of its three numbers."""
+    ListFactures: _aio.UnaryUnaryMultiCallable[_opco_service_pb2.ListFacturesRequest, _opco_service_pb2.ListFacturesResponse]  # type: ignore[assignment]
+    StreamFactures: _aio.UnaryStreamMultiCallable[_opco_service_pb2.StreamFacturesRequest, _opco_service_pb2.StreamFacturesResponse]  # type: ignore[assignment]
+    """Sends each page of ListFactures in turn. A stream that breaks goes on from its last `next_page_token`."""
 
 class OpcoServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Reads that go straight to an OPCO, without a job. Answers are cached briefly."""
+    """Reads that go straight to an OPCO, without a job.
+
+    A read shows what the OPCO holds for the caller's key. It may be up to 30 s old, unless it sets `no_cache`.
+    States, ids and amounts are as the OPCO spells them. An amount is a decimal number of euros, as text.
+    """
+
+    @_abc_1.abstractmethod
+    def ListOpcos(
+        self,
+        request: _opco_service_pb2.ListOpcosRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_opco_service_pb2.ListOpcosResponse, _abc.Awaitable[_opco_service_pb2.ListOpcosResponse]]:
+        """The configured OPCOs, and what each offers."""
 
     @_abc_1.abstractmethod
     def GetOpcoStatus(
@@ -63,6 +103,44 @@ class OpcoServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_opco_service_pb2.GetCfaKeyInfoResponse, _abc.Awaitable[_opco_service_pb2.GetCfaKeyInfoResponse]]:
         """Asks until when a CFA's key is valid."""
+
+    @_abc_1.abstractmethod
+    def ListDossiers(
+        self,
+        request: _opco_service_pb2.ListDossiersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_opco_service_pb2.ListDossiersResponse, _abc.Awaitable[_opco_service_pb2.ListDossiersResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def StreamDossiers(
+        self,
+        request: _opco_service_pb2.StreamDossiersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_opco_service_pb2.StreamDossiersResponse], _abc.AsyncIterator[_opco_service_pb2.StreamDossiersResponse]]:
+        """Sends each page of ListDossiers in turn. A stream that breaks goes on from its last `next_page_token`."""
+
+    @_abc_1.abstractmethod
+    def GetDossier(
+        self,
+        request: _opco_service_pb2.GetDossierRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_opco_service_pb2.GetDossierResponse, _abc.Awaitable[_opco_service_pb2.GetDossierResponse]]:
+        """One whole dossier, by any of its three numbers."""
+
+    @_abc_1.abstractmethod
+    def ListFactures(
+        self,
+        request: _opco_service_pb2.ListFacturesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_opco_service_pb2.ListFacturesResponse, _abc.Awaitable[_opco_service_pb2.ListFacturesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def StreamFactures(
+        self,
+        request: _opco_service_pb2.StreamFacturesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_opco_service_pb2.StreamFacturesResponse], _abc.AsyncIterator[_opco_service_pb2.StreamFacturesResponse]]:
+        """Sends each page of ListFactures in turn. A stream that breaks goes on from its last `next_page_token`."""
 
 def add_OpcoServiceServicer_to_server(servicer: OpcoServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 # mypy: ignore-errors

@@ -24,17 +24,37 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!opcorelay/v1/tenant_service.proto\x12\x0copcorelay.v1\"+\n\x14ReplaceApiKeyRequest\x12\x13\n\x0bnew_api_key\x18\x01 \x01(\t\"\x17\n\x15ReplaceApiKeyResponse2i\n\rTenantService\x12X\n\rReplaceApiKey\x12\".opcorelay.v1.ReplaceApiKeyRequest\x1a#.opcorelay.v1.ReplaceApiKeyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!opcorelay/v1/tenant_service.proto\x12\x0copcorelay.v1\")\n\x06Tenant\x12\x11\n\ttenant_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"R\n\x06\x45rased\x12\x0c\n\x04jobs\x18\x01 \x01(\r\x12\x18\n\x10register_entries\x18\x02 \x01(\r\x12\x10\n\x08receipts\x18\x03 \x01(\r\x12\x0e\n\x06\x65vents\x18\x04 \x01(\r\"\x12\n\x10GetTenantRequest\"9\n\x11GetTenantResponse\x12$\n\x06tenant\x18\x01 \x01(\x0b\x32\x14.opcorelay.v1.Tenant\"1\n\x13UpdateTenantRequest\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x42\x07\n\x05_name\"<\n\x14UpdateTenantResponse\x12$\n\x06tenant\x18\x01 \x01(\x0b\x32\x14.opcorelay.v1.Tenant\"+\n\x14ReplaceApiKeyRequest\x12\x13\n\x0bnew_api_key\x18\x01 \x01(\t\"\x17\n\x15ReplaceApiKeyResponse\"b\n\x14\x45raseContractRequest\x12\x13\n\treference\x18\x01 \x01(\tH\x00\x12\x18\n\x0enumero_interne\x18\x02 \x01(\tH\x00\x12\x0f\n\x07opco_id\x18\x03 \x01(\tB\n\n\x08\x63ontract\"U\n\x15\x45raseContractResponse\x12$\n\x06\x65rased\x18\x01 \x01(\x0b\x32\x14.opcorelay.v1.Erased\x12\x16\n\x0eshared_entries\x18\x02 \x01(\r\"\x15\n\x13\x44\x65leteTenantRequest\"<\n\x14\x44\x65leteTenantResponse\x12$\n\x06\x65rased\x18\x01 \x01(\x0b\x32\x14.opcorelay.v1.Erased2\xbf\x03\n\rTenantService\x12L\n\tGetTenant\x12\x1e.opcorelay.v1.GetTenantRequest\x1a\x1f.opcorelay.v1.GetTenantResponse\x12U\n\x0cUpdateTenant\x12!.opcorelay.v1.UpdateTenantRequest\x1a\".opcorelay.v1.UpdateTenantResponse\x12X\n\rReplaceApiKey\x12\".opcorelay.v1.ReplaceApiKeyRequest\x1a#.opcorelay.v1.ReplaceApiKeyResponse\x12X\n\rEraseContract\x12\".opcorelay.v1.EraseContractRequest\x1a#.opcorelay.v1.EraseContractResponse\x12U\n\x0c\x44\x65leteTenant\x12!.opcorelay.v1.DeleteTenantRequest\x1a\".opcorelay.v1.DeleteTenantResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'opcorelay.v1.tenant_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REPLACEAPIKEYREQUEST']._serialized_start=51
-  _globals['_REPLACEAPIKEYREQUEST']._serialized_end=94
-  _globals['_REPLACEAPIKEYRESPONSE']._serialized_start=96
-  _globals['_REPLACEAPIKEYRESPONSE']._serialized_end=119
-  _globals['_TENANTSERVICE']._serialized_start=121
-  _globals['_TENANTSERVICE']._serialized_end=226
+  _globals['_TENANT']._serialized_start=51
+  _globals['_TENANT']._serialized_end=92
+  _globals['_ERASED']._serialized_start=94
+  _globals['_ERASED']._serialized_end=176
+  _globals['_GETTENANTREQUEST']._serialized_start=178
+  _globals['_GETTENANTREQUEST']._serialized_end=196
+  _globals['_GETTENANTRESPONSE']._serialized_start=198
+  _globals['_GETTENANTRESPONSE']._serialized_end=255
+  _globals['_UPDATETENANTREQUEST']._serialized_start=257
+  _globals['_UPDATETENANTREQUEST']._serialized_end=306
+  _globals['_UPDATETENANTRESPONSE']._serialized_start=308
+  _globals['_UPDATETENANTRESPONSE']._serialized_end=368
+  _globals['_REPLACEAPIKEYREQUEST']._serialized_start=370
+  _globals['_REPLACEAPIKEYREQUEST']._serialized_end=413
+  _globals['_REPLACEAPIKEYRESPONSE']._serialized_start=415
+  _globals['_REPLACEAPIKEYRESPONSE']._serialized_end=438
+  _globals['_ERASECONTRACTREQUEST']._serialized_start=440
+  _globals['_ERASECONTRACTREQUEST']._serialized_end=538
+  _globals['_ERASECONTRACTRESPONSE']._serialized_start=540
+  _globals['_ERASECONTRACTRESPONSE']._serialized_end=625
+  _globals['_DELETETENANTREQUEST']._serialized_start=627
+  _globals['_DELETETENANTREQUEST']._serialized_end=648
+  _globals['_DELETETENANTRESPONSE']._serialized_start=650
+  _globals['_DELETETENANTRESPONSE']._serialized_end=710
+  _globals['_TENANTSERVICE']._serialized_start=713
+  _globals['_TENANTSERVICE']._serialized_end=1160
 # @@protoc_insertion_point(module_scope)

@@ -35,16 +35,50 @@ class TenantServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.GetTenant = channel.unary_unary(
+                '/opcorelay.v1.TenantService/GetTenant',
+                request_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.GetTenantRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.GetTenantResponse.FromString,
+                _registered_method=True)
+        self.UpdateTenant = channel.unary_unary(
+                '/opcorelay.v1.TenantService/UpdateTenant',
+                request_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.UpdateTenantRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.UpdateTenantResponse.FromString,
+                _registered_method=True)
         self.ReplaceApiKey = channel.unary_unary(
                 '/opcorelay.v1.TenantService/ReplaceApiKey',
                 request_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.ReplaceApiKeyRequest.SerializeToString,
                 response_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.ReplaceApiKeyResponse.FromString,
+                _registered_method=True)
+        self.EraseContract = channel.unary_unary(
+                '/opcorelay.v1.TenantService/EraseContract',
+                request_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.EraseContractRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.EraseContractResponse.FromString,
+                _registered_method=True)
+        self.DeleteTenant = channel.unary_unary(
+                '/opcorelay.v1.TenantService/DeleteTenant',
+                request_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.DeleteTenantRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.DeleteTenantResponse.FromString,
                 _registered_method=True)
 
 
 class TenantServiceServicer:
     """A tenant is whoever holds one CFA's key at one OPCO.
     """
+
+    def GetTenant(self, request, context):
+        """The tenant of `x-api-key`. Every key that has not been replaced has one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateTenant(self, request, context):
+        """Names the tenant, so that operators can tell whose job they are looking at.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def ReplaceApiKey(self, request, context):
         """Moves the tenant of `x-api-key` to a new key, with its jobs, idempotency keys, hooks and polls.
@@ -57,13 +91,51 @@ class TenantServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EraseContract(self, request, context):
+        """Removes what is kept of one contract. That ends its protection against a repeat: the same paperwork
+        would be sent again. Safe to repeat.
+
+        While a job of the contract is open, or waits to be resolved, this gives FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteTenant(self, request, context):
+        """Removes all that is kept of the tenant, its open jobs included. Safe to repeat, and must be repeated
+        after an error.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TenantServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'GetTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTenant,
+                    request_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.GetTenantRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.GetTenantResponse.SerializeToString,
+            ),
+            'UpdateTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateTenant,
+                    request_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.UpdateTenantRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.UpdateTenantResponse.SerializeToString,
+            ),
             'ReplaceApiKey': grpc.unary_unary_rpc_method_handler(
                     servicer.ReplaceApiKey,
                     request_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.ReplaceApiKeyRequest.FromString,
                     response_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.ReplaceApiKeyResponse.SerializeToString,
+            ),
+            'EraseContract': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseContract,
+                    request_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.EraseContractRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.EraseContractResponse.SerializeToString,
+            ),
+            'DeleteTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTenant,
+                    request_deserializer=opcorelay_dot_v1_dot_tenant__service__pb2.DeleteTenantRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_tenant__service__pb2.DeleteTenantResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -76,6 +148,60 @@ def add_TenantServiceServicer_to_server(servicer, server):
 class TenantService:
     """A tenant is whoever holds one CFA's key at one OPCO.
     """
+
+    @staticmethod
+    def GetTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.TenantService/GetTenant',
+            opcorelay_dot_v1_dot_tenant__service__pb2.GetTenantRequest.SerializeToString,
+            opcorelay_dot_v1_dot_tenant__service__pb2.GetTenantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.TenantService/UpdateTenant',
+            opcorelay_dot_v1_dot_tenant__service__pb2.UpdateTenantRequest.SerializeToString,
+            opcorelay_dot_v1_dot_tenant__service__pb2.UpdateTenantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def ReplaceApiKey(request,
@@ -94,6 +220,60 @@ class TenantService:
             '/opcorelay.v1.TenantService/ReplaceApiKey',
             opcorelay_dot_v1_dot_tenant__service__pb2.ReplaceApiKeyRequest.SerializeToString,
             opcorelay_dot_v1_dot_tenant__service__pb2.ReplaceApiKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseContract(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.TenantService/EraseContract',
+            opcorelay_dot_v1_dot_tenant__service__pb2.EraseContractRequest.SerializeToString,
+            opcorelay_dot_v1_dot_tenant__service__pb2.EraseContractResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.TenantService/DeleteTenant',
+            opcorelay_dot_v1_dot_tenant__service__pb2.DeleteTenantRequest.SerializeToString,
+            opcorelay_dot_v1_dot_tenant__service__pb2.DeleteTenantResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,6 +33,10 @@ class TenantServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> TenantServiceAsyncStub: ...
+    GetTenant: _grpc.UnaryUnaryMultiCallable[_tenant_service_pb2.GetTenantRequest, _tenant_service_pb2.GetTenantResponse]
+    """The tenant of `x-api-key`. Every key that has not been replaced has one."""
+    UpdateTenant: _grpc.UnaryUnaryMultiCallable[_tenant_service_pb2.UpdateTenantRequest, _tenant_service_pb2.UpdateTenantResponse]
+    """Names the tenant, so that operators can tell whose job they are looking at."""
     ReplaceApiKey: _grpc.UnaryUnaryMultiCallable[_tenant_service_pb2.ReplaceApiKeyRequest, _tenant_service_pb2.ReplaceApiKeyResponse]
     """Moves the tenant of `x-api-key` to a new key, with its jobs, idempotency keys, hooks and polls.
     Waiting jobs are sent with the new key, and the old one is refused from then on. Safe to repeat.
@@ -40,12 +44,26 @@ class TenantServiceStub:
     The new key is tried at the OPCO first, and one that it refuses gives PERMISSION_DENIED and changes
     nothing. It may be a retired key of this tenant. One that was used here already is merged into the tenant.
     """
+    EraseContract: _grpc.UnaryUnaryMultiCallable[_tenant_service_pb2.EraseContractRequest, _tenant_service_pb2.EraseContractResponse]
+    """Removes what is kept of one contract. That ends its protection against a repeat: the same paperwork
+    would be sent again. Safe to repeat.
+
+    While a job of the contract is open, or waits to be resolved, this gives FAILED_PRECONDITION.
+    """
+    DeleteTenant: _grpc.UnaryUnaryMultiCallable[_tenant_service_pb2.DeleteTenantRequest, _tenant_service_pb2.DeleteTenantResponse]
+    """Removes all that is kept of the tenant, its open jobs included. Safe to repeat, and must be repeated
+    after an error.
+    """
 
 @_typing.type_check_only
 class TenantServiceAsyncStub(TenantServiceStub):
     """A tenant is whoever holds one CFA's key at one OPCO."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    GetTenant: _aio.UnaryUnaryMultiCallable[_tenant_service_pb2.GetTenantRequest, _tenant_service_pb2.GetTenantResponse]  # type: ignore[assignment]
+    """The tenant of `x-api-key`. Every key that has not been replaced has one."""
+    UpdateTenant: _aio.UnaryUnaryMultiCallable[_tenant_service_pb2.UpdateTenantRequest, _tenant_service_pb2.UpdateTenantResponse]  # type: ignore[assignment]
+    """Names the tenant, so that operators can tell whose job they are looking at."""
     ReplaceApiKey: _aio.UnaryUnaryMultiCallable[_tenant_service_pb2.ReplaceApiKeyRequest, _tenant_service_pb2.ReplaceApiKeyResponse]  # type: ignore[assignment]
     """Moves the tenant of `x-api-key` to a new key, with its jobs, idempotency keys, hooks and polls.
     Waiting jobs are sent with the new key, and the old one is refused from then on. Safe to repeat.
@@ -53,9 +71,35 @@ class TenantServiceAsyncStub(TenantServiceStub):
     The new key is tried at the OPCO first, and one that it refuses gives PERMISSION_DENIED and changes
     nothing. It may be a retired key of this tenant. One that was used here already is merged into the tenant.
     """
+    EraseContract: _aio.UnaryUnaryMultiCallable[_tenant_service_pb2.EraseContractRequest, _tenant_service_pb2.EraseContractResponse]  # type: ignore[assignment]
+    """Removes what is kept of one contract. That ends its protection against a repeat: the same paperwork
+    would be sent again. Safe to repeat.
+
+    While a job of the contract is open, or waits to be resolved, this gives FAILED_PRECONDITION.
+    """
+    DeleteTenant: _aio.UnaryUnaryMultiCallable[_tenant_service_pb2.DeleteTenantRequest, _tenant_service_pb2.DeleteTenantResponse]  # type: ignore[assignment]
+    """Removes all that is kept of the tenant, its open jobs included. Safe to repeat, and must be repeated
+    after an error.
+    """
 
 class TenantServiceServicer(metaclass=_abc_1.ABCMeta):
     """A tenant is whoever holds one CFA's key at one OPCO."""
+
+    @_abc_1.abstractmethod
+    def GetTenant(
+        self,
+        request: _tenant_service_pb2.GetTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tenant_service_pb2.GetTenantResponse, _abc.Awaitable[_tenant_service_pb2.GetTenantResponse]]:
+        """The tenant of `x-api-key`. Every key that has not been replaced has one."""
+
+    @_abc_1.abstractmethod
+    def UpdateTenant(
+        self,
+        request: _tenant_service_pb2.UpdateTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tenant_service_pb2.UpdateTenantResponse, _abc.Awaitable[_tenant_service_pb2.UpdateTenantResponse]]:
+        """Names the tenant, so that operators can tell whose job they are looking at."""
 
     @_abc_1.abstractmethod
     def ReplaceApiKey(
@@ -68,6 +112,28 @@ class TenantServiceServicer(metaclass=_abc_1.ABCMeta):
 
         The new key is tried at the OPCO first, and one that it refuses gives PERMISSION_DENIED and changes
         nothing. It may be a retired key of this tenant. One that was used here already is merged into the tenant.
+        """
+
+    @_abc_1.abstractmethod
+    def EraseContract(
+        self,
+        request: _tenant_service_pb2.EraseContractRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tenant_service_pb2.EraseContractResponse, _abc.Awaitable[_tenant_service_pb2.EraseContractResponse]]:
+        """Removes what is kept of one contract. That ends its protection against a repeat: the same paperwork
+        would be sent again. Safe to repeat.
+
+        While a job of the contract is open, or waits to be resolved, this gives FAILED_PRECONDITION.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteTenant(
+        self,
+        request: _tenant_service_pb2.DeleteTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tenant_service_pb2.DeleteTenantResponse, _abc.Awaitable[_tenant_service_pb2.DeleteTenantResponse]]:
+        """Removes all that is kept of the tenant, its open jobs included. Safe to repeat, and must be repeated
+        after an error.
         """
 
 def add_TenantServiceServicer_to_server(servicer: TenantServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,9 +26,11 @@ if _version_not_supported:
 
 
 class WebhookServiceStub:
-    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
+    """Gives a tenant its events: a hook sends them as signed HTTP POSTs, at least once, and a feed keeps them
+    in order to be read from a cursor.
 
-    Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
+    A call carries `x-api-key` metadata, and sees only that tenant's hooks and feeds. With
+    `x-all-tenants-token` in its place, it sees only those that follow all tenants.
     """
 
     def __init__(self, channel):
@@ -46,6 +48,11 @@ class WebhookServiceStub:
                 '/opcorelay.v1.WebhookService/ListWebhooks',
                 request_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.ListWebhooksRequest.SerializeToString,
                 response_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.ListWebhooksResponse.FromString,
+                _registered_method=True)
+        self.UpdateWebhook = channel.unary_unary(
+                '/opcorelay.v1.WebhookService/UpdateWebhook',
+                request_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.UpdateWebhookRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.UpdateWebhookResponse.FromString,
                 _registered_method=True)
         self.DeleteWebhook = channel.unary_unary(
                 '/opcorelay.v1.WebhookService/DeleteWebhook',
@@ -67,12 +74,44 @@ class WebhookServiceStub:
                 request_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverRequest.SerializeToString,
                 response_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverResponse.FromString,
                 _registered_method=True)
+        self.RedeliverSince = channel.unary_unary(
+                '/opcorelay.v1.WebhookService/RedeliverSince',
+                request_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverSinceRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverSinceResponse.FromString,
+                _registered_method=True)
+        self.CreateFeed = channel.unary_unary(
+                '/opcorelay.v1.WebhookService/CreateFeed',
+                request_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.CreateFeedRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.CreateFeedResponse.FromString,
+                _registered_method=True)
+        self.ListFeeds = channel.unary_unary(
+                '/opcorelay.v1.WebhookService/ListFeeds',
+                request_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.ListFeedsRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.ListFeedsResponse.FromString,
+                _registered_method=True)
+        self.DeleteFeed = channel.unary_unary(
+                '/opcorelay.v1.WebhookService/DeleteFeed',
+                request_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.DeleteFeedRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.DeleteFeedResponse.FromString,
+                _registered_method=True)
+        self.ReadFeed = channel.unary_unary(
+                '/opcorelay.v1.WebhookService/ReadFeed',
+                request_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.ReadFeedRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.ReadFeedResponse.FromString,
+                _registered_method=True)
+        self.WatchFeed = channel.unary_stream(
+                '/opcorelay.v1.WebhookService/WatchFeed',
+                request_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.WatchFeedRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.WatchFeedResponse.FromString,
+                _registered_method=True)
 
 
 class WebhookServiceServicer:
-    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
+    """Gives a tenant its events: a hook sends them as signed HTTP POSTs, at least once, and a feed keeps them
+    in order to be read from a cursor.
 
-    Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
+    A call carries `x-api-key` metadata, and sees only that tenant's hooks and feeds. With
+    `x-all-tenants-token` in its place, it sees only those that follow all tenants.
     """
 
     def CreateWebhook(self, request, context):
@@ -84,6 +123,13 @@ class WebhookServiceServicer:
 
     def ListWebhooks(self, request, context):
         """Oldest first. A tenant has 20 at most.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateWebhook(self, request, context):
+        """Changes the fields that are given. The hook keeps its id, its secret and its deliveries.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -117,6 +163,49 @@ class WebhookServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RedeliverSince(self, request, context):
+        """Does as Redeliver does for every delivery of the hook that was created since a time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateFeed(self, request, context):
+        """Events raised after this call returns are kept in the new feed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFeeds(self, request, context):
+        """Oldest first. A tenant has 20 at most.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteFeed(self, request, context):
+        """Deletes the feed and its events, and ends its streams.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadFeed(self, request, context):
+        """The next events after a cursor. Fails with OUT_OF_RANGE if some of them are no longer kept.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchFeed(self, request, context):
+        """The events after a cursor, then each new one. Ends with UNAVAILABLE when the replica stops, with
+        NOT_FOUND when the feed is deleted, and with OUT_OF_RANGE as ReadFeed does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WebhookServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -129,6 +218,11 @@ def add_WebhookServiceServicer_to_server(servicer, server):
                     servicer.ListWebhooks,
                     request_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.ListWebhooksRequest.FromString,
                     response_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.ListWebhooksResponse.SerializeToString,
+            ),
+            'UpdateWebhook': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateWebhook,
+                    request_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.UpdateWebhookRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.UpdateWebhookResponse.SerializeToString,
             ),
             'DeleteWebhook': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteWebhook,
@@ -150,6 +244,36 @@ def add_WebhookServiceServicer_to_server(servicer, server):
                     request_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverRequest.FromString,
                     response_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverResponse.SerializeToString,
             ),
+            'RedeliverSince': grpc.unary_unary_rpc_method_handler(
+                    servicer.RedeliverSince,
+                    request_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverSinceRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverSinceResponse.SerializeToString,
+            ),
+            'CreateFeed': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateFeed,
+                    request_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.CreateFeedRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.CreateFeedResponse.SerializeToString,
+            ),
+            'ListFeeds': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFeeds,
+                    request_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.ListFeedsRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.ListFeedsResponse.SerializeToString,
+            ),
+            'DeleteFeed': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteFeed,
+                    request_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.DeleteFeedRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.DeleteFeedResponse.SerializeToString,
+            ),
+            'ReadFeed': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadFeed,
+                    request_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.ReadFeedRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.ReadFeedResponse.SerializeToString,
+            ),
+            'WatchFeed': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchFeed,
+                    request_deserializer=opcorelay_dot_v1_dot_webhook__service__pb2.WatchFeedRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_webhook__service__pb2.WatchFeedResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'opcorelay.v1.WebhookService', rpc_method_handlers)
@@ -159,9 +283,11 @@ def add_WebhookServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class WebhookService:
-    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
+    """Gives a tenant its events: a hook sends them as signed HTTP POSTs, at least once, and a feed keeps them
+    in order to be read from a cursor.
 
-    Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
+    A call carries `x-api-key` metadata, and sees only that tenant's hooks and feeds. With
+    `x-all-tenants-token` in its place, it sees only those that follow all tenants.
     """
 
     @staticmethod
@@ -208,6 +334,33 @@ class WebhookService:
             '/opcorelay.v1.WebhookService/ListWebhooks',
             opcorelay_dot_v1_dot_webhook__service__pb2.ListWebhooksRequest.SerializeToString,
             opcorelay_dot_v1_dot_webhook__service__pb2.ListWebhooksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateWebhook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.WebhookService/UpdateWebhook',
+            opcorelay_dot_v1_dot_webhook__service__pb2.UpdateWebhookRequest.SerializeToString,
+            opcorelay_dot_v1_dot_webhook__service__pb2.UpdateWebhookResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -316,6 +469,168 @@ class WebhookService:
             '/opcorelay.v1.WebhookService/Redeliver',
             opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverRequest.SerializeToString,
             opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RedeliverSince(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.WebhookService/RedeliverSince',
+            opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverSinceRequest.SerializeToString,
+            opcorelay_dot_v1_dot_webhook__service__pb2.RedeliverSinceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateFeed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.WebhookService/CreateFeed',
+            opcorelay_dot_v1_dot_webhook__service__pb2.CreateFeedRequest.SerializeToString,
+            opcorelay_dot_v1_dot_webhook__service__pb2.CreateFeedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFeeds(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.WebhookService/ListFeeds',
+            opcorelay_dot_v1_dot_webhook__service__pb2.ListFeedsRequest.SerializeToString,
+            opcorelay_dot_v1_dot_webhook__service__pb2.ListFeedsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteFeed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.WebhookService/DeleteFeed',
+            opcorelay_dot_v1_dot_webhook__service__pb2.DeleteFeedRequest.SerializeToString,
+            opcorelay_dot_v1_dot_webhook__service__pb2.DeleteFeedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadFeed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.WebhookService/ReadFeed',
+            opcorelay_dot_v1_dot_webhook__service__pb2.ReadFeedRequest.SerializeToString,
+            opcorelay_dot_v1_dot_webhook__service__pb2.ReadFeedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchFeed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/opcorelay.v1.WebhookService/WatchFeed',
+            opcorelay_dot_v1_dot_webhook__service__pb2.WatchFeedRequest.SerializeToString,
+            opcorelay_dot_v1_dot_webhook__service__pb2.WatchFeedResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,9 +27,11 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class WebhookServiceStub:
-    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
+    """Gives a tenant its events: a hook sends them as signed HTTP POSTs, at least once, and a feed keeps them
+    in order to be read from a cursor.
 
-    Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
+    A call carries `x-api-key` metadata, and sees only that tenant's hooks and feeds. With
+    `x-all-tenants-token` in its place, it sees only those that follow all tenants.
     """
 
     @_typing.overload
@@ -40,6 +42,8 @@ class WebhookServiceStub:
     """Events raised after this call returns are delivered to the new hook."""
     ListWebhooks: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.ListWebhooksRequest, _webhook_service_pb2.ListWebhooksResponse]
     """Oldest first. A tenant has 20 at most."""
+    UpdateWebhook: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.UpdateWebhookRequest, _webhook_service_pb2.UpdateWebhookResponse]
+    """Changes the fields that are given. The hook keeps its id, its secret and its deliveries."""
     DeleteWebhook: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.DeleteWebhookRequest, _webhook_service_pb2.DeleteWebhookResponse]
     """Deletes the hook and its deliveries. No POST to it starts after this call returns."""
     TestWebhook: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.TestWebhookRequest, _webhook_service_pb2.TestWebhookResponse]
@@ -48,12 +52,28 @@ class WebhookServiceStub:
     """Newest first."""
     Redeliver: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.RedeliverRequest, _webhook_service_pb2.RedeliverResponse]
     """Sends a delivery again, with the same id and body, and restarts its retry schedule."""
+    RedeliverSince: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.RedeliverSinceRequest, _webhook_service_pb2.RedeliverSinceResponse]
+    """Does as Redeliver does for every delivery of the hook that was created since a time."""
+    CreateFeed: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.CreateFeedRequest, _webhook_service_pb2.CreateFeedResponse]
+    """Events raised after this call returns are kept in the new feed."""
+    ListFeeds: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.ListFeedsRequest, _webhook_service_pb2.ListFeedsResponse]
+    """Oldest first. A tenant has 20 at most."""
+    DeleteFeed: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.DeleteFeedRequest, _webhook_service_pb2.DeleteFeedResponse]
+    """Deletes the feed and its events, and ends its streams."""
+    ReadFeed: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.ReadFeedRequest, _webhook_service_pb2.ReadFeedResponse]
+    """The next events after a cursor. Fails with OUT_OF_RANGE if some of them are no longer kept."""
+    WatchFeed: _grpc.UnaryStreamMultiCallable[_webhook_service_pb2.WatchFeedRequest, _webhook_service_pb2.WatchFeedResponse]
+    """The events after a cursor, then each new one. Ends with UNAVAILABLE when the replica stops, with
+    NOT_FOUND when the feed is deleted, and with OUT_OF_RANGE as ReadFeed does.
+    """
 
 @_typing.type_check_only
 class WebhookServiceAsyncStub(WebhookServiceStub):
-    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
+    """Gives a tenant its events: a hook sends them as signed HTTP POSTs, at least once, and a feed keeps them
+    in order to be read from a cursor.
 
-    Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
+    A call carries `x-api-key` metadata, and sees only that tenant's hooks and feeds. With
+    `x-all-tenants-token` in its place, it sees only those that follow all tenants.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -61,6 +81,8 @@ class WebhookServiceAsyncStub(WebhookServiceStub):
     """Events raised after this call returns are delivered to the new hook."""
     ListWebhooks: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.ListWebhooksRequest, _webhook_service_pb2.ListWebhooksResponse]  # type: ignore[assignment]
     """Oldest first. A tenant has 20 at most."""
+    UpdateWebhook: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.UpdateWebhookRequest, _webhook_service_pb2.UpdateWebhookResponse]  # type: ignore[assignment]
+    """Changes the fields that are given. The hook keeps its id, its secret and its deliveries."""
     DeleteWebhook: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.DeleteWebhookRequest, _webhook_service_pb2.DeleteWebhookResponse]  # type: ignore[assignment]
     """Deletes the hook and its deliveries. No POST to it starts after this call returns."""
     TestWebhook: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.TestWebhookRequest, _webhook_service_pb2.TestWebhookResponse]  # type: ignore[assignment]
@@ -69,11 +91,27 @@ class WebhookServiceAsyncStub(WebhookServiceStub):
     """Newest first."""
     Redeliver: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.RedeliverRequest, _webhook_service_pb2.RedeliverResponse]  # type: ignore[assignment]
     """Sends a delivery again, with the same id and body, and restarts its retry schedule."""
+    RedeliverSince: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.RedeliverSinceRequest, _webhook_service_pb2.RedeliverSinceResponse]  # type: ignore[assignment]
+    """Does as Redeliver does for every delivery of the hook that was created since a time."""
+    CreateFeed: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.CreateFeedRequest, _webhook_service_pb2.CreateFeedResponse]  # type: ignore[assignment]
+    """Events raised after this call returns are kept in the new feed."""
+    ListFeeds: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.ListFeedsRequest, _webhook_service_pb2.ListFeedsResponse]  # type: ignore[assignment]
+    """Oldest first. A tenant has 20 at most."""
+    DeleteFeed: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.DeleteFeedRequest, _webhook_service_pb2.DeleteFeedResponse]  # type: ignore[assignment]
+    """Deletes the feed and its events, and ends its streams."""
+    ReadFeed: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.ReadFeedRequest, _webhook_service_pb2.ReadFeedResponse]  # type: ignore[assignment]
+    """The next events after a cursor. Fails with OUT_OF_RANGE if some of them are no longer kept."""
+    WatchFeed: _aio.UnaryStreamMultiCallable[_webhook_service_pb2.WatchFeedRequest, _webhook_service_pb2.WatchFeedResponse]  # type: ignore[assignment]
+    """The events after a cursor, then each new one. Ends with UNAVAILABLE when the replica stops, with
+    NOT_FOUND when the feed is deleted, and with OUT_OF_RANGE as ReadFeed does.
+    """
 
 class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
+    """Gives a tenant its events: a hook sends them as signed HTTP POSTs, at least once, and a feed keeps them
+    in order to be read from a cursor.
 
-    Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
+    A call carries `x-api-key` metadata, and sees only that tenant's hooks and feeds. With
+    `x-all-tenants-token` in its place, it sees only those that follow all tenants.
     """
 
     @_abc_1.abstractmethod
@@ -91,6 +129,14 @@ class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_webhook_service_pb2.ListWebhooksResponse, _abc.Awaitable[_webhook_service_pb2.ListWebhooksResponse]]:
         """Oldest first. A tenant has 20 at most."""
+
+    @_abc_1.abstractmethod
+    def UpdateWebhook(
+        self,
+        request: _webhook_service_pb2.UpdateWebhookRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_webhook_service_pb2.UpdateWebhookResponse, _abc.Awaitable[_webhook_service_pb2.UpdateWebhookResponse]]:
+        """Changes the fields that are given. The hook keeps its id, its secret and its deliveries."""
 
     @_abc_1.abstractmethod
     def DeleteWebhook(
@@ -123,6 +169,56 @@ class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_webhook_service_pb2.RedeliverResponse, _abc.Awaitable[_webhook_service_pb2.RedeliverResponse]]:
         """Sends a delivery again, with the same id and body, and restarts its retry schedule."""
+
+    @_abc_1.abstractmethod
+    def RedeliverSince(
+        self,
+        request: _webhook_service_pb2.RedeliverSinceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_webhook_service_pb2.RedeliverSinceResponse, _abc.Awaitable[_webhook_service_pb2.RedeliverSinceResponse]]:
+        """Does as Redeliver does for every delivery of the hook that was created since a time."""
+
+    @_abc_1.abstractmethod
+    def CreateFeed(
+        self,
+        request: _webhook_service_pb2.CreateFeedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_webhook_service_pb2.CreateFeedResponse, _abc.Awaitable[_webhook_service_pb2.CreateFeedResponse]]:
+        """Events raised after this call returns are kept in the new feed."""
+
+    @_abc_1.abstractmethod
+    def ListFeeds(
+        self,
+        request: _webhook_service_pb2.ListFeedsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_webhook_service_pb2.ListFeedsResponse, _abc.Awaitable[_webhook_service_pb2.ListFeedsResponse]]:
+        """Oldest first. A tenant has 20 at most."""
+
+    @_abc_1.abstractmethod
+    def DeleteFeed(
+        self,
+        request: _webhook_service_pb2.DeleteFeedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_webhook_service_pb2.DeleteFeedResponse, _abc.Awaitable[_webhook_service_pb2.DeleteFeedResponse]]:
+        """Deletes the feed and its events, and ends its streams."""
+
+    @_abc_1.abstractmethod
+    def ReadFeed(
+        self,
+        request: _webhook_service_pb2.ReadFeedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_webhook_service_pb2.ReadFeedResponse, _abc.Awaitable[_webhook_service_pb2.ReadFeedResponse]]:
+        """The next events after a cursor. Fails with OUT_OF_RANGE if some of them are no longer kept."""
+
+    @_abc_1.abstractmethod
+    def WatchFeed(
+        self,
+        request: _webhook_service_pb2.WatchFeedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_webhook_service_pb2.WatchFeedResponse], _abc.AsyncIterator[_webhook_service_pb2.WatchFeedResponse]]:
+        """The events after a cursor, then each new one. Ends with UNAVAILABLE when the replica stops, with
+        NOT_FOUND when the feed is deleted, and with OUT_OF_RANGE as ReadFeed does.
+        """
 
 def add_WebhookServiceServicer_to_server(servicer: WebhookServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 # mypy: ignore-errors

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file opcorelay/v1/job.proto.
  */
 export const file_opcorelay_v1_job: GenFile = /*@__PURE__*/
-  fileDesc("ChZvcGNvcmVsYXkvdjEvam9iLnByb3RvEgxvcGNvcmVsYXkudjEijQQKA0pvYhIOCgZqb2JfaWQYASABKAkSDwoHb3Bjb19pZBgCIAEoCRIjCgR0eXBlGAMgASgOMhUub3Bjb3JlbGF5LnYxLkpvYlR5cGUSJQoFc3RhdGUYBCABKA4yFi5vcGNvcmVsYXkudjEuSm9iU3RhdGUSKAoIcHJpb3JpdHkYBSABKA4yFi5vcGNvcmVsYXkudjEuUHJpb3JpdHkSEAoIcmV2aXNpb24YBiABKA0SEAoIYXR0ZW1wdHMYByABKA0SKAoIcHJvZ3Jlc3MYCCABKAsyFi5vcGNvcmVsYXkudjEuUHJvZ3Jlc3MSEwoLcmVzdWx0X2pzb24YCSABKAkSIgoFZXJyb3IYCiABKAsyEy5vcGNvcmVsYXkudjEuRXJyb3ISIAoEd2FpdBgLIAEoCzISLm9wY29yZWxheS52MS5XYWl0Eg8KB3Jlc3VtZXMYDCABKAkSLwoLY3JlYXRlX3RpbWUYDSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC3VwZGF0ZV90aW1lGA4gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtmaW5pc2hfdGltZRgPIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFAoMZHVwbGljYXRlX29mGBAgASgJEgwKBG5vdGUYESABKAkiTwoIUHJvZ3Jlc3MSEQoJY29tcGxldGVkGAEgASgNEg0KBXRvdGFsGAIgASgNEiEKBXN0ZXBzGAMgAygLMhIub3Bjb3JlbGF5LnYxLlN0ZXAiqAEKBFN0ZXASDAoEbmFtZRgBIAEoCRImCgVzdGF0ZRgCIAEoDjIXLm9wY29yZWxheS52MS5TdGVwU3RhdGUSEAoIYXR0ZW1wdHMYAyABKA0SEwoLcmVzdWx0X2pzb24YBCABKAkSEQoJcmVjb3ZlcmVkGAUgASgIEhQKDGR1cGxpY2F0ZV9vZhgGIAEoCRIaChJ1bmNlcnRhaW5fYXR0ZW1wdHMYByABKA0iQQoEV2FpdBIoCgZyZWFzb24YASABKA4yGC5vcGNvcmVsYXkudjEuV2FpdFJlYXNvbhIPCgdtZXNzYWdlGAIgASgJIk0KBUVycm9yEgwKBGNvZGUYASABKAkSDwoHbWVzc2FnZRgCIAEoCRIlCgdkZXRhaWxzGAMgAygLMhQub3Bjb3JlbGF5LnYxLkRldGFpbCInCgZEZXRhaWwSDAoEcGF0aBgBIAEoCRIPCgdtZXNzYWdlGAIgASgJKv8BCgdKb2JUeXBlEhgKFEpPQl9UWVBFX1VOU1BFQ0lGSUVEEAASGQoVSk9CX1RZUEVfUE9TVF9ET1NTSUVSEAESGQoVSk9CX1RZUEVfUE9TVF9GQUNUVVJFEAISHAoYSk9CX1RZUEVfUE9TVF9DT05WRU5USU9OEAMSHAoYSk9CX1RZUEVfUE9TVF9DRVJUSUZJQ0FUEAQSGgoWSk9CX1RZUEVfUE9TVF9ET0NVTUVOVBAFEhYKEkpPQl9UWVBFX0NPTVBPU0lURRAGEhsKF0pPQl9UWVBFX1NZTkNfRElTQ09WRVJZEAcSFwoTSk9CX1RZUEVfU1lOQ19CQVRDSBAIKp4BCghKb2JTdGF0ZRIZChVKT0JfU1RBVEVfVU5TUEVDSUZJRUQQABIVChFKT0JfU1RBVEVfUEVORElORxABEhgKFEpPQl9TVEFURV9QUk9DRVNTSU5HEAISFwoTSk9CX1NUQVRFX0NPTVBMRVRFRBADEhQKEEpPQl9TVEFURV9GQUlMRUQQBBIXChNKT0JfU1RBVEVfQ0FOQ0VMTEVEEAUqXgoIUHJpb3JpdHkSGAoUUFJJT1JJVFlfVU5TUEVDSUZJRUQQABIRCg1QUklPUklUWV9ISUdIEAESEwoPUFJJT1JJVFlfTk9STUFMEAUSEAoMUFJJT1JJVFlfTE9XEAoqvQEKCVN0ZXBTdGF0ZRIaChZTVEVQX1NUQVRFX1VOU1BFQ0lGSUVEEAASFgoSU1RFUF9TVEFURV9QRU5ESU5HEAESGQoVU1RFUF9TVEFURV9QUk9DRVNTSU5HEAISGAoUU1RFUF9TVEFURV9DT01QTEVURUQQAxIVChFTVEVQX1NUQVRFX0ZBSUxFRBAEEhgKFFNURVBfU1RBVEVfQ0FOQ0VMTEVEEAUSFgoSU1RFUF9TVEFURV9XQUlUSU5HEAYqkwIKCldhaXRSZWFzb24SGwoXV0FJVF9SRUFTT05fVU5TUEVDSUZJRUQQABIVChFXQUlUX1JFQVNPTl9SRVRSWRABEhYKEldBSVRfUkVBU09OX0xPT0tVUBACEhsKF1dBSVRfUkVBU09OX0RFQ0FfTlVNQkVSEAMSFgoSV0FJVF9SRUFTT05fT1VUQUdFEAQSGwoXV0FJVF9SRUFTT05fQ1JFREVOVElBTFMQBRIWChJXQUlUX1JFQVNPTl9QQVVTRUQQBhIbChdXQUlUX1JFQVNPTl9FQVJMSUVSX0pPQhAHEhcKE1dBSVRfUkVBU09OX0FQSV9LRVkQCBIZChVXQUlUX1JFQVNPTl9USFJPVFRMRUQQCWIGcHJvdG8z", [file_google_protobuf_timestamp]);
+  fileDesc("ChZvcGNvcmVsYXkvdjEvam9iLnByb3RvEgxvcGNvcmVsYXkudjEigwUKA0pvYhIOCgZqb2JfaWQYASABKAkSDwoHb3Bjb19pZBgCIAEoCRIjCgR0eXBlGAMgASgOMhUub3Bjb3JlbGF5LnYxLkpvYlR5cGUSJQoFc3RhdGUYBCABKA4yFi5vcGNvcmVsYXkudjEuSm9iU3RhdGUSKAoIcHJpb3JpdHkYBSABKA4yFi5vcGNvcmVsYXkudjEuUHJpb3JpdHkSEAoIcmV2aXNpb24YBiABKA0SEAoIYXR0ZW1wdHMYByABKA0SKAoIcHJvZ3Jlc3MYCCABKAsyFi5vcGNvcmVsYXkudjEuUHJvZ3Jlc3MSEwoLcmVzdWx0X2pzb24YCSABKAkSIgoFZXJyb3IYCiABKAsyEy5vcGNvcmVsYXkudjEuRXJyb3ISIAoEd2FpdBgLIAEoCzISLm9wY29yZWxheS52MS5XYWl0Eg8KB3Jlc3VtZXMYDCABKAkSLwoLY3JlYXRlX3RpbWUYDSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC3VwZGF0ZV90aW1lGA4gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtmaW5pc2hfdGltZRgPIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFAoMZHVwbGljYXRlX29mGBAgASgJEgwKBG5vdGUYESABKAkSEQoJcmVmZXJlbmNlGBIgASgJEhEKCXRlbmFudF9pZBgTIAEoCRImCgdudW1iZXJzGBQgASgLMhUub3Bjb3JlbGF5LnYxLk51bWJlcnMSJgoHc3ViamVjdBgVIAEoCzIVLm9wY29yZWxheS52MS5TdWJqZWN0Io8BCgdOdW1iZXJzEhYKDm51bWVyb19pbnRlcm5lGAEgASgJEhYKDm51bWVyb19leHRlcm5lGAIgASgJEhMKC251bWVyb19kZWNhGAMgASgJEh4KFm51bWVyb19pbnRlcm5lX2ZhY3R1cmUYBCABKAkSHwoXbnVtZXJvX2ludGVybmVfZG9jdW1lbnQYBSABKAkihwEKB1N1YmplY3QSLQoHZG9zc2llchgBIAEoCzIcLm9wY29yZWxheS52MS5Eb3NzaWVyU3ViamVjdBItCgdmYWN0dXJlGAIgASgLMhwub3Bjb3JlbGF5LnYxLkZhY3R1cmVTdWJqZWN0Eh4KFm51bWVyb19pbnRlcm5lX2Rvc3NpZXIYAyABKAkiWAoORG9zc2llclN1YmplY3QSEQoJc2lyZXRfY2ZhGAEgASgJEhcKD3NpcmV0X2VtcGxveWV1chgCIAEoCRIaChJkYXRlX2RlYnV0X2NvbnRyYXQYAyABKAkiTwoORmFjdHVyZVN1YmplY3QSDgoGbnVtZXJvGAEgASgJEhUKDW1vbnRhbnRfdG90YWwYAiABKAkSFgoOc2lyZXRfZW1ldHRldXIYAyABKAkiTwoIUHJvZ3Jlc3MSEQoJY29tcGxldGVkGAEgASgNEg0KBXRvdGFsGAIgASgNEiEKBXN0ZXBzGAMgAygLMhIub3Bjb3JlbGF5LnYxLlN0ZXAi4QEKBFN0ZXASDAoEbmFtZRgBIAEoCRImCgVzdGF0ZRgCIAEoDjIXLm9wY29yZWxheS52MS5TdGVwU3RhdGUSEAoIYXR0ZW1wdHMYAyABKA0SEwoLcmVzdWx0X2pzb24YBCABKAkSEQoJcmVjb3ZlcmVkGAUgASgIEhQKDGR1cGxpY2F0ZV9vZhgGIAEoCRIaChJ1bmNlcnRhaW5fYXR0ZW1wdHMYByABKA0SJgoHbnVtYmVycxgIIAEoCzIVLm9wY29yZWxheS52MS5OdW1iZXJzEg8KB3Jlc3VtZWQYCSABKAgiQQoEV2FpdBIoCgZyZWFzb24YASABKA4yGC5vcGNvcmVsYXkudjEuV2FpdFJlYXNvbhIPCgdtZXNzYWdlGAIgASgJIk0KBUVycm9yEgwKBGNvZGUYASABKAkSDwoHbWVzc2FnZRgCIAEoCRIlCgdkZXRhaWxzGAMgAygLMhQub3Bjb3JlbGF5LnYxLkRldGFpbCInCgZEZXRhaWwSDAoEcGF0aBgBIAEoCRIPCgdtZXNzYWdlGAIgASgJKv8BCgdKb2JUeXBlEhgKFEpPQl9UWVBFX1VOU1BFQ0lGSUVEEAASGQoVSk9CX1RZUEVfUE9TVF9ET1NTSUVSEAESGQoVSk9CX1RZUEVfUE9TVF9GQUNUVVJFEAISHAoYSk9CX1RZUEVfUE9TVF9DT05WRU5USU9OEAMSHAoYSk9CX1RZUEVfUE9TVF9DRVJUSUZJQ0FUEAQSGgoWSk9CX1RZUEVfUE9TVF9ET0NVTUVOVBAFEhYKEkpPQl9UWVBFX0NPTVBPU0lURRAGEhsKF0pPQl9UWVBFX1NZTkNfRElTQ09WRVJZEAcSFwoTSk9CX1RZUEVfU1lOQ19CQVRDSBAIKp4BCghKb2JTdGF0ZRIZChVKT0JfU1RBVEVfVU5TUEVDSUZJRUQQABIVChFKT0JfU1RBVEVfUEVORElORxABEhgKFEpPQl9TVEFURV9QUk9DRVNTSU5HEAISFwoTSk9CX1NUQVRFX0NPTVBMRVRFRBADEhQKEEpPQl9TVEFURV9GQUlMRUQQBBIXChNKT0JfU1RBVEVfQ0FOQ0VMTEVEEAUqXgoIUHJpb3JpdHkSGAoUUFJJT1JJVFlfVU5TUEVDSUZJRUQQABIRCg1QUklPUklUWV9ISUdIEAESEwoPUFJJT1JJVFlfTk9STUFMEAUSEAoMUFJJT1JJVFlfTE9XEAoqvQEKCVN0ZXBTdGF0ZRIaChZTVEVQX1NUQVRFX1VOU1BFQ0lGSUVEEAASFgoSU1RFUF9TVEFURV9QRU5ESU5HEAESGQoVU1RFUF9TVEFURV9QUk9DRVNTSU5HEAISGAoUU1RFUF9TVEFURV9DT01QTEVURUQQAxIVChFTVEVQX1NUQVRFX0ZBSUxFRBAEEhgKFFNURVBfU1RBVEVfQ0FOQ0VMTEVEEAUSFgoSU1RFUF9TVEFURV9XQUlUSU5HEAYqkwIKCldhaXRSZWFzb24SGwoXV0FJVF9SRUFTT05fVU5TUEVDSUZJRUQQABIVChFXQUlUX1JFQVNPTl9SRVRSWRABEhYKEldBSVRfUkVBU09OX0xPT0tVUBACEhsKF1dBSVRfUkVBU09OX0RFQ0FfTlVNQkVSEAMSFgoSV0FJVF9SRUFTT05fT1VUQUdFEAQSGwoXV0FJVF9SRUFTT05fQ1JFREVOVElBTFMQBRIWChJXQUlUX1JFQVNPTl9QQVVTRUQQBhIbChdXQUlUX1JFQVNPTl9FQVJMSUVSX0pPQhAHEhcKE1dBSVRfUkVBU09OX0FQSV9LRVkQCBIZChVXQUlUX1JFQVNPTl9USFJPVFRMRUQQCWIGcHJvdG8z", [file_google_protobuf_timestamp]);
 
 /**
  * Paperwork on its way to an OPCO, or a sync, as it stood at one revision.
@@ -124,6 +124,33 @@ export type Job = Message<"opcorelay.v1.Job"> & {
    * @generated from field: string note = 17;
    */
   note: string;
+
+  /**
+   * The caller's own id for the job.
+   *
+   * @generated from field: string reference = 18;
+   */
+  reference: string;
+
+  /**
+   * @generated from field: string tenant_id = 19;
+   */
+  tenantId: string;
+
+  /**
+   * The numbers of the completed steps, and any that were read from the OPCO for a facture. Not set while
+   * there are none.
+   *
+   * @generated from field: opcorelay.v1.Numbers numbers = 20;
+   */
+  numbers?: Numbers | undefined;
+
+  /**
+   * Not set for a sync, or for a job that version 0.1.0 accepted.
+   *
+   * @generated from field: opcorelay.v1.Subject subject = 21;
+   */
+  subject?: Subject | undefined;
 };
 
 /**
@@ -132,6 +159,136 @@ export type Job = Message<"opcorelay.v1.Job"> & {
  */
 export const JobSchema: GenMessage<Job> = /*@__PURE__*/
   messageDesc(file_opcorelay_v1_job, 0);
+
+/**
+ * The numbers that an OPCO gives to paperwork. One that it has not given is empty.
+ *
+ * @generated from message opcorelay.v1.Numbers
+ */
+export type Numbers = Message<"opcorelay.v1.Numbers"> & {
+  /**
+   * @generated from field: string numero_interne = 1;
+   */
+  numeroInterne: string;
+
+  /**
+   * @generated from field: string numero_externe = 2;
+   */
+  numeroExterne: string;
+
+  /**
+   * @generated from field: string numero_deca = 3;
+   */
+  numeroDeca: string;
+
+  /**
+   * @generated from field: string numero_interne_facture = 4;
+   */
+  numeroInterneFacture: string;
+
+  /**
+   * For a job, that of its first step.
+   *
+   * @generated from field: string numero_interne_document = 5;
+   */
+  numeroInterneDocument: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.Numbers.
+ * Use `create(NumbersSchema)` to create a new message.
+ */
+export const NumbersSchema: GenMessage<Numbers> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job, 1);
+
+/**
+ * Which paperwork a job is about. It names no person. What the paperwork leaves out is empty.
+ *
+ * @generated from message opcorelay.v1.Subject
+ */
+export type Subject = Message<"opcorelay.v1.Subject"> & {
+  /**
+   * @generated from field: opcorelay.v1.DossierSubject dossier = 1;
+   */
+  dossier?: DossierSubject | undefined;
+
+  /**
+   * @generated from field: opcorelay.v1.FactureSubject facture = 2;
+   */
+  facture?: FactureSubject | undefined;
+
+  /**
+   * The number of the dossier that other paperwork cites, such as a convention sent by itself.
+   *
+   * @generated from field: string numero_interne_dossier = 3;
+   */
+  numeroInterneDossier: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.Subject.
+ * Use `create(SubjectSchema)` to create a new message.
+ */
+export const SubjectSchema: GenMessage<Subject> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job, 2);
+
+/**
+ * @generated from message opcorelay.v1.DossierSubject
+ */
+export type DossierSubject = Message<"opcorelay.v1.DossierSubject"> & {
+  /**
+   * @generated from field: string siret_cfa = 1;
+   */
+  siretCfa: string;
+
+  /**
+   * @generated from field: string siret_employeur = 2;
+   */
+  siretEmployeur: string;
+
+  /**
+   * Such as "2026-09-01".
+   *
+   * @generated from field: string date_debut_contrat = 3;
+   */
+  dateDebutContrat: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.DossierSubject.
+ * Use `create(DossierSubjectSchema)` to create a new message.
+ */
+export const DossierSubjectSchema: GenMessage<DossierSubject> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job, 3);
+
+/**
+ * @generated from message opcorelay.v1.FactureSubject
+ */
+export type FactureSubject = Message<"opcorelay.v1.FactureSubject"> & {
+  /**
+   * @generated from field: string numero = 1;
+   */
+  numero: string;
+
+  /**
+   * In euros, as a decimal such as "3330.40".
+   *
+   * @generated from field: string montant_total = 2;
+   */
+  montantTotal: string;
+
+  /**
+   * @generated from field: string siret_emetteur = 3;
+   */
+  siretEmetteur: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.FactureSubject.
+ * Use `create(FactureSubjectSchema)` to create a new message.
+ */
+export const FactureSubjectSchema: GenMessage<FactureSubject> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job, 4);
 
 /**
  * @generated from message opcorelay.v1.Progress
@@ -160,7 +317,7 @@ export type Progress = Message<"opcorelay.v1.Progress"> & {
  * Use `create(ProgressSchema)` to create a new message.
  */
 export const ProgressSchema: GenMessage<Progress> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job, 1);
+  messageDesc(file_opcorelay_v1_job, 5);
 
 /**
  * @generated from message opcorelay.v1.Step
@@ -211,6 +368,20 @@ export type Step = Message<"opcorelay.v1.Step"> & {
    * @generated from field: uint32 uncertain_attempts = 7;
    */
   uncertainAttempts: number;
+
+  /**
+   * Not set until the step is completed with a number.
+   *
+   * @generated from field: opcorelay.v1.Numbers numbers = 8;
+   */
+  numbers?: Numbers | undefined;
+
+  /**
+   * The job named in `resumes` had completed the step, so this job made no call for it.
+   *
+   * @generated from field: bool resumed = 9;
+   */
+  resumed: boolean;
 };
 
 /**
@@ -218,7 +389,7 @@ export type Step = Message<"opcorelay.v1.Step"> & {
  * Use `create(StepSchema)` to create a new message.
  */
 export const StepSchema: GenMessage<Step> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job, 2);
+  messageDesc(file_opcorelay_v1_job, 6);
 
 /**
  * @generated from message opcorelay.v1.Wait
@@ -242,7 +413,7 @@ export type Wait = Message<"opcorelay.v1.Wait"> & {
  * Use `create(WaitSchema)` to create a new message.
  */
 export const WaitSchema: GenMessage<Wait> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job, 3);
+  messageDesc(file_opcorelay_v1_job, 7);
 
 /**
  * @generated from message opcorelay.v1.Error
@@ -271,7 +442,7 @@ export type Error = Message<"opcorelay.v1.Error"> & {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job, 4);
+  messageDesc(file_opcorelay_v1_job, 8);
 
 /**
  * An error or a warning about one field of the paperwork.
@@ -297,7 +468,7 @@ export type Detail = Message<"opcorelay.v1.Detail"> & {
  * Use `create(DetailSchema)` to create a new message.
  */
 export const DetailSchema: GenMessage<Detail> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job, 5);
+  messageDesc(file_opcorelay_v1_job, 9);
 
 /**
  * @generated from enum opcorelay.v1.JobType

@@ -8,13 +8,15 @@ import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Detail, Job, JobState, JobType, Priority } from "./job_pb.js";
 import { file_opcorelay_v1_job } from "./job_pb.js";
+import type { JobHistory, Receipt } from "./job_history_pb.js";
+import { file_opcorelay_v1_job_history } from "./job_history_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file opcorelay/v1/job_service.proto.
  */
 export const file_opcorelay_v1_job_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch5vcGNvcmVsYXkvdjEvam9iX3NlcnZpY2UucHJvdG8SDG9wY29yZWxheS52MSLAAwoQU3VibWl0Sm9iUmVxdWVzdBIPCgdvcGNvX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCRIoCghwcmlvcml0eRgDIAEoDjIWLm9wY29yZWxheS52MS5Qcmlvcml0eRIPCgdyZXN1bWVzGAQgASgJEhUKDXZhbGlkYXRlX29ubHkYBSABKAgSFwoPYWxsb3dfZHVwbGljYXRlGAYgASgIEioKB2Rvc3NpZXIYCiABKAsyFy5vcGNvcmVsYXkudjEuUGFwZXJ3b3JrSAASKgoHZmFjdHVyZRgLIAEoCzIXLm9wY29yZWxheS52MS5QYXBlcndvcmtIABItCgpjb252ZW50aW9uGAwgASgLMhcub3Bjb3JlbGF5LnYxLlBhcGVyd29ya0gAEi0KCmNlcnRpZmljYXQYDSABKAsyFy5vcGNvcmVsYXkudjEuUGFwZXJ3b3JrSAASKwoIZG9jdW1lbnQYDiABKAsyFy5vcGNvcmVsYXkudjEuUGFwZXJ3b3JrSAASLAoJY29tcG9zaXRlGA8gASgLMhcub3Bjb3JlbGF5LnYxLkNvbXBvc2l0ZUgAQgYKBHdvcmsiOwoJUGFwZXJ3b3JrEgwKBGpzb24YASABKAkSIAoEZmlsZRgCIAEoCzISLm9wY29yZWxheS52MS5GaWxlIhcKBEZpbGUSDwoHY29udGVudBgBIAEoDCLzAQoJQ29tcG9zaXRlEigKB2Rvc3NpZXIYASABKAsyFy5vcGNvcmVsYXkudjEuUGFwZXJ3b3JrEisKCmNvbnZlbnRpb24YAiABKAsyFy5vcGNvcmVsYXkudjEuUGFwZXJ3b3JrEigKB2ZhY3R1cmUYAyABKAsyFy5vcGNvcmVsYXkudjEuUGFwZXJ3b3JrEisKCmNlcnRpZmljYXQYBCABKAsyFy5vcGNvcmVsYXkudjEuUGFwZXJ3b3JrEioKCWRvY3VtZW50cxgFIAMoCzIXLm9wY29yZWxheS52MS5QYXBlcndvcmsSDAoEanNvbhgGIAEoCSKaAQoRU3VibWl0Sm9iUmVzcG9uc2USDgoGam9iX2lkGAEgASgJEhEKCWR1cGxpY2F0ZRgCIAEoCBImCgh3YXJuaW5ncxgDIAMoCzIULm9wY29yZWxheS52MS5EZXRhaWwSDwoHb3Bjb19pZBgEIAEoCRIpCglqb2Jfc3RhdGUYBSABKA4yFi5vcGNvcmVsYXkudjEuSm9iU3RhdGUiMAoNR2V0Sm9iUmVxdWVzdBIOCgZqb2JfaWQYASABKAkSDwoHb3Bjb19pZBgCIAEoCSIwCg5HZXRKb2JSZXNwb25zZRIeCgNqb2IYASABKAsyES5vcGNvcmVsYXkudjEuSm9iImkKFlN0cmVhbUpvYlN0YXR1c1JlcXVlc3QSDgoGam9iX2lkGAEgASgJEg8KB29wY29faWQYAiABKAkSGwoOYWZ0ZXJfcmV2aXNpb24YAyABKA1IAIgBAUIRCg9fYWZ0ZXJfcmV2aXNpb24iOQoXU3RyZWFtSm9iU3RhdHVzUmVzcG9uc2USHgoDam9iGAEgASgLMhEub3Bjb3JlbGF5LnYxLkpvYiKQAgoPTGlzdEpvYnNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoBRISCgpwYWdlX3Rva2VuGAIgASgJEiUKBXN0YXRlGAMgASgOMhYub3Bjb3JlbGF5LnYxLkpvYlN0YXRlEiMKBHR5cGUYBCABKA4yFS5vcGNvcmVsYXkudjEuSm9iVHlwZRIPCgdvcGNvX2lkGAUgASgJEhIKCmVycm9yX2NvZGUYBiABKAkSMQoNY3JlYXRlZF9hZnRlchgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASMgoOY3JlYXRlZF9iZWZvcmUYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIkwKEExpc3RKb2JzUmVzcG9uc2USHwoEam9icxgBIAMoCzIRLm9wY29yZWxheS52MS5Kb2ISFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIjMKEENhbmNlbEpvYlJlcXVlc3QSDgoGam9iX2lkGAEgASgJEg8KB29wY29faWQYAiABKAkiMwoRQ2FuY2VsSm9iUmVzcG9uc2USHgoDam9iGAEgASgLMhEub3Bjb3JlbGF5LnYxLkpvYiKpAQoRUmVzb2x2ZUpvYlJlcXVlc3QSDgoGam9iX2lkGAEgASgJEg8KB29wY29faWQYAiABKAkSLAoKcmVzb2x1dGlvbhgDIAEoDjIYLm9wY29yZWxheS52MS5SZXNvbHV0aW9uEhMKC3Jlc3VsdF9qc29uGAQgASgJEgwKBG5vdGUYBSABKAkSFQoIcmV2aXNpb24YBiABKA1IAIgBAUILCglfcmV2aXNpb24iNAoSUmVzb2x2ZUpvYlJlc3BvbnNlEh4KA2pvYhgBIAEoCzIRLm9wY29yZWxheS52MS5Kb2IqbwoKUmVzb2x1dGlvbhIaChZSRVNPTFVUSU9OX1VOU1BFQ0lGSUVEEAASFgoSUkVTT0xVVElPTl9BUlJJVkVEEAESFQoRUkVTT0xVVElPTl9SRVNFTkQQAhIWChJSRVNPTFVUSU9OX0FCQU5ET04QAzLrAwoKSm9iU2VydmljZRJMCglTdWJtaXRKb2ISHi5vcGNvcmVsYXkudjEuU3VibWl0Sm9iUmVxdWVzdBofLm9wY29yZWxheS52MS5TdWJtaXRKb2JSZXNwb25zZRJDCgZHZXRKb2ISGy5vcGNvcmVsYXkudjEuR2V0Sm9iUmVxdWVzdBocLm9wY29yZWxheS52MS5HZXRKb2JSZXNwb25zZRJgCg9TdHJlYW1Kb2JTdGF0dXMSJC5vcGNvcmVsYXkudjEuU3RyZWFtSm9iU3RhdHVzUmVxdWVzdBolLm9wY29yZWxheS52MS5TdHJlYW1Kb2JTdGF0dXNSZXNwb25zZTABEkkKCExpc3RKb2JzEh0ub3Bjb3JlbGF5LnYxLkxpc3RKb2JzUmVxdWVzdBoeLm9wY29yZWxheS52MS5MaXN0Sm9ic1Jlc3BvbnNlEkwKCUNhbmNlbEpvYhIeLm9wY29yZWxheS52MS5DYW5jZWxKb2JSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLkNhbmNlbEpvYlJlc3BvbnNlEk8KClJlc29sdmVKb2ISHy5vcGNvcmVsYXkudjEuUmVzb2x2ZUpvYlJlcXVlc3QaIC5vcGNvcmVsYXkudjEuUmVzb2x2ZUpvYlJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_timestamp, file_opcorelay_v1_job]);
+  fileDesc("Ch5vcGNvcmVsYXkvdjEvam9iX3NlcnZpY2UucHJvdG8SDG9wY29yZWxheS52MSLTAwoQU3VibWl0Sm9iUmVxdWVzdBIPCgdvcGNvX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCRIoCghwcmlvcml0eRgDIAEoDjIWLm9wY29yZWxheS52MS5Qcmlvcml0eRIPCgdyZXN1bWVzGAQgASgJEhUKDXZhbGlkYXRlX29ubHkYBSABKAgSFwoPYWxsb3dfZHVwbGljYXRlGAYgASgIEhEKCXJlZmVyZW5jZRgHIAEoCRIqCgdkb3NzaWVyGAogASgLMhcub3Bjb3JlbGF5LnYxLlBhcGVyd29ya0gAEioKB2ZhY3R1cmUYCyABKAsyFy5vcGNvcmVsYXkudjEuUGFwZXJ3b3JrSAASLQoKY29udmVudGlvbhgMIAEoCzIXLm9wY29yZWxheS52MS5QYXBlcndvcmtIABItCgpjZXJ0aWZpY2F0GA0gASgLMhcub3Bjb3JlbGF5LnYxLlBhcGVyd29ya0gAEisKCGRvY3VtZW50GA4gASgLMhcub3Bjb3JlbGF5LnYxLlBhcGVyd29ya0gAEiwKCWNvbXBvc2l0ZRgPIAEoCzIXLm9wY29yZWxheS52MS5Db21wb3NpdGVIAEIGCgR3b3JrIjsKCVBhcGVyd29yaxIMCgRqc29uGAEgASgJEiAKBGZpbGUYAiABKAsyEi5vcGNvcmVsYXkudjEuRmlsZSIXCgRGaWxlEg8KB2NvbnRlbnQYASABKAwi8wEKCUNvbXBvc2l0ZRIoCgdkb3NzaWVyGAEgASgLMhcub3Bjb3JlbGF5LnYxLlBhcGVyd29yaxIrCgpjb252ZW50aW9uGAIgASgLMhcub3Bjb3JlbGF5LnYxLlBhcGVyd29yaxIoCgdmYWN0dXJlGAMgASgLMhcub3Bjb3JlbGF5LnYxLlBhcGVyd29yaxIrCgpjZXJ0aWZpY2F0GAQgASgLMhcub3Bjb3JlbGF5LnYxLlBhcGVyd29yaxIqCglkb2N1bWVudHMYBSADKAsyFy5vcGNvcmVsYXkudjEuUGFwZXJ3b3JrEgwKBGpzb24YBiABKAkixAEKEVN1Ym1pdEpvYlJlc3BvbnNlEg4KBmpvYl9pZBgBIAEoCRIRCglkdXBsaWNhdGUYAiABKAgSJgoId2FybmluZ3MYAyADKAsyFC5vcGNvcmVsYXkudjEuRGV0YWlsEg8KB29wY29faWQYBCABKAkSKQoJam9iX3N0YXRlGAUgASgOMhYub3Bjb3JlbGF5LnYxLkpvYlN0YXRlEigKBWNhbGxzGAYgAygLMhkub3Bjb3JlbGF5LnYxLlBsYW5uZWRDYWxsImEKC1BsYW5uZWRDYWxsEgwKBHN0ZXAYASABKAkSDAoEcGF0aBgCIAEoCRIMCgRqc29uGAMgASgJEhMKC2pzb25fc2hhMjU2GAQgASgJEhMKC2ZpbGVfc2hhMjU2GAUgASgJIjAKDUdldEpvYlJlcXVlc3QSDgoGam9iX2lkGAEgASgJEg8KB29wY29faWQYAiABKAkiMAoOR2V0Sm9iUmVzcG9uc2USHgoDam9iGAEgASgLMhEub3Bjb3JlbGF5LnYxLkpvYiJpChZTdHJlYW1Kb2JTdGF0dXNSZXF1ZXN0Eg4KBmpvYl9pZBgBIAEoCRIPCgdvcGNvX2lkGAIgASgJEhsKDmFmdGVyX3JldmlzaW9uGAMgASgNSACIAQFCEQoPX2FmdGVyX3JldmlzaW9uIjkKF1N0cmVhbUpvYlN0YXR1c1Jlc3BvbnNlEh4KA2pvYhgBIAEoCzIRLm9wY29yZWxheS52MS5Kb2Ii6QIKD0xpc3RKb2JzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCRIlCgVzdGF0ZRgDIAEoDjIWLm9wY29yZWxheS52MS5Kb2JTdGF0ZRIjCgR0eXBlGAQgASgOMhUub3Bjb3JlbGF5LnYxLkpvYlR5cGUSDwoHb3Bjb19pZBgFIAEoCRISCgplcnJvcl9jb2RlGAYgASgJEjEKDWNyZWF0ZWRfYWZ0ZXIYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjIKDmNyZWF0ZWRfYmVmb3JlGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglyZWZlcmVuY2UYCSABKAkSEQoJaWRfcHJlZml4GAogASgJEg8KB2pvYl9pZHMYCyADKAkSEQoJdGVuYW50X2lkGAwgASgJEg0KBWNvdW50GA0gASgIIqsBChBMaXN0Sm9ic1Jlc3BvbnNlEh8KBGpvYnMYASADKAsyES5vcGNvcmVsYXkudjEuSm9iEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRInCgZjb3VudHMYAyABKAsyFy5vcGNvcmVsYXkudjEuSm9iQ291bnRzEjQKEHNlYXJjaGVkX3RvX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlIKCUpvYkNvdW50cxINCgV0b3RhbBgBIAEoDRIOCgZjYXBwZWQYAiABKAgSJgoGZ3JvdXBzGAMgAygLMhYub3Bjb3JlbGF5LnYxLkpvYkNvdW50ImUKCEpvYkNvdW50Eg8KB29wY29faWQYASABKAkSJQoFc3RhdGUYAiABKA4yFi5vcGNvcmVsYXkudjEuSm9iU3RhdGUSEgoKZXJyb3JfY29kZRgDIAEoCRINCgVjb3VudBgEIAEoDSIzChBDYW5jZWxKb2JSZXF1ZXN0Eg4KBmpvYl9pZBgBIAEoCRIPCgdvcGNvX2lkGAIgASgJIjMKEUNhbmNlbEpvYlJlc3BvbnNlEh4KA2pvYhgBIAEoCzIRLm9wY29yZWxheS52MS5Kb2IiqQEKEVJlc29sdmVKb2JSZXF1ZXN0Eg4KBmpvYl9pZBgBIAEoCRIPCgdvcGNvX2lkGAIgASgJEiwKCnJlc29sdXRpb24YAyABKA4yGC5vcGNvcmVsYXkudjEuUmVzb2x1dGlvbhITCgtyZXN1bHRfanNvbhgEIAEoCRIMCgRub3RlGAUgASgJEhUKCHJldmlzaW9uGAYgASgNSACIAQFCCwoJX3JldmlzaW9uIjQKElJlc29sdmVKb2JSZXNwb25zZRIeCgNqb2IYASABKAsyES5vcGNvcmVsYXkudjEuSm9iIjcKFEdldEpvYkhpc3RvcnlSZXF1ZXN0Eg4KBmpvYl9pZBgBIAEoCRIPCgdvcGNvX2lkGAIgASgJIkIKFUdldEpvYkhpc3RvcnlSZXNwb25zZRIpCgdoaXN0b3J5GAEgASgLMhgub3Bjb3JlbGF5LnYxLkpvYkhpc3RvcnkiNAoRR2V0UmVjZWlwdFJlcXVlc3QSDgoGam9iX2lkGAEgASgJEg8KB29wY29faWQYAiABKAkiZAoSR2V0UmVjZWlwdFJlc3BvbnNlEiYKB3JlY2VpcHQYASABKAsyFS5vcGNvcmVsYXkudjEuUmVjZWlwdBImCgdlYXJsaWVyGAIgAygLMhUub3Bjb3JlbGF5LnYxLlJlY2VpcHQqbwoKUmVzb2x1dGlvbhIaChZSRVNPTFVUSU9OX1VOU1BFQ0lGSUVEEAASFgoSUkVTT0xVVElPTl9BUlJJVkVEEAESFQoRUkVTT0xVVElPTl9SRVNFTkQQAhIWChJSRVNPTFVUSU9OX0FCQU5ET04QAzKWBQoKSm9iU2VydmljZRJMCglTdWJtaXRKb2ISHi5vcGNvcmVsYXkudjEuU3VibWl0Sm9iUmVxdWVzdBofLm9wY29yZWxheS52MS5TdWJtaXRKb2JSZXNwb25zZRJDCgZHZXRKb2ISGy5vcGNvcmVsYXkudjEuR2V0Sm9iUmVxdWVzdBocLm9wY29yZWxheS52MS5HZXRKb2JSZXNwb25zZRJgCg9TdHJlYW1Kb2JTdGF0dXMSJC5vcGNvcmVsYXkudjEuU3RyZWFtSm9iU3RhdHVzUmVxdWVzdBolLm9wY29yZWxheS52MS5TdHJlYW1Kb2JTdGF0dXNSZXNwb25zZTABEkkKCExpc3RKb2JzEh0ub3Bjb3JlbGF5LnYxLkxpc3RKb2JzUmVxdWVzdBoeLm9wY29yZWxheS52MS5MaXN0Sm9ic1Jlc3BvbnNlEkwKCUNhbmNlbEpvYhIeLm9wY29yZWxheS52MS5DYW5jZWxKb2JSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLkNhbmNlbEpvYlJlc3BvbnNlEk8KClJlc29sdmVKb2ISHy5vcGNvcmVsYXkudjEuUmVzb2x2ZUpvYlJlcXVlc3QaIC5vcGNvcmVsYXkudjEuUmVzb2x2ZUpvYlJlc3BvbnNlElgKDUdldEpvYkhpc3RvcnkSIi5vcGNvcmVsYXkudjEuR2V0Sm9iSGlzdG9yeVJlcXVlc3QaIy5vcGNvcmVsYXkudjEuR2V0Sm9iSGlzdG9yeVJlc3BvbnNlEk8KCkdldFJlY2VpcHQSHy5vcGNvcmVsYXkudjEuR2V0UmVjZWlwdFJlcXVlc3QaIC5vcGNvcmVsYXkudjEuR2V0UmVjZWlwdFJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_timestamp, file_opcorelay_v1_job, file_opcorelay_v1_job_history]);
 
 /**
  * @generated from message opcorelay.v1.SubmitJobRequest
@@ -59,6 +61,13 @@ export type SubmitJobRequest = Message<"opcorelay.v1.SubmitJobRequest"> & {
    * @generated from field: bool allow_duplicate = 6;
    */
   allowDuplicate: boolean;
+
+  /**
+   * The caller's own id for the job, in up to 255 bytes. Several jobs may have the same.
+   *
+   * @generated from field: string reference = 7;
+   */
+  reference: string;
 
   /**
    * @generated from oneof opcorelay.v1.SubmitJobRequest.work
@@ -237,6 +246,13 @@ export type SubmitJobResponse = Message<"opcorelay.v1.SubmitJobResponse"> & {
    * @generated from field: opcorelay.v1.JobState job_state = 5;
    */
   jobState: JobState;
+
+  /**
+   * For `validate_only`: the calls that would be made, in order.
+   *
+   * @generated from field: repeated opcorelay.v1.PlannedCall calls = 6;
+   */
+  calls: PlannedCall[];
 };
 
 /**
@@ -245,6 +261,53 @@ export type SubmitJobResponse = Message<"opcorelay.v1.SubmitJobResponse"> & {
  */
 export const SubmitJobResponseSchema: GenMessage<SubmitJobResponse> = /*@__PURE__*/
   messageDesc(file_opcorelay_v1_job_service, 4);
+
+/**
+ * @generated from message opcorelay.v1.PlannedCall
+ */
+export type PlannedCall = Message<"opcorelay.v1.PlannedCall"> & {
+  /**
+   * The step's name.
+   *
+   * @generated from field: string step = 1;
+   */
+  step: string;
+
+  /**
+   * Below the OPCO's base URL, such as "/v1/dossiers".
+   *
+   * @generated from field: string path = 2;
+   */
+  path: string;
+
+  /**
+   * The JSON as it would be sent, less any numbers that earlier steps have yet to give.
+   *
+   * @generated from field: string json = 3;
+   */
+  json: string;
+
+  /**
+   * The digest that the receipt would show. Empty if `json` may still gain numbers.
+   *
+   * @generated from field: string json_sha256 = 4;
+   */
+  jsonSha256: string;
+
+  /**
+   * Empty if the call has no file.
+   *
+   * @generated from field: string file_sha256 = 5;
+   */
+  fileSha256: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.PlannedCall.
+ * Use `create(PlannedCallSchema)` to create a new message.
+ */
+export const PlannedCallSchema: GenMessage<PlannedCall> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job_service, 5);
 
 /**
  * @generated from message opcorelay.v1.GetJobRequest
@@ -268,7 +331,7 @@ export type GetJobRequest = Message<"opcorelay.v1.GetJobRequest"> & {
  * Use `create(GetJobRequestSchema)` to create a new message.
  */
 export const GetJobRequestSchema: GenMessage<GetJobRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 5);
+  messageDesc(file_opcorelay_v1_job_service, 6);
 
 /**
  * @generated from message opcorelay.v1.GetJobResponse
@@ -285,7 +348,7 @@ export type GetJobResponse = Message<"opcorelay.v1.GetJobResponse"> & {
  * Use `create(GetJobResponseSchema)` to create a new message.
  */
 export const GetJobResponseSchema: GenMessage<GetJobResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 6);
+  messageDesc(file_opcorelay_v1_job_service, 7);
 
 /**
  * @generated from message opcorelay.v1.StreamJobStatusRequest
@@ -316,7 +379,7 @@ export type StreamJobStatusRequest = Message<"opcorelay.v1.StreamJobStatusReques
  * Use `create(StreamJobStatusRequestSchema)` to create a new message.
  */
 export const StreamJobStatusRequestSchema: GenMessage<StreamJobStatusRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 7);
+  messageDesc(file_opcorelay_v1_job_service, 8);
 
 /**
  * @generated from message opcorelay.v1.StreamJobStatusResponse
@@ -333,7 +396,7 @@ export type StreamJobStatusResponse = Message<"opcorelay.v1.StreamJobStatusRespo
  * Use `create(StreamJobStatusResponseSchema)` to create a new message.
  */
 export const StreamJobStatusResponseSchema: GenMessage<StreamJobStatusResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 8);
+  messageDesc(file_opcorelay_v1_job_service, 9);
 
 /**
  * @generated from message opcorelay.v1.ListJobsRequest
@@ -364,6 +427,8 @@ export type ListJobsRequest = Message<"opcorelay.v1.ListJobsRequest"> & {
   type: JobType;
 
   /**
+   * Empty for all OPCOs.
+   *
    * @generated from field: string opco_id = 5;
    */
   opcoId: string;
@@ -386,6 +451,41 @@ export type ListJobsRequest = Message<"opcorelay.v1.ListJobsRequest"> & {
    * @generated from field: google.protobuf.Timestamp created_before = 8;
    */
   createdBefore?: Timestamp | undefined;
+
+  /**
+   * The whole reference, in the same case.
+   *
+   * @generated from field: string reference = 9;
+   */
+  reference: string;
+
+  /**
+   * The start of a job's id: at least 4 hex digits.
+   *
+   * @generated from field: string id_prefix = 10;
+   */
+  idPrefix: string;
+
+  /**
+   * Only these jobs; at most 500.
+   *
+   * @generated from field: repeated string job_ids = 11;
+   */
+  jobIds: string[];
+
+  /**
+   * Only this tenant's jobs. It is for operators, since a caller sees no other's.
+   *
+   * @generated from field: string tenant_id = 12;
+   */
+  tenantId: string;
+
+  /**
+   * Also counts the jobs that match, over all pages.
+   *
+   * @generated from field: bool count = 13;
+   */
+  count: boolean;
 };
 
 /**
@@ -393,7 +493,7 @@ export type ListJobsRequest = Message<"opcorelay.v1.ListJobsRequest"> & {
  * Use `create(ListJobsRequestSchema)` to create a new message.
  */
 export const ListJobsRequestSchema: GenMessage<ListJobsRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 9);
+  messageDesc(file_opcorelay_v1_job_service, 10);
 
 /**
  * @generated from message opcorelay.v1.ListJobsResponse
@@ -410,6 +510,21 @@ export type ListJobsResponse = Message<"opcorelay.v1.ListJobsResponse"> & {
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * Set if the request has `count`.
+   *
+   * @generated from field: opcorelay.v1.JobCounts counts = 3;
+   */
+  counts?: JobCounts | undefined;
+
+  /**
+   * An operator's search looks at a bounded number of jobs, so its page may be short, or empty, and not be
+   * the last. This is then how far back it looked. A caller's pages are never cut short in this way.
+   *
+   * @generated from field: google.protobuf.Timestamp searched_to_time = 4;
+   */
+  searchedToTime?: Timestamp | undefined;
 };
 
 /**
@@ -417,7 +532,72 @@ export type ListJobsResponse = Message<"opcorelay.v1.ListJobsResponse"> & {
  * Use `create(ListJobsResponseSchema)` to create a new message.
  */
 export const ListJobsResponseSchema: GenMessage<ListJobsResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 10);
+  messageDesc(file_opcorelay_v1_job_service, 11);
+
+/**
+ * @generated from message opcorelay.v1.JobCounts
+ */
+export type JobCounts = Message<"opcorelay.v1.JobCounts"> & {
+  /**
+   * @generated from field: uint32 total = 1;
+   */
+  total: number;
+
+  /**
+   * There were too many jobs to look at, so each count is a lower bound, taken from the newest.
+   *
+   * @generated from field: bool capped = 2;
+   */
+  capped: boolean;
+
+  /**
+   * Largest first.
+   *
+   * @generated from field: repeated opcorelay.v1.JobCount groups = 3;
+   */
+  groups: JobCount[];
+};
+
+/**
+ * Describes the message opcorelay.v1.JobCounts.
+ * Use `create(JobCountsSchema)` to create a new message.
+ */
+export const JobCountsSchema: GenMessage<JobCounts> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job_service, 12);
+
+/**
+ * The jobs of one OPCO in one state and, if they failed, with one cause.
+ *
+ * @generated from message opcorelay.v1.JobCount
+ */
+export type JobCount = Message<"opcorelay.v1.JobCount"> & {
+  /**
+   * @generated from field: string opco_id = 1;
+   */
+  opcoId: string;
+
+  /**
+   * @generated from field: opcorelay.v1.JobState state = 2;
+   */
+  state: JobState;
+
+  /**
+   * @generated from field: string error_code = 3;
+   */
+  errorCode: string;
+
+  /**
+   * @generated from field: uint32 count = 4;
+   */
+  count: number;
+};
+
+/**
+ * Describes the message opcorelay.v1.JobCount.
+ * Use `create(JobCountSchema)` to create a new message.
+ */
+export const JobCountSchema: GenMessage<JobCount> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job_service, 13);
 
 /**
  * @generated from message opcorelay.v1.CancelJobRequest
@@ -441,7 +621,7 @@ export type CancelJobRequest = Message<"opcorelay.v1.CancelJobRequest"> & {
  * Use `create(CancelJobRequestSchema)` to create a new message.
  */
 export const CancelJobRequestSchema: GenMessage<CancelJobRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 11);
+  messageDesc(file_opcorelay_v1_job_service, 14);
 
 /**
  * @generated from message opcorelay.v1.CancelJobResponse
@@ -458,7 +638,7 @@ export type CancelJobResponse = Message<"opcorelay.v1.CancelJobResponse"> & {
  * Use `create(CancelJobResponseSchema)` to create a new message.
  */
 export const CancelJobResponseSchema: GenMessage<CancelJobResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 12);
+  messageDesc(file_opcorelay_v1_job_service, 15);
 
 /**
  * @generated from message opcorelay.v1.ResolveJobRequest
@@ -510,7 +690,7 @@ export type ResolveJobRequest = Message<"opcorelay.v1.ResolveJobRequest"> & {
  * Use `create(ResolveJobRequestSchema)` to create a new message.
  */
 export const ResolveJobRequestSchema: GenMessage<ResolveJobRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 13);
+  messageDesc(file_opcorelay_v1_job_service, 16);
 
 /**
  * @generated from message opcorelay.v1.ResolveJobResponse
@@ -527,7 +707,99 @@ export type ResolveJobResponse = Message<"opcorelay.v1.ResolveJobResponse"> & {
  * Use `create(ResolveJobResponseSchema)` to create a new message.
  */
 export const ResolveJobResponseSchema: GenMessage<ResolveJobResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_job_service, 14);
+  messageDesc(file_opcorelay_v1_job_service, 17);
+
+/**
+ * @generated from message opcorelay.v1.GetJobHistoryRequest
+ */
+export type GetJobHistoryRequest = Message<"opcorelay.v1.GetJobHistoryRequest"> & {
+  /**
+   * @generated from field: string job_id = 1;
+   */
+  jobId: string;
+
+  /**
+   * When set, a job of another OPCO is not found.
+   *
+   * @generated from field: string opco_id = 2;
+   */
+  opcoId: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.GetJobHistoryRequest.
+ * Use `create(GetJobHistoryRequestSchema)` to create a new message.
+ */
+export const GetJobHistoryRequestSchema: GenMessage<GetJobHistoryRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job_service, 18);
+
+/**
+ * @generated from message opcorelay.v1.GetJobHistoryResponse
+ */
+export type GetJobHistoryResponse = Message<"opcorelay.v1.GetJobHistoryResponse"> & {
+  /**
+   * @generated from field: opcorelay.v1.JobHistory history = 1;
+   */
+  history?: JobHistory | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.GetJobHistoryResponse.
+ * Use `create(GetJobHistoryResponseSchema)` to create a new message.
+ */
+export const GetJobHistoryResponseSchema: GenMessage<GetJobHistoryResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job_service, 19);
+
+/**
+ * @generated from message opcorelay.v1.GetReceiptRequest
+ */
+export type GetReceiptRequest = Message<"opcorelay.v1.GetReceiptRequest"> & {
+  /**
+   * @generated from field: string job_id = 1;
+   */
+  jobId: string;
+
+  /**
+   * When set, a job of another OPCO is not found.
+   *
+   * @generated from field: string opco_id = 2;
+   */
+  opcoId: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.GetReceiptRequest.
+ * Use `create(GetReceiptRequestSchema)` to create a new message.
+ */
+export const GetReceiptRequestSchema: GenMessage<GetReceiptRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job_service, 20);
+
+/**
+ * @generated from message opcorelay.v1.GetReceiptResponse
+ */
+export type GetReceiptResponse = Message<"opcorelay.v1.GetReceiptResponse"> & {
+  /**
+   * That of the latest job with this id.
+   *
+   * @generated from field: opcorelay.v1.Receipt receipt = 1;
+   */
+  receipt?: Receipt | undefined;
+
+  /**
+   * Once a job is deleted, its idempotency key may name a new job with the same id. These are the receipts
+   * of such earlier jobs, newest first.
+   *
+   * @generated from field: repeated opcorelay.v1.Receipt earlier = 2;
+   */
+  earlier: Receipt[];
+};
+
+/**
+ * Describes the message opcorelay.v1.GetReceiptResponse.
+ * Use `create(GetReceiptResponseSchema)` to create a new message.
+ */
+export const GetReceiptResponseSchema: GenMessage<GetReceiptResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_job_service, 21);
 
 /**
  * @generated from enum opcorelay.v1.Resolution
@@ -633,6 +905,26 @@ export const JobService: GenService<{
     methodKind: "unary";
     input: typeof ResolveJobRequestSchema;
     output: typeof ResolveJobResponseSchema;
+  },
+  /**
+   * The job's calls, and what callers and operators did to it.
+   *
+   * @generated from rpc opcorelay.v1.JobService.GetJobHistory
+   */
+  getJobHistory: {
+    methodKind: "unary";
+    input: typeof GetJobHistoryRequestSchema;
+    output: typeof GetJobHistoryResponseSchema;
+  },
+  /**
+   * Also answers once retention has deleted the job. A sync has no receipt.
+   *
+   * @generated from rpc opcorelay.v1.JobService.GetReceipt
+   */
+  getReceipt: {
+    methodKind: "unary";
+    input: typeof GetReceiptRequestSchema;
+    output: typeof GetReceiptResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_opcorelay_v1_job_service, 0);

@@ -2,15 +2,264 @@
 // @generated from file opcorelay/v1/opco_service.proto (package opcorelay.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file opcorelay/v1/opco_service.proto.
  */
 export const file_opcorelay_v1_opco_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch9vcGNvcmVsYXkvdjEvb3Bjb19zZXJ2aWNlLnByb3RvEgxvcGNvcmVsYXkudjEiJwoUR2V0T3Bjb1N0YXR1c1JlcXVlc3QSDwoHb3Bjb19pZBgBIAEoCSJTChVHZXRPcGNvU3RhdHVzUmVzcG9uc2USDgoGc3RhdHVzGAEgASgJEhoKEnN1cHBvcnRlZF92ZXJzaW9ucxgCIAMoCRIOCgZ1cHRpbWUYAyABKAEiRwoUR2V0Q2ZhS2V5SW5mb1JlcXVlc3QSDwoHb3Bjb19pZBgBIAEoCRINCgVzaXJlbhgCIAEoCRIPCgdhcGlfa2V5GAMgASgJIn8KFUdldENmYUtleUluZm9SZXNwb25zZRIOCgZzdGF0dXMYASABKAkSHgoRZGF0ZV9maW5fdmFsaWRpdGUYAiABKAlIAIgBARIUCgdjb21tZW50GAMgASgJSAGIAQFCFAoSX2RhdGVfZmluX3ZhbGlkaXRlQgoKCF9jb21tZW50MsEBCgtPcGNvU2VydmljZRJYCg1HZXRPcGNvU3RhdHVzEiIub3Bjb3JlbGF5LnYxLkdldE9wY29TdGF0dXNSZXF1ZXN0GiMub3Bjb3JlbGF5LnYxLkdldE9wY29TdGF0dXNSZXNwb25zZRJYCg1HZXRDZmFLZXlJbmZvEiIub3Bjb3JlbGF5LnYxLkdldENmYUtleUluZm9SZXF1ZXN0GiMub3Bjb3JlbGF5LnYxLkdldENmYUtleUluZm9SZXNwb25zZWIGcHJvdG8z");
+  fileDesc("Ch9vcGNvcmVsYXkvdjEvb3Bjb19zZXJ2aWNlLnByb3RvEgxvcGNvcmVsYXkudjEiMAoET3BjbxIKCgJpZBgBIAEoCRINCgVjYWxscxgCIAMoCRINCgVyZWFkcxgDIAMoCSLYAgoHRG9zc2llchIWCg5udW1lcm9faW50ZXJuZRgBIAEoCRIbCg5udW1lcm9fZXh0ZXJuZRgCIAEoCUgAiAEBEhgKC251bWVyb19kZWNhGAMgASgJSAGIAQESEQoEZXRhdBgEIAEoCUgCiAEBEhMKBmpvYl9pZBgFIAEoCUgDiAEBEhYKCXJlZmVyZW5jZRgGIAEoCUgEiAEBEhEKBGpzb24YByABKAlIBYgBARIdChBjb21tZW50YWlyZV9ldGF0GAggASgJSAaIAQESKQoJZWNoZWFuY2VzGAkgAygLMhYub3Bjb3JlbGF5LnYxLkVjaGVhbmNlQhEKD19udW1lcm9fZXh0ZXJuZUIOCgxfbnVtZXJvX2RlY2FCBwoFX2V0YXRCCQoHX2pvYl9pZEIMCgpfcmVmZXJlbmNlQgcKBV9qc29uQhMKEV9jb21tZW50YWlyZV9ldGF0IpwECghFY2hlYW5jZRITCgZudW1lcm8YASABKA1IAIgBARIZCgxjb2RpZmljYXRpb24YAiABKAlIAYgBARIbCg5kYXRlX291dmVydHVyZRgDIAEoCUgCiAEBEhcKCmRhdGVfZGVidXQYBCABKAlIA4gBARIVCghkYXRlX2ZpbhgFIAEoCUgEiAEBEhoKDW1vbnRhbnRfdG90YWwYBiABKAlIBYgBARIaCg1tb250YW50X3JlZ2xlGAcgASgJSAaIAQESKQocbW9udGFudF9lbl9jb3Vyc19pbnN0cnVjdGlvbhgIIAEoCUgHiAEBEiMKFmRvbnRfbW9udGFudF9wZWRhZ29naWUYCSABKAlICIgBARIhChRkb250X21ham9yYXRpb25fcnF0aBgKIAEoCUgJiAEBEhYKCXNpcmV0X2NmYRgLIAEoCUgKiAEBQgkKB19udW1lcm9CDwoNX2NvZGlmaWNhdGlvbkIRCg9fZGF0ZV9vdXZlcnR1cmVCDQoLX2RhdGVfZGVidXRCCwoJX2RhdGVfZmluQhAKDl9tb250YW50X3RvdGFsQhAKDl9tb250YW50X3JlZ2xlQh8KHV9tb250YW50X2VuX2NvdXJzX2luc3RydWN0aW9uQhkKF19kb250X21vbnRhbnRfcGVkYWdvZ2llQhcKFV9kb250X21ham9yYXRpb25fcnF0aEIMCgpfc2lyZXRfY2ZhItsBCgdGYWN0dXJlEh4KFm51bWVyb19pbnRlcm5lX2ZhY3R1cmUYASABKAkSEwoGbnVtZXJvGAIgASgJSACIAQESEQoEZXRhdBgDIAEoCUgBiAEBEhQKB21vbnRhbnQYBCABKAlIAogBARITCgZqb2JfaWQYBSABKAlIA4gBARIWCglyZWZlcmVuY2UYBiABKAlIBIgBARIMCgRqc29uGAcgASgJQgkKB19udW1lcm9CBwoFX2V0YXRCCgoIX21vbnRhbnRCCQoHX2pvYl9pZEIMCgpfcmVmZXJlbmNlIhIKEExpc3RPcGNvc1JlcXVlc3QiNgoRTGlzdE9wY29zUmVzcG9uc2USIQoFb3Bjb3MYASADKAsyEi5vcGNvcmVsYXkudjEuT3BjbyInChRHZXRPcGNvU3RhdHVzUmVxdWVzdBIPCgdvcGNvX2lkGAEgASgJIlMKFUdldE9wY29TdGF0dXNSZXNwb25zZRIOCgZzdGF0dXMYASABKAkSGgoSc3VwcG9ydGVkX3ZlcnNpb25zGAIgAygJEg4KBnVwdGltZRgDIAEoASJHChRHZXRDZmFLZXlJbmZvUmVxdWVzdBIPCgdvcGNvX2lkGAEgASgJEg0KBXNpcmVuGAIgASgJEg8KB2FwaV9rZXkYAyABKAkifwoVR2V0Q2ZhS2V5SW5mb1Jlc3BvbnNlEg4KBnN0YXR1cxgBIAEoCRIeChFkYXRlX2Zpbl92YWxpZGl0ZRgCIAEoCUgAiAEBEhQKB2NvbW1lbnQYAyABKAlIAYgBAUIUChJfZGF0ZV9maW5fdmFsaWRpdGVCCgoIX2NvbW1lbnQilgEKE0xpc3REb3NzaWVyc1JlcXVlc3QSDwoHb3Bjb19pZBgBIAEoCRIMCgRldGF0GAIgASgJEicKBHZpZXcYAyABKA4yGS5vcGNvcmVsYXkudjEuRG9zc2llclZpZXcSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSEAoIbm9fY2FjaGUYBiABKAgibAoUTGlzdERvc3NpZXJzUmVzcG9uc2USJwoIZG9zc2llcnMYASADKAsyFS5vcGNvcmVsYXkudjEuRG9zc2llchIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSEgoKdG90YWxfc2l6ZRgDIAEoDSKYAQoVU3RyZWFtRG9zc2llcnNSZXF1ZXN0Eg8KB29wY29faWQYASABKAkSDAoEZXRhdBgCIAEoCRInCgR2aWV3GAMgASgOMhkub3Bjb3JlbGF5LnYxLkRvc3NpZXJWaWV3EhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJEhAKCG5vX2NhY2hlGAYgASgIIm4KFlN0cmVhbURvc3NpZXJzUmVzcG9uc2USJwoIZG9zc2llcnMYASADKAsyFS5vcGNvcmVsYXkudjEuRG9zc2llchIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSEgoKdG90YWxfc2l6ZRgDIAEoDSJGChFHZXREb3NzaWVyUmVxdWVzdBIPCgdvcGNvX2lkGAEgASgJEg4KBm51bWVybxgCIAEoCRIQCghub19jYWNoZRgDIAEoCCI8ChJHZXREb3NzaWVyUmVzcG9uc2USJgoHZG9zc2llchgBIAEoCzIVLm9wY29yZWxheS52MS5Eb3NzaWVyIo8BChNMaXN0RmFjdHVyZXNSZXF1ZXN0Eg8KB29wY29faWQYASABKAkSHgoWbnVtZXJvX2ludGVybmVfZG9zc2llchgCIAEoCRIOCgZudW1lcm8YAyABKAkSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSEAoIbm9fY2FjaGUYBiABKAgibAoUTGlzdEZhY3R1cmVzUmVzcG9uc2USJwoIZmFjdHVyZXMYASADKAsyFS5vcGNvcmVsYXkudjEuRmFjdHVyZRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSEgoKdG90YWxfc2l6ZRgDIAEoDSKRAQoVU3RyZWFtRmFjdHVyZXNSZXF1ZXN0Eg8KB29wY29faWQYASABKAkSHgoWbnVtZXJvX2ludGVybmVfZG9zc2llchgCIAEoCRIOCgZudW1lcm8YAyABKAkSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSEAoIbm9fY2FjaGUYBiABKAgibgoWU3RyZWFtRmFjdHVyZXNSZXNwb25zZRInCghmYWN0dXJlcxgBIAMoCzIVLm9wY29yZWxheS52MS5GYWN0dXJlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRISCgp0b3RhbF9zaXplGAMgASgNKloKC0Rvc3NpZXJWaWV3EhwKGERPU1NJRVJfVklFV19VTlNQRUNJRklFRBAAEhYKEkRPU1NJRVJfVklFV19CQVNJQxABEhUKEURPU1NJRVJfVklFV19GVUxMEAIyzAUKC09wY29TZXJ2aWNlEkwKCUxpc3RPcGNvcxIeLm9wY29yZWxheS52MS5MaXN0T3Bjb3NSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLkxpc3RPcGNvc1Jlc3BvbnNlElgKDUdldE9wY29TdGF0dXMSIi5vcGNvcmVsYXkudjEuR2V0T3Bjb1N0YXR1c1JlcXVlc3QaIy5vcGNvcmVsYXkudjEuR2V0T3Bjb1N0YXR1c1Jlc3BvbnNlElgKDUdldENmYUtleUluZm8SIi5vcGNvcmVsYXkudjEuR2V0Q2ZhS2V5SW5mb1JlcXVlc3QaIy5vcGNvcmVsYXkudjEuR2V0Q2ZhS2V5SW5mb1Jlc3BvbnNlElUKDExpc3REb3NzaWVycxIhLm9wY29yZWxheS52MS5MaXN0RG9zc2llcnNSZXF1ZXN0GiIub3Bjb3JlbGF5LnYxLkxpc3REb3NzaWVyc1Jlc3BvbnNlEl0KDlN0cmVhbURvc3NpZXJzEiMub3Bjb3JlbGF5LnYxLlN0cmVhbURvc3NpZXJzUmVxdWVzdBokLm9wY29yZWxheS52MS5TdHJlYW1Eb3NzaWVyc1Jlc3BvbnNlMAESTwoKR2V0RG9zc2llchIfLm9wY29yZWxheS52MS5HZXREb3NzaWVyUmVxdWVzdBogLm9wY29yZWxheS52MS5HZXREb3NzaWVyUmVzcG9uc2USVQoMTGlzdEZhY3R1cmVzEiEub3Bjb3JlbGF5LnYxLkxpc3RGYWN0dXJlc1JlcXVlc3QaIi5vcGNvcmVsYXkudjEuTGlzdEZhY3R1cmVzUmVzcG9uc2USXQoOU3RyZWFtRmFjdHVyZXMSIy5vcGNvcmVsYXkudjEuU3RyZWFtRmFjdHVyZXNSZXF1ZXN0GiQub3Bjb3JlbGF5LnYxLlN0cmVhbUZhY3R1cmVzUmVzcG9uc2UwAWIGcHJvdG8z");
+
+/**
+ * @generated from message opcorelay.v1.Opco
+ */
+export type Opco = Message<"opcorelay.v1.Opco"> & {
+  /**
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The paperwork that it takes, by the names of the `calls` setting, such as "dossier_v2".
+   *
+   * @generated from field: repeated string calls = 2;
+   */
+  calls: string[];
+
+  /**
+   * What it can be asked, by the names of the `reads` setting, such as "invoice_states".
+   *
+   * @generated from field: repeated string reads = 3;
+   */
+  reads: string[];
+};
+
+/**
+ * Describes the message opcorelay.v1.Opco.
+ * Use `create(OpcoSchema)` to create a new message.
+ */
+export const OpcoSchema: GenMessage<Opco> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 0);
+
+/**
+ * @generated from message opcorelay.v1.Dossier
+ */
+export type Dossier = Message<"opcorelay.v1.Dossier"> & {
+  /**
+   * @generated from field: string numero_interne = 1;
+   */
+  numeroInterne: string;
+
+  /**
+   * @generated from field: optional string numero_externe = 2;
+   */
+  numeroExterne?: string | undefined;
+
+  /**
+   * @generated from field: optional string numero_deca = 3;
+   */
+  numeroDeca?: string | undefined;
+
+  /**
+   * @generated from field: optional string etat = 4;
+   */
+  etat?: string | undefined;
+
+  /**
+   * The job that delivered it, if one did, and that job's reference.
+   *
+   * @generated from field: optional string job_id = 5;
+   */
+  jobId?: string | undefined;
+
+  /**
+   * @generated from field: optional string reference = 6;
+   */
+  reference?: string | undefined;
+
+  /**
+   * The OPCO's JSON. This and the fields below come only with the full view, and are missing for a dossier
+   * that the OPCO lists and does not give.
+   *
+   * @generated from field: optional string json = 7;
+   */
+  json?: string | undefined;
+
+  /**
+   * Why it was refused or cancelled.
+   *
+   * @generated from field: optional string commentaire_etat = 8;
+   */
+  commentaireEtat?: string | undefined;
+
+  /**
+   * @generated from field: repeated opcorelay.v1.Echeance echeances = 9;
+   */
+  echeances: Echeance[];
+};
+
+/**
+ * Describes the message opcorelay.v1.Dossier.
+ * Use `create(DossierSchema)` to create a new message.
+ */
+export const DossierSchema: GenMessage<Dossier> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 1);
+
+/**
+ * An instalment. A field that the OPCO leaves out, or writes unreadably, is missing.
+ *
+ * @generated from message opcorelay.v1.Echeance
+ */
+export type Echeance = Message<"opcorelay.v1.Echeance"> & {
+  /**
+   * @generated from field: optional uint32 numero = 1;
+   */
+  numero?: number | undefined;
+
+  /**
+   * @generated from field: optional string codification = 2;
+   */
+  codification?: string | undefined;
+
+  /**
+   * From when it may be billed. Dates are YYYY-MM-DD.
+   *
+   * @generated from field: optional string date_ouverture = 3;
+   */
+  dateOuverture?: string | undefined;
+
+  /**
+   * @generated from field: optional string date_debut = 4;
+   */
+  dateDebut?: string | undefined;
+
+  /**
+   * @generated from field: optional string date_fin = 5;
+   */
+  dateFin?: string | undefined;
+
+  /**
+   * @generated from field: optional string montant_total = 6;
+   */
+  montantTotal?: string | undefined;
+
+  /**
+   * @generated from field: optional string montant_regle = 7;
+   */
+  montantRegle?: string | undefined;
+
+  /**
+   * @generated from field: optional string montant_en_cours_instruction = 8;
+   */
+  montantEnCoursInstruction?: string | undefined;
+
+  /**
+   * @generated from field: optional string dont_montant_pedagogie = 9;
+   */
+  dontMontantPedagogie?: string | undefined;
+
+  /**
+   * @generated from field: optional string dont_majoration_rqth = 10;
+   */
+  dontMajorationRqth?: string | undefined;
+
+  /**
+   * @generated from field: optional string siret_cfa = 11;
+   */
+  siretCfa?: string | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.Echeance.
+ * Use `create(EcheanceSchema)` to create a new message.
+ */
+export const EcheanceSchema: GenMessage<Echeance> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 2);
+
+/**
+ * @generated from message opcorelay.v1.Facture
+ */
+export type Facture = Message<"opcorelay.v1.Facture"> & {
+  /**
+   * @generated from field: string numero_interne_facture = 1;
+   */
+  numeroInterneFacture: string;
+
+  /**
+   * The CFA's own number, which the OPCO calls `referenceFactureCFA`.
+   *
+   * @generated from field: optional string numero = 2;
+   */
+  numero?: string | undefined;
+
+  /**
+   * @generated from field: optional string etat = 3;
+   */
+  etat?: string | undefined;
+
+  /**
+   * @generated from field: optional string montant = 4;
+   */
+  montant?: string | undefined;
+
+  /**
+   * The job that delivered it, if one did, and that job's reference.
+   *
+   * @generated from field: optional string job_id = 5;
+   */
+  jobId?: string | undefined;
+
+  /**
+   * @generated from field: optional string reference = 6;
+   */
+  reference?: string | undefined;
+
+  /**
+   * The OPCO's row, with the payment and the dossiers that it bills.
+   *
+   * @generated from field: string json = 7;
+   */
+  json: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.Facture.
+ * Use `create(FactureSchema)` to create a new message.
+ */
+export const FactureSchema: GenMessage<Facture> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 3);
+
+/**
+ * @generated from message opcorelay.v1.ListOpcosRequest
+ */
+export type ListOpcosRequest = Message<"opcorelay.v1.ListOpcosRequest"> & {
+};
+
+/**
+ * Describes the message opcorelay.v1.ListOpcosRequest.
+ * Use `create(ListOpcosRequestSchema)` to create a new message.
+ */
+export const ListOpcosRequestSchema: GenMessage<ListOpcosRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 4);
+
+/**
+ * @generated from message opcorelay.v1.ListOpcosResponse
+ */
+export type ListOpcosResponse = Message<"opcorelay.v1.ListOpcosResponse"> & {
+  /**
+   * @generated from field: repeated opcorelay.v1.Opco opcos = 1;
+   */
+  opcos: Opco[];
+};
+
+/**
+ * Describes the message opcorelay.v1.ListOpcosResponse.
+ * Use `create(ListOpcosResponseSchema)` to create a new message.
+ */
+export const ListOpcosResponseSchema: GenMessage<ListOpcosResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 5);
 
 /**
  * @generated from message opcorelay.v1.GetOpcoStatusRequest
@@ -27,7 +276,7 @@ export type GetOpcoStatusRequest = Message<"opcorelay.v1.GetOpcoStatusRequest"> 
  * Use `create(GetOpcoStatusRequestSchema)` to create a new message.
  */
 export const GetOpcoStatusRequestSchema: GenMessage<GetOpcoStatusRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_opco_service, 0);
+  messageDesc(file_opcorelay_v1_opco_service, 6);
 
 /**
  * @generated from message opcorelay.v1.GetOpcoStatusResponse
@@ -58,7 +307,7 @@ export type GetOpcoStatusResponse = Message<"opcorelay.v1.GetOpcoStatusResponse"
  * Use `create(GetOpcoStatusResponseSchema)` to create a new message.
  */
 export const GetOpcoStatusResponseSchema: GenMessage<GetOpcoStatusResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_opco_service, 1);
+  messageDesc(file_opcorelay_v1_opco_service, 7);
 
 /**
  * @generated from message opcorelay.v1.GetCfaKeyInfoRequest
@@ -87,7 +336,7 @@ export type GetCfaKeyInfoRequest = Message<"opcorelay.v1.GetCfaKeyInfoRequest"> 
  * Use `create(GetCfaKeyInfoRequestSchema)` to create a new message.
  */
 export const GetCfaKeyInfoRequestSchema: GenMessage<GetCfaKeyInfoRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_opco_service, 2);
+  messageDesc(file_opcorelay_v1_opco_service, 8);
 
 /**
  * @generated from message opcorelay.v1.GetCfaKeyInfoResponse
@@ -118,14 +367,411 @@ export type GetCfaKeyInfoResponse = Message<"opcorelay.v1.GetCfaKeyInfoResponse"
  * Use `create(GetCfaKeyInfoResponseSchema)` to create a new message.
  */
 export const GetCfaKeyInfoResponseSchema: GenMessage<GetCfaKeyInfoResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_opco_service, 3);
+  messageDesc(file_opcorelay_v1_opco_service, 9);
 
 /**
- * Reads that go straight to an OPCO, without a job. Answers are cached briefly.
+ * @generated from message opcorelay.v1.ListDossiersRequest
+ */
+export type ListDossiersRequest = Message<"opcorelay.v1.ListDossiersRequest"> & {
+  /**
+   * @generated from field: string opco_id = 1;
+   */
+  opcoId: string;
+
+  /**
+   * Only the dossiers in this state, such as "ENGAGE".
+   *
+   * @generated from field: string etat = 2;
+   */
+  etat: string;
+
+  /**
+   * @generated from field: opcorelay.v1.DossierView view = 3;
+   */
+  view: DossierView;
+
+  /**
+   * 50 when 0; at most 500. With the full view, a size over 30 is rounded down to a multiple of 30.
+   *
+   * @generated from field: int32 page_size = 4;
+   */
+  pageSize: number;
+
+  /**
+   * Valid for an hour, with the same key and filter.
+   *
+   * @generated from field: string page_token = 5;
+   */
+  pageToken: string;
+
+  /**
+   * @generated from field: bool no_cache = 6;
+   */
+  noCache: boolean;
+};
+
+/**
+ * Describes the message opcorelay.v1.ListDossiersRequest.
+ * Use `create(ListDossiersRequestSchema)` to create a new message.
+ */
+export const ListDossiersRequestSchema: GenMessage<ListDossiersRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 10);
+
+/**
+ * @generated from message opcorelay.v1.ListDossiersResponse
+ */
+export type ListDossiersResponse = Message<"opcorelay.v1.ListDossiersResponse"> & {
+  /**
+   * @generated from field: repeated opcorelay.v1.Dossier dossiers = 1;
+   */
+  dossiers: Dossier[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+
+  /**
+   * How many dossiers the OPCO listed, in all states.
+   *
+   * @generated from field: uint32 total_size = 3;
+   */
+  totalSize: number;
+};
+
+/**
+ * Describes the message opcorelay.v1.ListDossiersResponse.
+ * Use `create(ListDossiersResponseSchema)` to create a new message.
+ */
+export const ListDossiersResponseSchema: GenMessage<ListDossiersResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 11);
+
+/**
+ * The fields are those of ListDossiersRequest.
+ *
+ * @generated from message opcorelay.v1.StreamDossiersRequest
+ */
+export type StreamDossiersRequest = Message<"opcorelay.v1.StreamDossiersRequest"> & {
+  /**
+   * @generated from field: string opco_id = 1;
+   */
+  opcoId: string;
+
+  /**
+   * @generated from field: string etat = 2;
+   */
+  etat: string;
+
+  /**
+   * @generated from field: opcorelay.v1.DossierView view = 3;
+   */
+  view: DossierView;
+
+  /**
+   * @generated from field: int32 page_size = 4;
+   */
+  pageSize: number;
+
+  /**
+   * @generated from field: string page_token = 5;
+   */
+  pageToken: string;
+
+  /**
+   * @generated from field: bool no_cache = 6;
+   */
+  noCache: boolean;
+};
+
+/**
+ * Describes the message opcorelay.v1.StreamDossiersRequest.
+ * Use `create(StreamDossiersRequestSchema)` to create a new message.
+ */
+export const StreamDossiersRequestSchema: GenMessage<StreamDossiersRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 12);
+
+/**
+ * The fields are those of ListDossiersResponse.
+ *
+ * @generated from message opcorelay.v1.StreamDossiersResponse
+ */
+export type StreamDossiersResponse = Message<"opcorelay.v1.StreamDossiersResponse"> & {
+  /**
+   * @generated from field: repeated opcorelay.v1.Dossier dossiers = 1;
+   */
+  dossiers: Dossier[];
+
+  /**
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+
+  /**
+   * @generated from field: uint32 total_size = 3;
+   */
+  totalSize: number;
+};
+
+/**
+ * Describes the message opcorelay.v1.StreamDossiersResponse.
+ * Use `create(StreamDossiersResponseSchema)` to create a new message.
+ */
+export const StreamDossiersResponseSchema: GenMessage<StreamDossiersResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 13);
+
+/**
+ * @generated from message opcorelay.v1.GetDossierRequest
+ */
+export type GetDossierRequest = Message<"opcorelay.v1.GetDossierRequest"> & {
+  /**
+   * @generated from field: string opco_id = 1;
+   */
+  opcoId: string;
+
+  /**
+   * Its numeroInterne, its numeroExterne or its DECA number.
+   *
+   * @generated from field: string numero = 2;
+   */
+  numero: string;
+
+  /**
+   * @generated from field: bool no_cache = 3;
+   */
+  noCache: boolean;
+};
+
+/**
+ * Describes the message opcorelay.v1.GetDossierRequest.
+ * Use `create(GetDossierRequestSchema)` to create a new message.
+ */
+export const GetDossierRequestSchema: GenMessage<GetDossierRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 14);
+
+/**
+ * @generated from message opcorelay.v1.GetDossierResponse
+ */
+export type GetDossierResponse = Message<"opcorelay.v1.GetDossierResponse"> & {
+  /**
+   * @generated from field: opcorelay.v1.Dossier dossier = 1;
+   */
+  dossier?: Dossier | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.GetDossierResponse.
+ * Use `create(GetDossierResponseSchema)` to create a new message.
+ */
+export const GetDossierResponseSchema: GenMessage<GetDossierResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 15);
+
+/**
+ * @generated from message opcorelay.v1.ListFacturesRequest
+ */
+export type ListFacturesRequest = Message<"opcorelay.v1.ListFacturesRequest"> & {
+  /**
+   * @generated from field: string opco_id = 1;
+   */
+  opcoId: string;
+
+  /**
+   * Only the invoices that bill this dossier.
+   *
+   * @generated from field: string numero_interne_dossier = 2;
+   */
+  numeroInterneDossier: string;
+
+  /**
+   * Only the invoices to which the CFA gave this number.
+   *
+   * @generated from field: string numero = 3;
+   */
+  numero: string;
+
+  /**
+   * 50 when 0; at most 500.
+   *
+   * @generated from field: int32 page_size = 4;
+   */
+  pageSize: number;
+
+  /**
+   * Valid for an hour, with the same key and filters.
+   *
+   * @generated from field: string page_token = 5;
+   */
+  pageToken: string;
+
+  /**
+   * @generated from field: bool no_cache = 6;
+   */
+  noCache: boolean;
+};
+
+/**
+ * Describes the message opcorelay.v1.ListFacturesRequest.
+ * Use `create(ListFacturesRequestSchema)` to create a new message.
+ */
+export const ListFacturesRequestSchema: GenMessage<ListFacturesRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 16);
+
+/**
+ * @generated from message opcorelay.v1.ListFacturesResponse
+ */
+export type ListFacturesResponse = Message<"opcorelay.v1.ListFacturesResponse"> & {
+  /**
+   * @generated from field: repeated opcorelay.v1.Facture factures = 1;
+   */
+  factures: Facture[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+
+  /**
+   * How many invoices the OPCO listed, whatever their `numero`.
+   *
+   * @generated from field: uint32 total_size = 3;
+   */
+  totalSize: number;
+};
+
+/**
+ * Describes the message opcorelay.v1.ListFacturesResponse.
+ * Use `create(ListFacturesResponseSchema)` to create a new message.
+ */
+export const ListFacturesResponseSchema: GenMessage<ListFacturesResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 17);
+
+/**
+ * The fields are those of ListFacturesRequest.
+ *
+ * @generated from message opcorelay.v1.StreamFacturesRequest
+ */
+export type StreamFacturesRequest = Message<"opcorelay.v1.StreamFacturesRequest"> & {
+  /**
+   * @generated from field: string opco_id = 1;
+   */
+  opcoId: string;
+
+  /**
+   * @generated from field: string numero_interne_dossier = 2;
+   */
+  numeroInterneDossier: string;
+
+  /**
+   * @generated from field: string numero = 3;
+   */
+  numero: string;
+
+  /**
+   * @generated from field: int32 page_size = 4;
+   */
+  pageSize: number;
+
+  /**
+   * @generated from field: string page_token = 5;
+   */
+  pageToken: string;
+
+  /**
+   * @generated from field: bool no_cache = 6;
+   */
+  noCache: boolean;
+};
+
+/**
+ * Describes the message opcorelay.v1.StreamFacturesRequest.
+ * Use `create(StreamFacturesRequestSchema)` to create a new message.
+ */
+export const StreamFacturesRequestSchema: GenMessage<StreamFacturesRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 18);
+
+/**
+ * The fields are those of ListFacturesResponse.
+ *
+ * @generated from message opcorelay.v1.StreamFacturesResponse
+ */
+export type StreamFacturesResponse = Message<"opcorelay.v1.StreamFacturesResponse"> & {
+  /**
+   * @generated from field: repeated opcorelay.v1.Facture factures = 1;
+   */
+  factures: Facture[];
+
+  /**
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+
+  /**
+   * @generated from field: uint32 total_size = 3;
+   */
+  totalSize: number;
+};
+
+/**
+ * Describes the message opcorelay.v1.StreamFacturesResponse.
+ * Use `create(StreamFacturesResponseSchema)` to create a new message.
+ */
+export const StreamFacturesResponseSchema: GenMessage<StreamFacturesResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_opco_service, 19);
+
+/**
+ * @generated from enum opcorelay.v1.DossierView
+ */
+export enum DossierView {
+  /**
+   * As DOSSIER_VIEW_BASIC.
+   *
+   * @generated from enum value: DOSSIER_VIEW_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The numbers and the state.
+   *
+   * @generated from enum value: DOSSIER_VIEW_BASIC = 1;
+   */
+  BASIC = 1,
+
+  /**
+   * The whole dossier too, which costs one read for each 30.
+   *
+   * @generated from enum value: DOSSIER_VIEW_FULL = 2;
+   */
+  FULL = 2,
+}
+
+/**
+ * Describes the enum opcorelay.v1.DossierView.
+ */
+export const DossierViewSchema: GenEnum<DossierView> = /*@__PURE__*/
+  enumDesc(file_opcorelay_v1_opco_service, 0);
+
+/**
+ * Reads that go straight to an OPCO, without a job.
+ *
+ * A read shows what the OPCO holds for the caller's key. It may be up to 30 s old, unless it sets `no_cache`.
+ * States, ids and amounts are as the OPCO spells them. An amount is a decimal number of euros, as text.
  *
  * @generated from service opcorelay.v1.OpcoService
  */
 export const OpcoService: GenService<{
+  /**
+   * The configured OPCOs, and what each offers.
+   *
+   * @generated from rpc opcorelay.v1.OpcoService.ListOpcos
+   */
+  listOpcos: {
+    methodKind: "unary";
+    input: typeof ListOpcosRequestSchema;
+    output: typeof ListOpcosResponseSchema;
+  },
   /**
    * @generated from rpc opcorelay.v1.OpcoService.GetOpcoStatus
    */
@@ -143,6 +789,52 @@ export const OpcoService: GenService<{
     methodKind: "unary";
     input: typeof GetCfaKeyInfoRequestSchema;
     output: typeof GetCfaKeyInfoResponseSchema;
+  },
+  /**
+   * @generated from rpc opcorelay.v1.OpcoService.ListDossiers
+   */
+  listDossiers: {
+    methodKind: "unary";
+    input: typeof ListDossiersRequestSchema;
+    output: typeof ListDossiersResponseSchema;
+  },
+  /**
+   * Sends each page of ListDossiers in turn. A stream that breaks goes on from its last `next_page_token`.
+   *
+   * @generated from rpc opcorelay.v1.OpcoService.StreamDossiers
+   */
+  streamDossiers: {
+    methodKind: "server_streaming";
+    input: typeof StreamDossiersRequestSchema;
+    output: typeof StreamDossiersResponseSchema;
+  },
+  /**
+   * One whole dossier, by any of its three numbers.
+   *
+   * @generated from rpc opcorelay.v1.OpcoService.GetDossier
+   */
+  getDossier: {
+    methodKind: "unary";
+    input: typeof GetDossierRequestSchema;
+    output: typeof GetDossierResponseSchema;
+  },
+  /**
+   * @generated from rpc opcorelay.v1.OpcoService.ListFactures
+   */
+  listFactures: {
+    methodKind: "unary";
+    input: typeof ListFacturesRequestSchema;
+    output: typeof ListFacturesResponseSchema;
+  },
+  /**
+   * Sends each page of ListFactures in turn. A stream that breaks goes on from its last `next_page_token`.
+   *
+   * @generated from rpc opcorelay.v1.OpcoService.StreamFactures
+   */
+  streamFactures: {
+    methodKind: "server_streaming";
+    input: typeof StreamFacturesRequestSchema;
+    output: typeof StreamFacturesResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_opcorelay_v1_opco_service, 0);

@@ -10,7 +10,135 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file opcorelay/v1/tenant_service.proto.
  */
 export const file_opcorelay_v1_tenant_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFvcGNvcmVsYXkvdjEvdGVuYW50X3NlcnZpY2UucHJvdG8SDG9wY29yZWxheS52MSIrChRSZXBsYWNlQXBpS2V5UmVxdWVzdBITCgtuZXdfYXBpX2tleRgBIAEoCSIXChVSZXBsYWNlQXBpS2V5UmVzcG9uc2UyaQoNVGVuYW50U2VydmljZRJYCg1SZXBsYWNlQXBpS2V5EiIub3Bjb3JlbGF5LnYxLlJlcGxhY2VBcGlLZXlSZXF1ZXN0GiMub3Bjb3JlbGF5LnYxLlJlcGxhY2VBcGlLZXlSZXNwb25zZWIGcHJvdG8z");
+  fileDesc("CiFvcGNvcmVsYXkvdjEvdGVuYW50X3NlcnZpY2UucHJvdG8SDG9wY29yZWxheS52MSIpCgZUZW5hbnQSEQoJdGVuYW50X2lkGAEgASgJEgwKBG5hbWUYAiABKAkiUgoGRXJhc2VkEgwKBGpvYnMYASABKA0SGAoQcmVnaXN0ZXJfZW50cmllcxgCIAEoDRIQCghyZWNlaXB0cxgDIAEoDRIOCgZldmVudHMYBCABKA0iEgoQR2V0VGVuYW50UmVxdWVzdCI5ChFHZXRUZW5hbnRSZXNwb25zZRIkCgZ0ZW5hbnQYASABKAsyFC5vcGNvcmVsYXkudjEuVGVuYW50IjEKE1VwZGF0ZVRlbmFudFJlcXVlc3QSEQoEbmFtZRgBIAEoCUgAiAEBQgcKBV9uYW1lIjwKFFVwZGF0ZVRlbmFudFJlc3BvbnNlEiQKBnRlbmFudBgBIAEoCzIULm9wY29yZWxheS52MS5UZW5hbnQiKwoUUmVwbGFjZUFwaUtleVJlcXVlc3QSEwoLbmV3X2FwaV9rZXkYASABKAkiFwoVUmVwbGFjZUFwaUtleVJlc3BvbnNlImIKFEVyYXNlQ29udHJhY3RSZXF1ZXN0EhMKCXJlZmVyZW5jZRgBIAEoCUgAEhgKDm51bWVyb19pbnRlcm5lGAIgASgJSAASDwoHb3Bjb19pZBgDIAEoCUIKCghjb250cmFjdCJVChVFcmFzZUNvbnRyYWN0UmVzcG9uc2USJAoGZXJhc2VkGAEgASgLMhQub3Bjb3JlbGF5LnYxLkVyYXNlZBIWCg5zaGFyZWRfZW50cmllcxgCIAEoDSIVChNEZWxldGVUZW5hbnRSZXF1ZXN0IjwKFERlbGV0ZVRlbmFudFJlc3BvbnNlEiQKBmVyYXNlZBgBIAEoCzIULm9wY29yZWxheS52MS5FcmFzZWQyvwMKDVRlbmFudFNlcnZpY2USTAoJR2V0VGVuYW50Eh4ub3Bjb3JlbGF5LnYxLkdldFRlbmFudFJlcXVlc3QaHy5vcGNvcmVsYXkudjEuR2V0VGVuYW50UmVzcG9uc2USVQoMVXBkYXRlVGVuYW50EiEub3Bjb3JlbGF5LnYxLlVwZGF0ZVRlbmFudFJlcXVlc3QaIi5vcGNvcmVsYXkudjEuVXBkYXRlVGVuYW50UmVzcG9uc2USWAoNUmVwbGFjZUFwaUtleRIiLm9wY29yZWxheS52MS5SZXBsYWNlQXBpS2V5UmVxdWVzdBojLm9wY29yZWxheS52MS5SZXBsYWNlQXBpS2V5UmVzcG9uc2USWAoNRXJhc2VDb250cmFjdBIiLm9wY29yZWxheS52MS5FcmFzZUNvbnRyYWN0UmVxdWVzdBojLm9wY29yZWxheS52MS5FcmFzZUNvbnRyYWN0UmVzcG9uc2USVQoMRGVsZXRlVGVuYW50EiEub3Bjb3JlbGF5LnYxLkRlbGV0ZVRlbmFudFJlcXVlc3QaIi5vcGNvcmVsYXkudjEuRGVsZXRlVGVuYW50UmVzcG9uc2ViBnByb3RvMw");
+
+/**
+ * @generated from message opcorelay.v1.Tenant
+ */
+export type Tenant = Message<"opcorelay.v1.Tenant"> & {
+  /**
+   * As in jobs and events. It stays the same when the key is replaced.
+   *
+   * @generated from field: string tenant_id = 1;
+   */
+  tenantId: string;
+
+  /**
+   * Empty until it is given one.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.Tenant.
+ * Use `create(TenantSchema)` to create a new message.
+ */
+export const TenantSchema: GenMessage<Tenant> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 0);
+
+/**
+ * How much one request removed.
+ *
+ * @generated from message opcorelay.v1.Erased
+ */
+export type Erased = Message<"opcorelay.v1.Erased"> & {
+  /**
+   * @generated from field: uint32 jobs = 1;
+   */
+  jobs: number;
+
+  /**
+   * @generated from field: uint32 register_entries = 2;
+   */
+  registerEntries: number;
+
+  /**
+   * @generated from field: uint32 receipts = 3;
+   */
+  receipts: number;
+
+  /**
+   * Queued or logged, counted once for each hook or feed.
+   *
+   * @generated from field: uint32 events = 4;
+   */
+  events: number;
+};
+
+/**
+ * Describes the message opcorelay.v1.Erased.
+ * Use `create(ErasedSchema)` to create a new message.
+ */
+export const ErasedSchema: GenMessage<Erased> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 1);
+
+/**
+ * @generated from message opcorelay.v1.GetTenantRequest
+ */
+export type GetTenantRequest = Message<"opcorelay.v1.GetTenantRequest"> & {
+};
+
+/**
+ * Describes the message opcorelay.v1.GetTenantRequest.
+ * Use `create(GetTenantRequestSchema)` to create a new message.
+ */
+export const GetTenantRequestSchema: GenMessage<GetTenantRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 2);
+
+/**
+ * @generated from message opcorelay.v1.GetTenantResponse
+ */
+export type GetTenantResponse = Message<"opcorelay.v1.GetTenantResponse"> & {
+  /**
+   * @generated from field: opcorelay.v1.Tenant tenant = 1;
+   */
+  tenant?: Tenant | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.GetTenantResponse.
+ * Use `create(GetTenantResponseSchema)` to create a new message.
+ */
+export const GetTenantResponseSchema: GenMessage<GetTenantResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 3);
+
+/**
+ * @generated from message opcorelay.v1.UpdateTenantRequest
+ */
+export type UpdateTenantRequest = Message<"opcorelay.v1.UpdateTenantRequest"> & {
+  /**
+   * One line of up to 255 bytes. Empty removes the name, and unset leaves it as it is.
+   *
+   * @generated from field: optional string name = 1;
+   */
+  name?: string | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.UpdateTenantRequest.
+ * Use `create(UpdateTenantRequestSchema)` to create a new message.
+ */
+export const UpdateTenantRequestSchema: GenMessage<UpdateTenantRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 4);
+
+/**
+ * @generated from message opcorelay.v1.UpdateTenantResponse
+ */
+export type UpdateTenantResponse = Message<"opcorelay.v1.UpdateTenantResponse"> & {
+  /**
+   * @generated from field: opcorelay.v1.Tenant tenant = 1;
+   */
+  tenant?: Tenant | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.UpdateTenantResponse.
+ * Use `create(UpdateTenantResponseSchema)` to create a new message.
+ */
+export const UpdateTenantResponseSchema: GenMessage<UpdateTenantResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 5);
 
 /**
  * @generated from message opcorelay.v1.ReplaceApiKeyRequest
@@ -27,7 +155,7 @@ export type ReplaceApiKeyRequest = Message<"opcorelay.v1.ReplaceApiKeyRequest"> 
  * Use `create(ReplaceApiKeyRequestSchema)` to create a new message.
  */
 export const ReplaceApiKeyRequestSchema: GenMessage<ReplaceApiKeyRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_tenant_service, 0);
+  messageDesc(file_opcorelay_v1_tenant_service, 6);
 
 /**
  * @generated from message opcorelay.v1.ReplaceApiKeyResponse
@@ -40,7 +168,102 @@ export type ReplaceApiKeyResponse = Message<"opcorelay.v1.ReplaceApiKeyResponse"
  * Use `create(ReplaceApiKeyResponseSchema)` to create a new message.
  */
 export const ReplaceApiKeyResponseSchema: GenMessage<ReplaceApiKeyResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_tenant_service, 1);
+  messageDesc(file_opcorelay_v1_tenant_service, 7);
+
+/**
+ * @generated from message opcorelay.v1.EraseContractRequest
+ */
+export type EraseContractRequest = Message<"opcorelay.v1.EraseContractRequest"> & {
+  /**
+   * @generated from oneof opcorelay.v1.EraseContractRequest.contract
+   */
+  contract: {
+    /**
+     * The `reference` that its jobs were submitted with.
+     *
+     * @generated from field: string reference = 1;
+     */
+    value: string;
+    case: "reference";
+  } | {
+    /**
+     * The OPCO's number for its dossier.
+     *
+     * @generated from field: string numero_interne = 2;
+     */
+    value: string;
+    case: "numeroInterne";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * Looks at this OPCO only. Needed only if two of the tenant's OPCOs have given the same number.
+   *
+   * @generated from field: string opco_id = 3;
+   */
+  opcoId: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.EraseContractRequest.
+ * Use `create(EraseContractRequestSchema)` to create a new message.
+ */
+export const EraseContractRequestSchema: GenMessage<EraseContractRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 8);
+
+/**
+ * @generated from message opcorelay.v1.EraseContractResponse
+ */
+export type EraseContractResponse = Message<"opcorelay.v1.EraseContractResponse"> & {
+  /**
+   * @generated from field: opcorelay.v1.Erased erased = 1;
+   */
+  erased?: Erased | undefined;
+
+  /**
+   * Entries of the register that stay because they also concern another contract, such as an invoice
+   * for a whole class. Each goes with the last of its contracts.
+   *
+   * @generated from field: uint32 shared_entries = 2;
+   */
+  sharedEntries: number;
+};
+
+/**
+ * Describes the message opcorelay.v1.EraseContractResponse.
+ * Use `create(EraseContractResponseSchema)` to create a new message.
+ */
+export const EraseContractResponseSchema: GenMessage<EraseContractResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 9);
+
+/**
+ * @generated from message opcorelay.v1.DeleteTenantRequest
+ */
+export type DeleteTenantRequest = Message<"opcorelay.v1.DeleteTenantRequest"> & {
+};
+
+/**
+ * Describes the message opcorelay.v1.DeleteTenantRequest.
+ * Use `create(DeleteTenantRequestSchema)` to create a new message.
+ */
+export const DeleteTenantRequestSchema: GenMessage<DeleteTenantRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 10);
+
+/**
+ * @generated from message opcorelay.v1.DeleteTenantResponse
+ */
+export type DeleteTenantResponse = Message<"opcorelay.v1.DeleteTenantResponse"> & {
+  /**
+   * @generated from field: opcorelay.v1.Erased erased = 1;
+   */
+  erased?: Erased | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.DeleteTenantResponse.
+ * Use `create(DeleteTenantResponseSchema)` to create a new message.
+ */
+export const DeleteTenantResponseSchema: GenMessage<DeleteTenantResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_tenant_service, 11);
 
 /**
  * A tenant is whoever holds one CFA's key at one OPCO.
@@ -48,6 +271,26 @@ export const ReplaceApiKeyResponseSchema: GenMessage<ReplaceApiKeyResponse> = /*
  * @generated from service opcorelay.v1.TenantService
  */
 export const TenantService: GenService<{
+  /**
+   * The tenant of `x-api-key`. Every key that has not been replaced has one.
+   *
+   * @generated from rpc opcorelay.v1.TenantService.GetTenant
+   */
+  getTenant: {
+    methodKind: "unary";
+    input: typeof GetTenantRequestSchema;
+    output: typeof GetTenantResponseSchema;
+  },
+  /**
+   * Names the tenant, so that operators can tell whose job they are looking at.
+   *
+   * @generated from rpc opcorelay.v1.TenantService.UpdateTenant
+   */
+  updateTenant: {
+    methodKind: "unary";
+    input: typeof UpdateTenantRequestSchema;
+    output: typeof UpdateTenantResponseSchema;
+  },
   /**
    * Moves the tenant of `x-api-key` to a new key, with its jobs, idempotency keys, hooks and polls.
    * Waiting jobs are sent with the new key, and the old one is refused from then on. Safe to repeat.
@@ -61,6 +304,30 @@ export const TenantService: GenService<{
     methodKind: "unary";
     input: typeof ReplaceApiKeyRequestSchema;
     output: typeof ReplaceApiKeyResponseSchema;
+  },
+  /**
+   * Removes what is kept of one contract. That ends its protection against a repeat: the same paperwork
+   * would be sent again. Safe to repeat.
+   *
+   * While a job of the contract is open, or waits to be resolved, this gives FAILED_PRECONDITION.
+   *
+   * @generated from rpc opcorelay.v1.TenantService.EraseContract
+   */
+  eraseContract: {
+    methodKind: "unary";
+    input: typeof EraseContractRequestSchema;
+    output: typeof EraseContractResponseSchema;
+  },
+  /**
+   * Removes all that is kept of the tenant, its open jobs included. Safe to repeat, and must be repeated
+   * after an error.
+   *
+   * @generated from rpc opcorelay.v1.TenantService.DeleteTenant
+   */
+  deleteTenant: {
+    methodKind: "unary";
+    input: typeof DeleteTenantRequestSchema;
+    output: typeof DeleteTenantResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_opcorelay_v1_tenant_service, 0);

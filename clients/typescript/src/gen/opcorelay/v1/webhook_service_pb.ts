@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file opcorelay/v1/webhook_service.proto.
  */
 export const file_opcorelay_v1_webhook_service: GenFile = /*@__PURE__*/
-  fileDesc("CiJvcGNvcmVsYXkvdjEvd2ViaG9va19zZXJ2aWNlLnByb3RvEgxvcGNvcmVsYXkudjEiawoHV2ViaG9vaxISCgp3ZWJob29rX2lkGAEgASgJEgsKA3VybBgCIAEoCRIOCgZldmVudHMYAyADKAkSLwoLY3JlYXRlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wItACCghEZWxpdmVyeRITCgtkZWxpdmVyeV9pZBgBIAEoCRISCgp3ZWJob29rX2lkGAIgASgJEg0KBWV2ZW50GAMgASgJEioKBXN0YXRlGAQgASgOMhsub3Bjb3JlbGF5LnYxLkRlbGl2ZXJ5U3RhdGUSDQoFdHJpZXMYBSABKA0SEwoLbGFzdF9zdGF0dXMYBiABKA0SEgoKbGFzdF9lcnJvchgHIAEoCRIRCglib2R5X2pzb24YCCABKAkSLwoLY3JlYXRlX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjEKDWxhc3RfdHJ5X3RpbWUYCiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjEKDW5leHRfdHJ5X3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjMKFENyZWF0ZVdlYmhvb2tSZXF1ZXN0EgsKA3VybBgBIAEoCRIOCgZldmVudHMYAiADKAkiTwoVQ3JlYXRlV2ViaG9va1Jlc3BvbnNlEiYKB3dlYmhvb2sYASABKAsyFS5vcGNvcmVsYXkudjEuV2ViaG9vaxIOCgZzZWNyZXQYAiABKAkiFQoTTGlzdFdlYmhvb2tzUmVxdWVzdCI/ChRMaXN0V2ViaG9va3NSZXNwb25zZRInCgh3ZWJob29rcxgBIAMoCzIVLm9wY29yZWxheS52MS5XZWJob29rIioKFERlbGV0ZVdlYmhvb2tSZXF1ZXN0EhIKCndlYmhvb2tfaWQYASABKAkiFwoVRGVsZXRlV2ViaG9va1Jlc3BvbnNlIigKElRlc3RXZWJob29rUmVxdWVzdBISCgp3ZWJob29rX2lkGAEgASgJIj8KE1Rlc3RXZWJob29rUmVzcG9uc2USKAoIZGVsaXZlcnkYASABKAsyFi5vcGNvcmVsYXkudjEuRGVsaXZlcnkifgoVTGlzdERlbGl2ZXJpZXNSZXF1ZXN0EhIKCndlYmhvb2tfaWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkSKgoFc3RhdGUYBCABKA4yGy5vcGNvcmVsYXkudjEuRGVsaXZlcnlTdGF0ZSJdChZMaXN0RGVsaXZlcmllc1Jlc3BvbnNlEioKCmRlbGl2ZXJpZXMYASADKAsyFi5vcGNvcmVsYXkudjEuRGVsaXZlcnkSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIjsKEFJlZGVsaXZlclJlcXVlc3QSEgoKd2ViaG9va19pZBgBIAEoCRITCgtkZWxpdmVyeV9pZBgCIAEoCSI9ChFSZWRlbGl2ZXJSZXNwb25zZRIoCghkZWxpdmVyeRgBIAEoCzIWLm9wY29yZWxheS52MS5EZWxpdmVyeSqEAQoNRGVsaXZlcnlTdGF0ZRIeChpERUxJVkVSWV9TVEFURV9VTlNQRUNJRklFRBAAEhoKFkRFTElWRVJZX1NUQVRFX1BFTkRJTkcQARIcChhERUxJVkVSWV9TVEFURV9ERUxJVkVSRUQQAhIZChVERUxJVkVSWV9TVEFURV9GQUlMRUQQAzKaBAoOV2ViaG9va1NlcnZpY2USWAoNQ3JlYXRlV2ViaG9vaxIiLm9wY29yZWxheS52MS5DcmVhdGVXZWJob29rUmVxdWVzdBojLm9wY29yZWxheS52MS5DcmVhdGVXZWJob29rUmVzcG9uc2USVQoMTGlzdFdlYmhvb2tzEiEub3Bjb3JlbGF5LnYxLkxpc3RXZWJob29rc1JlcXVlc3QaIi5vcGNvcmVsYXkudjEuTGlzdFdlYmhvb2tzUmVzcG9uc2USWAoNRGVsZXRlV2ViaG9vaxIiLm9wY29yZWxheS52MS5EZWxldGVXZWJob29rUmVxdWVzdBojLm9wY29yZWxheS52MS5EZWxldGVXZWJob29rUmVzcG9uc2USUgoLVGVzdFdlYmhvb2sSIC5vcGNvcmVsYXkudjEuVGVzdFdlYmhvb2tSZXF1ZXN0GiEub3Bjb3JlbGF5LnYxLlRlc3RXZWJob29rUmVzcG9uc2USWwoOTGlzdERlbGl2ZXJpZXMSIy5vcGNvcmVsYXkudjEuTGlzdERlbGl2ZXJpZXNSZXF1ZXN0GiQub3Bjb3JlbGF5LnYxLkxpc3REZWxpdmVyaWVzUmVzcG9uc2USTAoJUmVkZWxpdmVyEh4ub3Bjb3JlbGF5LnYxLlJlZGVsaXZlclJlcXVlc3QaHy5vcGNvcmVsYXkudjEuUmVkZWxpdmVyUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("CiJvcGNvcmVsYXkvdjEvd2ViaG9va19zZXJ2aWNlLnByb3RvEgxvcGNvcmVsYXkudjEikQEKB1dlYmhvb2sSEgoKd2ViaG9va19pZBgBIAEoCRILCgN1cmwYAiABKAkSDgoGZXZlbnRzGAMgAygJEi8KC2NyZWF0ZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBISCgpvbWl0X2NlcmZhGAUgASgIEhAKCGRpc2FibGVkGAYgASgIItACCghEZWxpdmVyeRITCgtkZWxpdmVyeV9pZBgBIAEoCRISCgp3ZWJob29rX2lkGAIgASgJEg0KBWV2ZW50GAMgASgJEioKBXN0YXRlGAQgASgOMhsub3Bjb3JlbGF5LnYxLkRlbGl2ZXJ5U3RhdGUSDQoFdHJpZXMYBSABKA0SEwoLbGFzdF9zdGF0dXMYBiABKA0SEgoKbGFzdF9lcnJvchgHIAEoCRIRCglib2R5X2pzb24YCCABKAkSLwoLY3JlYXRlX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjEKDWxhc3RfdHJ5X3RpbWUYCiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjEKDW5leHRfdHJ5X3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIkcKFENyZWF0ZVdlYmhvb2tSZXF1ZXN0EgsKA3VybBgBIAEoCRIOCgZldmVudHMYAiADKAkSEgoKb21pdF9jZXJmYRgDIAEoCCJPChVDcmVhdGVXZWJob29rUmVzcG9uc2USJgoHd2ViaG9vaxgBIAEoCzIVLm9wY29yZWxheS52MS5XZWJob29rEg4KBnNlY3JldBgCIAEoCSIVChNMaXN0V2ViaG9va3NSZXF1ZXN0Ij8KFExpc3RXZWJob29rc1Jlc3BvbnNlEicKCHdlYmhvb2tzGAEgAygLMhUub3Bjb3JlbGF5LnYxLldlYmhvb2sioAEKFFVwZGF0ZVdlYmhvb2tSZXF1ZXN0EhIKCndlYmhvb2tfaWQYASABKAkSEAoDdXJsGAIgASgJSACIAQESDgoGZXZlbnRzGAMgAygJEhcKCm9taXRfY2VyZmEYBCABKAhIAYgBARIVCghkaXNhYmxlZBgFIAEoCEgCiAEBQgYKBF91cmxCDQoLX29taXRfY2VyZmFCCwoJX2Rpc2FibGVkIj8KFVVwZGF0ZVdlYmhvb2tSZXNwb25zZRImCgd3ZWJob29rGAEgASgLMhUub3Bjb3JlbGF5LnYxLldlYmhvb2siKgoURGVsZXRlV2ViaG9va1JlcXVlc3QSEgoKd2ViaG9va19pZBgBIAEoCSIXChVEZWxldGVXZWJob29rUmVzcG9uc2UiKAoSVGVzdFdlYmhvb2tSZXF1ZXN0EhIKCndlYmhvb2tfaWQYASABKAkiPwoTVGVzdFdlYmhvb2tSZXNwb25zZRIoCghkZWxpdmVyeRgBIAEoCzIWLm9wY29yZWxheS52MS5EZWxpdmVyeSJ+ChVMaXN0RGVsaXZlcmllc1JlcXVlc3QSEgoKd2ViaG9va19pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCRIqCgVzdGF0ZRgEIAEoDjIbLm9wY29yZWxheS52MS5EZWxpdmVyeVN0YXRlIl0KFkxpc3REZWxpdmVyaWVzUmVzcG9uc2USKgoKZGVsaXZlcmllcxgBIAMoCzIWLm9wY29yZWxheS52MS5EZWxpdmVyeRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiOwoQUmVkZWxpdmVyUmVxdWVzdBISCgp3ZWJob29rX2lkGAEgASgJEhMKC2RlbGl2ZXJ5X2lkGAIgASgJIj0KEVJlZGVsaXZlclJlc3BvbnNlEigKCGRlbGl2ZXJ5GAEgASgLMhYub3Bjb3JlbGF5LnYxLkRlbGl2ZXJ5IocBChVSZWRlbGl2ZXJTaW5jZVJlcXVlc3QSEgoKd2ViaG9va19pZBgBIAEoCRIuCgpzaW5jZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIqCgVzdGF0ZRgDIAEoDjIbLm9wY29yZWxheS52MS5EZWxpdmVyeVN0YXRlIicKFlJlZGVsaXZlclNpbmNlUmVzcG9uc2USDQoFY291bnQYASABKA0ibAoERmVlZBIPCgdmZWVkX2lkGAEgASgJEg4KBmV2ZW50cxgCIAMoCRISCgpvbWl0X2NlcmZhGAMgASgIEi8KC2NyZWF0ZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJiCglGZWVkRXZlbnQSEAoIZXZlbnRfaWQYASABKAkSDgoGY3Vyc29yGAIgASgJEg0KBWV2ZW50GAMgASgJEhEKCXRlbmFudF9pZBgEIAEoCRIRCglib2R5X2pzb24YBSABKAkiNwoRQ3JlYXRlRmVlZFJlcXVlc3QSDgoGZXZlbnRzGAEgAygJEhIKCm9taXRfY2VyZmEYAiABKAgiNgoSQ3JlYXRlRmVlZFJlc3BvbnNlEiAKBGZlZWQYASABKAsyEi5vcGNvcmVsYXkudjEuRmVlZCISChBMaXN0RmVlZHNSZXF1ZXN0IjYKEUxpc3RGZWVkc1Jlc3BvbnNlEiEKBWZlZWRzGAEgAygLMhIub3Bjb3JlbGF5LnYxLkZlZWQiJAoRRGVsZXRlRmVlZFJlcXVlc3QSDwoHZmVlZF9pZBgBIAEoCSIUChJEZWxldGVGZWVkUmVzcG9uc2UiWgoPUmVhZEZlZWRSZXF1ZXN0Eg8KB2ZlZWRfaWQYASABKAkSDQoFYWZ0ZXIYAiABKAkSEQoJcGFnZV9zaXplGAMgASgFEhQKDHdhaXRfc2Vjb25kcxgEIAEoDSJLChBSZWFkRmVlZFJlc3BvbnNlEicKBmV2ZW50cxgBIAMoCzIXLm9wY29yZWxheS52MS5GZWVkRXZlbnQSDgoGY3Vyc29yGAIgASgJIjIKEFdhdGNoRmVlZFJlcXVlc3QSDwoHZmVlZF9pZBgBIAEoCRINCgVhZnRlchgCIAEoCSI7ChFXYXRjaEZlZWRSZXNwb25zZRImCgVldmVudBgBIAEoCzIXLm9wY29yZWxheS52MS5GZWVkRXZlbnQqhAEKDURlbGl2ZXJ5U3RhdGUSHgoaREVMSVZFUllfU1RBVEVfVU5TUEVDSUZJRUQQABIaChZERUxJVkVSWV9TVEFURV9QRU5ESU5HEAESHAoYREVMSVZFUllfU1RBVEVfREVMSVZFUkVEEAISGQoVREVMSVZFUllfU1RBVEVfRkFJTEVEEAMy3AgKDldlYmhvb2tTZXJ2aWNlElgKDUNyZWF0ZVdlYmhvb2sSIi5vcGNvcmVsYXkudjEuQ3JlYXRlV2ViaG9va1JlcXVlc3QaIy5vcGNvcmVsYXkudjEuQ3JlYXRlV2ViaG9va1Jlc3BvbnNlElUKDExpc3RXZWJob29rcxIhLm9wY29yZWxheS52MS5MaXN0V2ViaG9va3NSZXF1ZXN0GiIub3Bjb3JlbGF5LnYxLkxpc3RXZWJob29rc1Jlc3BvbnNlElgKDVVwZGF0ZVdlYmhvb2sSIi5vcGNvcmVsYXkudjEuVXBkYXRlV2ViaG9va1JlcXVlc3QaIy5vcGNvcmVsYXkudjEuVXBkYXRlV2ViaG9va1Jlc3BvbnNlElgKDURlbGV0ZVdlYmhvb2sSIi5vcGNvcmVsYXkudjEuRGVsZXRlV2ViaG9va1JlcXVlc3QaIy5vcGNvcmVsYXkudjEuRGVsZXRlV2ViaG9va1Jlc3BvbnNlElIKC1Rlc3RXZWJob29rEiAub3Bjb3JlbGF5LnYxLlRlc3RXZWJob29rUmVxdWVzdBohLm9wY29yZWxheS52MS5UZXN0V2ViaG9va1Jlc3BvbnNlElsKDkxpc3REZWxpdmVyaWVzEiMub3Bjb3JlbGF5LnYxLkxpc3REZWxpdmVyaWVzUmVxdWVzdBokLm9wY29yZWxheS52MS5MaXN0RGVsaXZlcmllc1Jlc3BvbnNlEkwKCVJlZGVsaXZlchIeLm9wY29yZWxheS52MS5SZWRlbGl2ZXJSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLlJlZGVsaXZlclJlc3BvbnNlElsKDlJlZGVsaXZlclNpbmNlEiMub3Bjb3JlbGF5LnYxLlJlZGVsaXZlclNpbmNlUmVxdWVzdBokLm9wY29yZWxheS52MS5SZWRlbGl2ZXJTaW5jZVJlc3BvbnNlEk8KCkNyZWF0ZUZlZWQSHy5vcGNvcmVsYXkudjEuQ3JlYXRlRmVlZFJlcXVlc3QaIC5vcGNvcmVsYXkudjEuQ3JlYXRlRmVlZFJlc3BvbnNlEkwKCUxpc3RGZWVkcxIeLm9wY29yZWxheS52MS5MaXN0RmVlZHNSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLkxpc3RGZWVkc1Jlc3BvbnNlEk8KCkRlbGV0ZUZlZWQSHy5vcGNvcmVsYXkudjEuRGVsZXRlRmVlZFJlcXVlc3QaIC5vcGNvcmVsYXkudjEuRGVsZXRlRmVlZFJlc3BvbnNlEkkKCFJlYWRGZWVkEh0ub3Bjb3JlbGF5LnYxLlJlYWRGZWVkUmVxdWVzdBoeLm9wY29yZWxheS52MS5SZWFkRmVlZFJlc3BvbnNlEk4KCVdhdGNoRmVlZBIeLm9wY29yZWxheS52MS5XYXRjaEZlZWRSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLldhdGNoRmVlZFJlc3BvbnNlMAFiBnByb3RvMw", [file_google_protobuf_timestamp]);
 
 /**
  * @generated from message opcorelay.v1.Webhook
@@ -37,6 +37,18 @@ export type Webhook = Message<"opcorelay.v1.Webhook"> & {
    * @generated from field: google.protobuf.Timestamp create_time = 4;
    */
   createTime?: Timestamp | undefined;
+
+  /**
+   * @generated from field: bool omit_cerfa = 5;
+   */
+  omitCerfa: boolean;
+
+  /**
+   * Set by UpdateWebhook, or when the receiver answers 410. Events are still queued, and none is sent.
+   *
+   * @generated from field: bool disabled = 6;
+   */
+  disabled: boolean;
 };
 
 /**
@@ -136,12 +148,19 @@ export type CreateWebhookRequest = Message<"opcorelay.v1.CreateWebhookRequest"> 
 
   /**
    * One or more of "job.completed", "job.failed", "job.progress", "job.waiting", "dossier.etat_changed",
-   * "dossier.updated", "facture.etat_changed", "sync.started", "sync.batch", "sync.completed",
-   * "key.refused" and "key.expiring".
+   * "dossier.updated", "facture.etat_changed", "facture.updated", "sync.started", "sync.batch",
+   * "sync.completed", "key.refused" and "key.expiring". "*" stands for all, those of later versions included.
    *
    * @generated from field: repeated string events = 2;
    */
   events: string[];
+
+  /**
+   * Leaves the cerfa, which names the apprentice, out of the events.
+   *
+   * @generated from field: bool omit_cerfa = 3;
+   */
+  omitCerfa: boolean;
 };
 
 /**
@@ -206,6 +225,64 @@ export const ListWebhooksResponseSchema: GenMessage<ListWebhooksResponse> = /*@_
   messageDesc(file_opcorelay_v1_webhook_service, 5);
 
 /**
+ * @generated from message opcorelay.v1.UpdateWebhookRequest
+ */
+export type UpdateWebhookRequest = Message<"opcorelay.v1.UpdateWebhookRequest"> & {
+  /**
+   * @generated from field: string webhook_id = 1;
+   */
+  webhookId: string;
+
+  /**
+   * Another URL also enables the hook, unless `disabled` says otherwise. Pending deliveries go there at once.
+   *
+   * @generated from field: optional string url = 2;
+   */
+  url?: string | undefined;
+
+  /**
+   * Unchanged if empty.
+   *
+   * @generated from field: repeated string events = 3;
+   */
+  events: string[];
+
+  /**
+   * @generated from field: optional bool omit_cerfa = 4;
+   */
+  omitCerfa?: boolean | undefined;
+
+  /**
+   * @generated from field: optional bool disabled = 5;
+   */
+  disabled?: boolean | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.UpdateWebhookRequest.
+ * Use `create(UpdateWebhookRequestSchema)` to create a new message.
+ */
+export const UpdateWebhookRequestSchema: GenMessage<UpdateWebhookRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 6);
+
+/**
+ * @generated from message opcorelay.v1.UpdateWebhookResponse
+ */
+export type UpdateWebhookResponse = Message<"opcorelay.v1.UpdateWebhookResponse"> & {
+  /**
+   * @generated from field: opcorelay.v1.Webhook webhook = 1;
+   */
+  webhook?: Webhook | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.UpdateWebhookResponse.
+ * Use `create(UpdateWebhookResponseSchema)` to create a new message.
+ */
+export const UpdateWebhookResponseSchema: GenMessage<UpdateWebhookResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 7);
+
+/**
  * @generated from message opcorelay.v1.DeleteWebhookRequest
  */
 export type DeleteWebhookRequest = Message<"opcorelay.v1.DeleteWebhookRequest"> & {
@@ -220,7 +297,7 @@ export type DeleteWebhookRequest = Message<"opcorelay.v1.DeleteWebhookRequest"> 
  * Use `create(DeleteWebhookRequestSchema)` to create a new message.
  */
 export const DeleteWebhookRequestSchema: GenMessage<DeleteWebhookRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_webhook_service, 6);
+  messageDesc(file_opcorelay_v1_webhook_service, 8);
 
 /**
  * @generated from message opcorelay.v1.DeleteWebhookResponse
@@ -233,7 +310,7 @@ export type DeleteWebhookResponse = Message<"opcorelay.v1.DeleteWebhookResponse"
  * Use `create(DeleteWebhookResponseSchema)` to create a new message.
  */
 export const DeleteWebhookResponseSchema: GenMessage<DeleteWebhookResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_webhook_service, 7);
+  messageDesc(file_opcorelay_v1_webhook_service, 9);
 
 /**
  * @generated from message opcorelay.v1.TestWebhookRequest
@@ -250,7 +327,7 @@ export type TestWebhookRequest = Message<"opcorelay.v1.TestWebhookRequest"> & {
  * Use `create(TestWebhookRequestSchema)` to create a new message.
  */
 export const TestWebhookRequestSchema: GenMessage<TestWebhookRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_webhook_service, 8);
+  messageDesc(file_opcorelay_v1_webhook_service, 10);
 
 /**
  * @generated from message opcorelay.v1.TestWebhookResponse
@@ -267,7 +344,7 @@ export type TestWebhookResponse = Message<"opcorelay.v1.TestWebhookResponse"> & 
  * Use `create(TestWebhookResponseSchema)` to create a new message.
  */
 export const TestWebhookResponseSchema: GenMessage<TestWebhookResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_webhook_service, 9);
+  messageDesc(file_opcorelay_v1_webhook_service, 11);
 
 /**
  * @generated from message opcorelay.v1.ListDeliveriesRequest
@@ -301,7 +378,7 @@ export type ListDeliveriesRequest = Message<"opcorelay.v1.ListDeliveriesRequest"
  * Use `create(ListDeliveriesRequestSchema)` to create a new message.
  */
 export const ListDeliveriesRequestSchema: GenMessage<ListDeliveriesRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_webhook_service, 10);
+  messageDesc(file_opcorelay_v1_webhook_service, 12);
 
 /**
  * @generated from message opcorelay.v1.ListDeliveriesResponse
@@ -325,7 +402,7 @@ export type ListDeliveriesResponse = Message<"opcorelay.v1.ListDeliveriesRespons
  * Use `create(ListDeliveriesResponseSchema)` to create a new message.
  */
 export const ListDeliveriesResponseSchema: GenMessage<ListDeliveriesResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_webhook_service, 11);
+  messageDesc(file_opcorelay_v1_webhook_service, 13);
 
 /**
  * @generated from message opcorelay.v1.RedeliverRequest
@@ -347,7 +424,7 @@ export type RedeliverRequest = Message<"opcorelay.v1.RedeliverRequest"> & {
  * Use `create(RedeliverRequestSchema)` to create a new message.
  */
 export const RedeliverRequestSchema: GenMessage<RedeliverRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_webhook_service, 12);
+  messageDesc(file_opcorelay_v1_webhook_service, 14);
 
 /**
  * @generated from message opcorelay.v1.RedeliverResponse
@@ -364,7 +441,340 @@ export type RedeliverResponse = Message<"opcorelay.v1.RedeliverResponse"> & {
  * Use `create(RedeliverResponseSchema)` to create a new message.
  */
 export const RedeliverResponseSchema: GenMessage<RedeliverResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_webhook_service, 13);
+  messageDesc(file_opcorelay_v1_webhook_service, 15);
+
+/**
+ * @generated from message opcorelay.v1.RedeliverSinceRequest
+ */
+export type RedeliverSinceRequest = Message<"opcorelay.v1.RedeliverSinceRequest"> & {
+  /**
+   * @generated from field: string webhook_id = 1;
+   */
+  webhookId: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: google.protobuf.Timestamp since_time = 2;
+   */
+  sinceTime?: Timestamp | undefined;
+
+  /**
+   * Only the deliveries in this state. All of them if unspecified.
+   *
+   * @generated from field: opcorelay.v1.DeliveryState state = 3;
+   */
+  state: DeliveryState;
+};
+
+/**
+ * Describes the message opcorelay.v1.RedeliverSinceRequest.
+ * Use `create(RedeliverSinceRequestSchema)` to create a new message.
+ */
+export const RedeliverSinceRequestSchema: GenMessage<RedeliverSinceRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 16);
+
+/**
+ * @generated from message opcorelay.v1.RedeliverSinceResponse
+ */
+export type RedeliverSinceResponse = Message<"opcorelay.v1.RedeliverSinceResponse"> & {
+  /**
+   * How many deliveries will be sent again.
+   *
+   * @generated from field: uint32 count = 1;
+   */
+  count: number;
+};
+
+/**
+ * Describes the message opcorelay.v1.RedeliverSinceResponse.
+ * Use `create(RedeliverSinceResponseSchema)` to create a new message.
+ */
+export const RedeliverSinceResponseSchema: GenMessage<RedeliverSinceResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 17);
+
+/**
+ * @generated from message opcorelay.v1.Feed
+ */
+export type Feed = Message<"opcorelay.v1.Feed"> & {
+  /**
+   * @generated from field: string feed_id = 1;
+   */
+  feedId: string;
+
+  /**
+   * @generated from field: repeated string events = 2;
+   */
+  events: string[];
+
+  /**
+   * @generated from field: bool omit_cerfa = 3;
+   */
+  omitCerfa: boolean;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp create_time = 4;
+   */
+  createTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.Feed.
+ * Use `create(FeedSchema)` to create a new message.
+ */
+export const FeedSchema: GenMessage<Feed> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 18);
+
+/**
+ * @generated from message opcorelay.v1.FeedEvent
+ */
+export type FeedEvent = Message<"opcorelay.v1.FeedEvent"> & {
+  /**
+   * The same at each reading.
+   *
+   * @generated from field: string event_id = 1;
+   */
+  eventId: string;
+
+  /**
+   * Give it as `after` to go on from the next event.
+   *
+   * @generated from field: string cursor = 2;
+   */
+  cursor: string;
+
+  /**
+   * The event's name, such as "job.completed".
+   *
+   * @generated from field: string event = 3;
+   */
+  event: string;
+
+  /**
+   * @generated from field: string tenant_id = 4;
+   */
+  tenantId: string;
+
+  /**
+   * What a hook would get as the POST's body. Empty if the stored event was altered.
+   *
+   * @generated from field: string body_json = 5;
+   */
+  bodyJson: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.FeedEvent.
+ * Use `create(FeedEventSchema)` to create a new message.
+ */
+export const FeedEventSchema: GenMessage<FeedEvent> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 19);
+
+/**
+ * @generated from message opcorelay.v1.CreateFeedRequest
+ */
+export type CreateFeedRequest = Message<"opcorelay.v1.CreateFeedRequest"> & {
+  /**
+   * As in CreateWebhookRequest.
+   *
+   * @generated from field: repeated string events = 1;
+   */
+  events: string[];
+
+  /**
+   * @generated from field: bool omit_cerfa = 2;
+   */
+  omitCerfa: boolean;
+};
+
+/**
+ * Describes the message opcorelay.v1.CreateFeedRequest.
+ * Use `create(CreateFeedRequestSchema)` to create a new message.
+ */
+export const CreateFeedRequestSchema: GenMessage<CreateFeedRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 20);
+
+/**
+ * @generated from message opcorelay.v1.CreateFeedResponse
+ */
+export type CreateFeedResponse = Message<"opcorelay.v1.CreateFeedResponse"> & {
+  /**
+   * @generated from field: opcorelay.v1.Feed feed = 1;
+   */
+  feed?: Feed | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.CreateFeedResponse.
+ * Use `create(CreateFeedResponseSchema)` to create a new message.
+ */
+export const CreateFeedResponseSchema: GenMessage<CreateFeedResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 21);
+
+/**
+ * @generated from message opcorelay.v1.ListFeedsRequest
+ */
+export type ListFeedsRequest = Message<"opcorelay.v1.ListFeedsRequest"> & {
+};
+
+/**
+ * Describes the message opcorelay.v1.ListFeedsRequest.
+ * Use `create(ListFeedsRequestSchema)` to create a new message.
+ */
+export const ListFeedsRequestSchema: GenMessage<ListFeedsRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 22);
+
+/**
+ * @generated from message opcorelay.v1.ListFeedsResponse
+ */
+export type ListFeedsResponse = Message<"opcorelay.v1.ListFeedsResponse"> & {
+  /**
+   * @generated from field: repeated opcorelay.v1.Feed feeds = 1;
+   */
+  feeds: Feed[];
+};
+
+/**
+ * Describes the message opcorelay.v1.ListFeedsResponse.
+ * Use `create(ListFeedsResponseSchema)` to create a new message.
+ */
+export const ListFeedsResponseSchema: GenMessage<ListFeedsResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 23);
+
+/**
+ * @generated from message opcorelay.v1.DeleteFeedRequest
+ */
+export type DeleteFeedRequest = Message<"opcorelay.v1.DeleteFeedRequest"> & {
+  /**
+   * @generated from field: string feed_id = 1;
+   */
+  feedId: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.DeleteFeedRequest.
+ * Use `create(DeleteFeedRequestSchema)` to create a new message.
+ */
+export const DeleteFeedRequestSchema: GenMessage<DeleteFeedRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 24);
+
+/**
+ * @generated from message opcorelay.v1.DeleteFeedResponse
+ */
+export type DeleteFeedResponse = Message<"opcorelay.v1.DeleteFeedResponse"> & {
+};
+
+/**
+ * Describes the message opcorelay.v1.DeleteFeedResponse.
+ * Use `create(DeleteFeedResponseSchema)` to create a new message.
+ */
+export const DeleteFeedResponseSchema: GenMessage<DeleteFeedResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 25);
+
+/**
+ * @generated from message opcorelay.v1.ReadFeedRequest
+ */
+export type ReadFeedRequest = Message<"opcorelay.v1.ReadFeedRequest"> & {
+  /**
+   * @generated from field: string feed_id = 1;
+   */
+  feedId: string;
+
+  /**
+   * A cursor of this feed. If empty, reading starts at the oldest event that is kept.
+   *
+   * @generated from field: string after = 2;
+   */
+  after: string;
+
+  /**
+   * 50 when 0; at most 500. A page also ends at 3 MiB.
+   *
+   * @generated from field: int32 page_size = 3;
+   */
+  pageSize: number;
+
+  /**
+   * How long to wait if there is no event yet; at most 60.
+   *
+   * @generated from field: uint32 wait_seconds = 4;
+   */
+  waitSeconds: number;
+};
+
+/**
+ * Describes the message opcorelay.v1.ReadFeedRequest.
+ * Use `create(ReadFeedRequestSchema)` to create a new message.
+ */
+export const ReadFeedRequestSchema: GenMessage<ReadFeedRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 26);
+
+/**
+ * @generated from message opcorelay.v1.ReadFeedResponse
+ */
+export type ReadFeedResponse = Message<"opcorelay.v1.ReadFeedResponse"> & {
+  /**
+   * Oldest first. Empty if there is nothing new.
+   *
+   * @generated from field: repeated opcorelay.v1.FeedEvent events = 1;
+   */
+  events: FeedEvent[];
+
+  /**
+   * The next call's `after`. Never empty.
+   *
+   * @generated from field: string cursor = 2;
+   */
+  cursor: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.ReadFeedResponse.
+ * Use `create(ReadFeedResponseSchema)` to create a new message.
+ */
+export const ReadFeedResponseSchema: GenMessage<ReadFeedResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 27);
+
+/**
+ * @generated from message opcorelay.v1.WatchFeedRequest
+ */
+export type WatchFeedRequest = Message<"opcorelay.v1.WatchFeedRequest"> & {
+  /**
+   * @generated from field: string feed_id = 1;
+   */
+  feedId: string;
+
+  /**
+   * As in ReadFeedRequest.
+   *
+   * @generated from field: string after = 2;
+   */
+  after: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.WatchFeedRequest.
+ * Use `create(WatchFeedRequestSchema)` to create a new message.
+ */
+export const WatchFeedRequestSchema: GenMessage<WatchFeedRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 28);
+
+/**
+ * @generated from message opcorelay.v1.WatchFeedResponse
+ */
+export type WatchFeedResponse = Message<"opcorelay.v1.WatchFeedResponse"> & {
+  /**
+   * @generated from field: opcorelay.v1.FeedEvent event = 1;
+   */
+  event?: FeedEvent | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.WatchFeedResponse.
+ * Use `create(WatchFeedResponseSchema)` to create a new message.
+ */
+export const WatchFeedResponseSchema: GenMessage<WatchFeedResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_webhook_service, 29);
 
 /**
  * @generated from enum opcorelay.v1.DeliveryState
@@ -400,9 +810,11 @@ export const DeliveryStateSchema: GenEnum<DeliveryState> = /*@__PURE__*/
   enumDesc(file_opcorelay_v1_webhook_service, 0);
 
 /**
- * Sends events to a tenant's own server as signed HTTP POSTs. Each is delivered at least once.
+ * Gives a tenant its events: a hook sends them as signed HTTP POSTs, at least once, and a feed keeps them
+ * in order to be read from a cursor.
  *
- * Every call carries `x-api-key` metadata, and sees only that tenant's hooks.
+ * A call carries `x-api-key` metadata, and sees only that tenant's hooks and feeds. With
+ * `x-all-tenants-token` in its place, it sees only those that follow all tenants.
  *
  * @generated from service opcorelay.v1.WebhookService
  */
@@ -426,6 +838,16 @@ export const WebhookService: GenService<{
     methodKind: "unary";
     input: typeof ListWebhooksRequestSchema;
     output: typeof ListWebhooksResponseSchema;
+  },
+  /**
+   * Changes the fields that are given. The hook keeps its id, its secret and its deliveries.
+   *
+   * @generated from rpc opcorelay.v1.WebhookService.UpdateWebhook
+   */
+  updateWebhook: {
+    methodKind: "unary";
+    input: typeof UpdateWebhookRequestSchema;
+    output: typeof UpdateWebhookResponseSchema;
   },
   /**
    * Deletes the hook and its deliveries. No POST to it starts after this call returns.
@@ -466,6 +888,67 @@ export const WebhookService: GenService<{
     methodKind: "unary";
     input: typeof RedeliverRequestSchema;
     output: typeof RedeliverResponseSchema;
+  },
+  /**
+   * Does as Redeliver does for every delivery of the hook that was created since a time.
+   *
+   * @generated from rpc opcorelay.v1.WebhookService.RedeliverSince
+   */
+  redeliverSince: {
+    methodKind: "unary";
+    input: typeof RedeliverSinceRequestSchema;
+    output: typeof RedeliverSinceResponseSchema;
+  },
+  /**
+   * Events raised after this call returns are kept in the new feed.
+   *
+   * @generated from rpc opcorelay.v1.WebhookService.CreateFeed
+   */
+  createFeed: {
+    methodKind: "unary";
+    input: typeof CreateFeedRequestSchema;
+    output: typeof CreateFeedResponseSchema;
+  },
+  /**
+   * Oldest first. A tenant has 20 at most.
+   *
+   * @generated from rpc opcorelay.v1.WebhookService.ListFeeds
+   */
+  listFeeds: {
+    methodKind: "unary";
+    input: typeof ListFeedsRequestSchema;
+    output: typeof ListFeedsResponseSchema;
+  },
+  /**
+   * Deletes the feed and its events, and ends its streams.
+   *
+   * @generated from rpc opcorelay.v1.WebhookService.DeleteFeed
+   */
+  deleteFeed: {
+    methodKind: "unary";
+    input: typeof DeleteFeedRequestSchema;
+    output: typeof DeleteFeedResponseSchema;
+  },
+  /**
+   * The next events after a cursor. Fails with OUT_OF_RANGE if some of them are no longer kept.
+   *
+   * @generated from rpc opcorelay.v1.WebhookService.ReadFeed
+   */
+  readFeed: {
+    methodKind: "unary";
+    input: typeof ReadFeedRequestSchema;
+    output: typeof ReadFeedResponseSchema;
+  },
+  /**
+   * The events after a cursor, then each new one. Ends with UNAVAILABLE when the replica stops, with
+   * NOT_FOUND when the feed is deleted, and with OUT_OF_RANGE as ReadFeed does.
+   *
+   * @generated from rpc opcorelay.v1.WebhookService.WatchFeed
+   */
+  watchFeed: {
+    methodKind: "server_streaming";
+    input: typeof WatchFeedRequestSchema;
+    output: typeof WatchFeedResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_opcorelay_v1_webhook_service, 0);

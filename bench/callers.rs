@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tonic::Code;
 use tonic::transport::Channel;
 
-fn api_key(tenant: usize) -> String {
+pub fn api_key(tenant: usize) -> String {
     format!("bench-tenant-{tenant}")
 }
 
@@ -69,6 +69,15 @@ impl Rest {
         tokio::spawn(connection);
         Ok(sender)
     }
+}
+
+/// Sends a request whose own cost does not matter, and returns its successful reply.
+pub async fn json_of(request: reqwest::RequestBuilder) -> Result<serde_json::Value> {
+    let reply = request.send().await?;
+    let (path, status) = (reply.url().path().to_owned(), reply.status());
+    let body = reply.bytes().await?;
+    ensure!(status.is_success(), "{path}: {status} {}", String::from_utf8_lossy(&body));
+    Ok(serde_json::from_slice(&body)?)
 }
 
 #[derive(Clone)]

@@ -2,17 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::Result;
 use tokio::time::sleep;
 
-use crate::callers::{Answer, Rest};
 use crate::load::Load;
 use crate::paperwork::Paperwork;
 use crate::rig::{Engine, Lane, Rig};
-use crate::stub::HOOK_PATH;
 use crate::usage::{Cpu, Storage, peak_mb, resident_mb};
-use crate::{Args, Figures, figures, filled, streams};
+use crate::{Args, Figures, figures, filled, reads, streams, subscribers};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Case {
@@ -32,6 +29,8 @@ pub enum Case {
     Composites,
     /// As flat, with a webhook for each job
     Webhooks,
+    /// As flat, with each job's event read from a feed
+    Feeds,
     /// As flat, from one tenant
     OneTenant,
     /// As flat, from 1,000 tenants
@@ -42,6 +41,8 @@ pub enum Case {
     Streams,
     /// As flat, before and after adding 1,000,000 finished jobs and register entries, and 100,000 waiting jobs
     Filled,
+    /// The reads that reach an OPCO from three replicas, for look-ups, DECA waits, polls and imports
+    Reads,
     /// CPU, WAL and disk for each of 100,000 dossiers
     Cost,
     /// A minute with nothing to do
@@ -75,29 +76,28 @@ impl Case {
             Self::Grpc => (Load { grpc_channels: 1, ..flat }, lane),
             Self::GrpcUnshared => (Load { grpc_channels: flat.connections, ..flat }, lane),
             Self::Composites => (other(Paperwork::composite(args.dossier.as_deref())?, 5_000), lane),
-            Self::Webhooks => (Load { hooked: true, ..flat }, lane),
+            Self::Webhooks | Self::Feeds => (Load { awaits_events: true, ..flat }, lane),
             Self::OneTenant => (Load { tenants: 1, ..flat }, lane),
             Self::ManyTenants => (Load { tenants: 1_000, ..flat }, lane),
             Self::Uploads => (other(Paperwork::convention(20_000_000)?, 50), lane),
             Self::Streams => return streams::measure(args, flat).await,
             Self::Filled => return filled::measure(args, flat).await,
+            Self::Reads => return reads::measure(args, flat).await,
             Self::Cost => return cost(args, flat).await,
             Self::Idle => return idle(args, flat).await,
             Self::Soak => return soak(args, flat).await,
         };
-        speed(&mut Rig::start(args, engine, lane).await?, &load).await
+        let mut rig = Rig::start(args, engine, lane).await?;
+        if self == Self::Webhooks {
+            subscribers::add_hooks(&rig, load.tenants).await?;
+        }
+        let _readers =
+            subscribers::watch_feeds(&rig, if self == Self::Feeds { load.tenants } else { 0 }).await?;
+        speed(&mut rig, &load).await
     }
 }
 
 async fn speed(rig: &mut Rig, load: &Load) -> Result<Figures> {
-    if load.hooked {
-        let mut rest = Rest::new(rig.setup.listeners.http);
-        let hook = json!({ "url": format!("{}{HOOK_PATH}", rig.stub.url), "events": ["job.completed"] });
-        for tenant in 0..load.tenants {
-            let answer = rest.post("/webhooks", tenant, "hook", hook.to_string()).await?;
-            ensure!(answer == Answer::Accepted, "the service was too busy to register a webhook");
-        }
-    }
     load.warm_up(rig).await?;
     let before = Cpu::read(rig)?;
     let pass = load.deliver(rig).await?;

@@ -28,8 +28,8 @@ pub struct Load {
     pub tenants: usize,
     /// The gRPC channels that the callers share. Without any, each has a REST connection.
     pub grpc_channels: usize,
-    /// Whether each job must also reach a webhook.
-    pub hooked: bool,
+    /// Whether each job's event must also reach a subscriber.
+    pub awaits_events: bool,
     /// The pace of submits. With none, each connection submits again as soon as it has its answer.
     pub jobs_per_second: Option<f64>,
     /// Ends the load before `jobs` are sent.
@@ -43,7 +43,7 @@ pub struct Pass {
     start: Instant,
     first: usize,
     arrived: usize,
-    hooks: usize,
+    events: usize,
     refusals: usize,
 }
 
@@ -57,7 +57,7 @@ impl Load {
             connections: 64,
             tenants: 20,
             grpc_channels: 0,
-            hooked: false,
+            awaits_events: false,
             jobs_per_second: None,
             duration: None,
         })
@@ -76,8 +76,8 @@ impl Load {
     /// Returns once every job is accepted.
     pub async fn submit(&self, rig: &Rig) -> Result<Pass> {
         let pass = {
-            let Ledger { ref jobs, arrived, hooks, refusals, .. } = *rig.stub.ledger.lock();
-            Pass { start: Instant::now(), first: jobs.len(), arrived, hooks, refusals }
+            let Ledger { ref jobs, arrived, events, refusals, .. } = *rig.stub.ledger.lock();
+            Pass { start: Instant::now(), first: jobs.len(), arrived, events, refusals }
         };
         let mut callers = JoinSet::new();
         let channels = (0..self.grpc_channels).map(|_| Grpc::connect(rig.setup.listeners.grpc));
@@ -111,7 +111,7 @@ impl Load {
             }
             ensure!(
                 since.elapsed() < STALL_TIMEOUT,
-                "{missing} jobs or webhooks never came; {}",
+                "{missing} jobs or events never came; {}",
                 rig.log_tail()
             );
         }
@@ -124,9 +124,9 @@ impl Load {
             bail!("{fault}");
         }
         let jobs = ledger.jobs.len() - pass.first;
-        let hooks_due = if self.hooked { jobs } else { 0 };
-        let hooks = hooks_due.checked_sub(ledger.hooks - pass.hooks).context("a webhook came twice")?;
-        Ok(pass.waiting(ledger) + hooks)
+        let events_due = if self.awaits_events { jobs } else { 0 };
+        let events = events_due.checked_sub(ledger.events - pass.events).context("an event came twice")?;
+        Ok(pass.waiting(ledger) + events)
     }
 }
 
@@ -137,7 +137,7 @@ impl Pass {
 
     pub fn jobs_per_second(&self, ledger: &Ledger) -> f64 {
         let jobs = &ledger.jobs[self.first..];
-        let end = jobs.iter().map(|job| job.arrived).max().flatten().max(ledger.last_hook);
+        let end = jobs.iter().map(|job| job.arrived).max().flatten().max(ledger.last_event);
         jobs.len() as f64 / end.map_or(f64::NAN, |end| (end - self.start).as_secs_f64())
     }
 

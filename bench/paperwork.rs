@@ -45,19 +45,22 @@ impl Paperwork {
     /// Dossier, convention, facture and certificat. The relay has to fill in the dossier's numbers; the
     /// DECA number is given, so that no step waits for it.
     pub fn composite(dossier: Option<&Path>) -> Result<Self> {
-        let mut body = json!({ "dossier": marked_dossier(dossier)? });
-        for step in ["convention", "facture", "certificat"] {
+        let mut body = json!({ "dossier": marked_dossier(dossier)?, "facture": marked_facture()? });
+        for step in ["convention", "certificat"] {
             body[step] = sample(step)?;
             remove(&mut body[step], "numeroInterneDossier");
-        }
-        for step in ["convention", "certificat"] {
             body[step]["apprenti"]["nom"] = PLACEHOLDER.into();
         }
-        for line in body["facture"]["lignes"].as_array_mut().into_iter().flatten() {
-            remove(line, "numeroDossier");
-        }
-        body["facture"]["numero"] = PLACEHOLDER.into();
         Ok(Self::new("dossiers/complet", 4, &body))
+    }
+
+    /// A dossier, and a facture that the relay has to give the dossier's DECA number.
+    pub fn awaiting_deca(dossier: Option<&Path>) -> Result<Self> {
+        let mut body = json!({ "dossier": marked_dossier(dossier)?, "facture": marked_facture()? });
+        for line in body["facture"]["lignes"].as_array_mut().into_iter().flatten() {
+            remove(line, "numeroDeca");
+        }
+        Ok(Self::new("dossiers/complet", 2, &body))
     }
 
     fn new(route: &'static str, calls: u8, body: &Value) -> Self {
@@ -91,6 +94,16 @@ fn marked_dossier(file: Option<&Path>) -> Result<Value> {
     let apprentice = apprentice.context("the dossier has no cerfa.apprenti")?;
     apprentice.insert("nom".into(), PLACEHOLDER.into());
     apprentice.insert("nir".into(), NIR_PLACEHOLDER.into());
+    Ok(body)
+}
+
+/// It leaves the dossier's number for the relay to fill in.
+fn marked_facture() -> Result<Value> {
+    let mut body = sample("facture")?;
+    for line in body["lignes"].as_array_mut().into_iter().flatten() {
+        remove(line, "numeroDossier");
+    }
+    body["numero"] = PLACEHOLDER.into();
     Ok(body)
 }
 

@@ -47,6 +47,13 @@ impl Default for Lane {
     }
 }
 
+impl Lane {
+    /// As lines of the relay's configuration.
+    pub fn settings(&self) -> String {
+        format!("concurrency = {}\nrate_per_second = {}\n", self.concurrency, self.rate_per_second)
+    }
+}
+
 // Fields are dropped in this order.
 pub struct Rig {
     pub processes: Vec<Process>,
@@ -63,8 +70,19 @@ fn free_address() -> Result<SocketAddr> {
     Ok((Ipv4Addr::LOCALHOST, free_port()?).into())
 }
 
+fn free_listeners() -> Result<Listeners> {
+    Ok(Listeners { grpc: free_address()?, http: free_address()?, admin: free_address()? })
+}
+
 impl Rig {
     pub async fn start(args: &Args, engine: Engine, lane: Lane) -> Result<Self> {
+        let mut rig = Self::prepare(engine, lane).await?;
+        rig.restart(args).await?;
+        Ok(rig)
+    }
+
+    /// Starts all but the engine, whose `setup` can still be changed.
+    pub async fn prepare(engine: Engine, lane: Lane) -> Result<Self> {
         // Not in /tmp, which may be held in memory, where fsync costs nothing.
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
         let (postgres, redis) = tokio::try_join!(Postgres::start(dir.path()), Redis::start(dir.path()))?;
@@ -72,33 +90,47 @@ impl Rig {
         let setup = Setup {
             database_url: postgres.url(),
             redis_url: redis.url(),
-            listeners: Listeners { grpc: free_address()?, http: free_address()?, admin: free_address()? },
+            listeners: free_listeners()?,
             admin_token: new_key(),
             encryption_key: new_key(),
             opcos_url: stub.url.clone(),
             opco_ids: vec![OPCO, OTHER_OPCO],
-            opco_settings: format!(
-                "concurrency = {}\nrate_per_second = {}\n",
-                lane.concurrency, lane.rate_per_second
-            ),
+            opco_settings: lane.settings(),
             environment: Vec::new(),
         };
-        let mut rig = Self { processes: Vec::new(), postgres, redis, stub, setup, engine, lane, dir };
-        rig.restart(args).await?;
-        Ok(rig)
+        Ok(Self { processes: Vec::new(), postgres, redis, stub, setup, engine, lane, dir })
     }
 
     /// Starts the engine anew, on the same stores.
     pub async fn restart(&mut self, args: &Args) -> Result<()> {
-        for process in &mut self.processes {
-            process.stop(Signal::SIGTERM).await?;
-        }
+        self.stop().await?;
         self.processes = match self.engine {
             Engine::Relay => vec![self.setup.serve(&args.binary, self.dir.path()).await?],
             Engine::Bullmq => vec![self.queue("bullmq").await?],
             Engine::Graphile => vec![self.queue("graphile").await?],
             Engine::Restate => self.restate().await?,
         };
+        Ok(())
+    }
+
+    /// Starts the relay anew as several replicas, and returns their REST addresses. `setup` names the last.
+    pub async fn restart_replicas(&mut self, args: &Args, count: usize) -> Result<Vec<SocketAddr>> {
+        self.stop().await?;
+        let mut addresses = Vec::new();
+        for replica in 0..count {
+            let dir = self.dir.path().join(format!("replica-{replica}"));
+            std::fs::create_dir_all(&dir)?;
+            self.setup.listeners = free_listeners()?;
+            self.processes.push(self.setup.serve(&args.binary, &dir).await?);
+            addresses.push(self.setup.listeners.http);
+        }
+        Ok(addresses)
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        for mut process in self.processes.drain(..) {
+            process.stop(Signal::SIGTERM).await?;
+        }
         Ok(())
     }
 

@@ -44,8 +44,8 @@ pub struct Job {
 pub struct Ledger {
     pub jobs: Vec<Job>,
     pub arrived: usize,
-    pub hooks: usize,
-    pub last_hook: Option<Instant>,
+    pub events: usize,
+    pub last_event: Option<Instant>,
     /// Submits that were told to try again later.
     pub refusals: usize,
     /// The first call that should not have come.
@@ -53,6 +53,11 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn count_event(&mut self) {
+        self.events += 1;
+        self.last_event = Some(Instant::now());
+    }
+
     fn count_call(&mut self, index: usize) -> Option<()> {
         let job = self.jobs.get_mut(index)?;
         job.calls_due = job.calls_due.checked_sub(1)?;
@@ -103,9 +108,7 @@ async fn answer(
     } else if path.ends_with("/v1/status") {
         r#"{"status":"healthy"}"#.to_owned()
     } else if path == HOOK_PATH {
-        let mut ledger = ledger.lock();
-        ledger.hooks += 1;
-        ledger.last_hook = Some(Instant::now());
+        ledger.lock().count_event();
         "{}".to_owned()
     } else {
         let index = marked_index(&body);

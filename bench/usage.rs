@@ -3,32 +3,35 @@
 use std::fs;
 
 use anyhow::{Context, Result};
+use opco_relay::devstack::Process;
 
-use crate::Figures;
 use crate::rig::Rig;
+use crate::{Figures, quantile};
 
 /// Linux counts CPU time in /proc in hundredths of a second.
 const TICKS_PER_SECOND: f64 = 100.0;
 
 pub fn resident_mb(rig: &Rig) -> Result<f64> {
-    memory_mb(rig, "VmRSS:")
+    Ok(memory_mb(rig, "VmRSS:")?.iter().sum())
 }
 
 pub fn peak_mb(rig: &Rig) -> Result<f64> {
-    memory_mb(rig, "VmHWM:")
+    Ok(memory_mb(rig, "VmHWM:")?.iter().sum())
 }
 
-fn memory_mb(rig: &Rig, field: &str) -> Result<f64> {
-    let mut kb = 0.0;
-    for process in &rig.processes {
+/// Of the one process that has needed most.
+pub fn highest_peak_mb(rig: &Rig) -> Result<f64> {
+    Ok(quantile(memory_mb(rig, "VmHWM:")?, 1.0))
+}
+
+fn memory_mb(rig: &Rig, field: &str) -> Result<Vec<f64>> {
+    let of_process = |process: &Process| {
         let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
         let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
-        kb += value
-            .with_context(|| format!("the service has ended; {}", rig.log_tail()))?
-            .trim()
-            .parse::<f64>()?;
-    }
-    Ok(kb / 1024.0)
+        let kb = value.with_context(|| format!("the service has ended; {}", rig.log_tail()))?;
+        Ok(kb.trim().parse::<f64>()? / 1024.0)
+    };
+    rig.processes.iter().map(of_process).collect()
 }
 
 /// The CPU seconds used so far, user and system, by the service, PostgreSQL, Redis and the load generator.

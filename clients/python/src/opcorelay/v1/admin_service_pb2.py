@@ -24,50 +24,65 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from opcorelay.v1 import job_pb2 as opcorelay_dot_v1_dot_job__pb2
+from opcorelay.v1 import job_history_pb2 as opcorelay_dot_v1_dot_job__history__pb2
 from opcorelay.v1 import job_service_pb2 as opcorelay_dot_v1_dot_job__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n opcorelay/v1/admin_service.proto\x12\x0copcorelay.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16opcorelay/v1/job.proto\x1a\x1eopcorelay/v1/job_service.proto\"\x84\x03\n\x04Lane\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12!\n\x05pause\x18\x02 \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x11\n\tin_flight\x18\x04 \x01(\x04\x12\x36\n\x12oldest_create_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nunresolved\x18\x06 \x01(\x04\x12\x14\n\x0c\x63urrent_rate\x18\x07 \x01(\x01\x12\x12\n\nrate_limit\x18\x08 \x01(\x01\x12\x19\n\x11\x63oncurrency_limit\x18\t \x01(\r\x12\x17\n\x0f\x63\x61lls_by_minute\x18\n \x03(\x04\x12-\n\tdown_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x64own_routes\x18\x0c \x03(\t\x12\x1b\n\x13waiting_for_api_key\x18\r \x01(\x04\x12\x19\n\x11waiting_throttled\x18\x0e \x01(\x04\"\x12\n\x10ListLanesRequest\"6\n\x11ListLanesResponse\x12!\n\x05lanes\x18\x01 \x03(\x0b\x32\x12.opcorelay.v1.Lane\"#\n\x10PauseLaneRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x13\n\x11PauseLaneResponse\"$\n\x11ResumeLaneRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x14\n\x12ResumeLaneResponse\">\n\tTenantJob\x12\x11\n\ttenant_id\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.opcorelay.v1.Job\"C\n\x12ListAllJobsRequest\x12-\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1d.opcorelay.v1.ListJobsRequest\"U\n\x13ListAllJobsResponse\x12%\n\x04jobs\x18\x01 \x03(\x0b\x32\x17.opcorelay.v1.TenantJob\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x10GetAnyJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"`\n\x11GetAnyJobResponse\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.opcorelay.v1.TenantJob\x12%\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x14.opcorelay.v1.Change\"\x96\x01\n\x06\x43hange\x12\x10\n\x08revision\x18\x01 \x01(\r\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x04step\x18\x03 \x01(\x0b\x32\x12.opcorelay.v1.Step\x12 \n\x04wait\x18\x04 \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0c\n\x04note\x18\x05 \x01(\t\"%\n\x13\x43\x61ncelAnyJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"6\n\x14\x43\x61ncelAnyJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\"H\n\x14ResolveAnyJobRequest\x12\x30\n\x07request\x18\x01 \x01(\x0b\x32\x1f.opcorelay.v1.ResolveJobRequest\"7\n\x15ResolveAnyJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job2\xce\x04\n\x0c\x41\x64minService\x12L\n\tListLanes\x12\x1e.opcorelay.v1.ListLanesRequest\x1a\x1f.opcorelay.v1.ListLanesResponse\x12L\n\tPauseLane\x12\x1e.opcorelay.v1.PauseLaneRequest\x1a\x1f.opcorelay.v1.PauseLaneResponse\x12O\n\nResumeLane\x12\x1f.opcorelay.v1.ResumeLaneRequest\x1a .opcorelay.v1.ResumeLaneResponse\x12R\n\x0bListAllJobs\x12 .opcorelay.v1.ListAllJobsRequest\x1a!.opcorelay.v1.ListAllJobsResponse\x12L\n\tGetAnyJob\x12\x1e.opcorelay.v1.GetAnyJobRequest\x1a\x1f.opcorelay.v1.GetAnyJobResponse\x12U\n\x0c\x43\x61ncelAnyJob\x12!.opcorelay.v1.CancelAnyJobRequest\x1a\".opcorelay.v1.CancelAnyJobResponse\x12X\n\rResolveAnyJob\x12\".opcorelay.v1.ResolveAnyJobRequest\x1a#.opcorelay.v1.ResolveAnyJobResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n opcorelay/v1/admin_service.proto\x12\x0copcorelay.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16opcorelay/v1/job.proto\x1a\x1eopcorelay/v1/job_history.proto\x1a\x1eopcorelay/v1/job_service.proto\"\xba\x03\n\x04Lane\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12!\n\x05pause\x18\x02 \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x11\n\tin_flight\x18\x04 \x01(\x04\x12\x36\n\x12oldest_create_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nunresolved\x18\x06 \x01(\x04\x12\x14\n\x0c\x63urrent_rate\x18\x07 \x01(\x01\x12\x12\n\nrate_limit\x18\x08 \x01(\x01\x12\x19\n\x11\x63oncurrency_limit\x18\t \x01(\r\x12\x17\n\x0f\x63\x61lls_by_minute\x18\n \x03(\x04\x12-\n\tdown_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x64own_routes\x18\x0c \x03(\t\x12\x1b\n\x13waiting_for_api_key\x18\r \x01(\x04\x12\x19\n\x11waiting_throttled\x18\x0e \x01(\x04\x12\x34\n\x10routes_down_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x12\n\x10ListLanesRequest\"6\n\x11ListLanesResponse\x12!\n\x05lanes\x18\x01 \x03(\x0b\x32\x12.opcorelay.v1.Lane\"#\n\x10PauseLaneRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x13\n\x11PauseLaneResponse\"$\n\x11ResumeLaneRequest\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\"\x14\n\x12ResumeLaneResponse\"\x1b\n\x19ListRecentFailuresRequest\"X\n\x1aListRecentFailuresResponse\x12*\n\x06groups\x18\x01 \x03(\x0b\x32\x1a.opcorelay.v1.FailureGroup\x12\x0e\n\x06\x63\x61pped\x18\x02 \x01(\x08\"\xb1\x01\n\x0c\x46\x61ilureGroup\x12\x0f\n\x07opco_id\x18\x01 \x01(\t\x12\x12\n\nerror_code\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\x12\x35\n\x11last_failure_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x36\n\x12oldest_create_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"S\n\tTenantJob\x12\x11\n\ttenant_id\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.opcorelay.v1.Job\x12\x13\n\x0btenant_name\x18\x03 \x01(\t\"R\n\x12ListAllJobsRequest\x12-\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1d.opcorelay.v1.ListJobsRequest\x12\r\n\x05query\x18\x02 \x01(\t\"\xfa\x01\n\x13ListAllJobsResponse\x12%\n\x04jobs\x18\x01 \x03(\x0b\x32\x17.opcorelay.v1.TenantJob\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\'\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x17.opcorelay.v1.JobCounts\x12\x34\n\x10searched_to_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12*\n\x07tenants\x18\x05 \x03(\x0b\x32\x19.opcorelay.v1.NamedTenant\x12\x18\n\x10unlisted_tenants\x18\x06 \x01(\r\".\n\x0bNamedTenant\x12\x11\n\ttenant_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\"\n\x10GetAnyJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\x8b\x01\n\x11GetAnyJobResponse\x12$\n\x03job\x18\x01 \x01(\x0b\x32\x17.opcorelay.v1.TenantJob\x12%\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x14.opcorelay.v1.Change\x12)\n\x07history\x18\x03 \x01(\x0b\x32\x18.opcorelay.v1.JobHistory\"\x96\x01\n\x06\x43hange\x12\x10\n\x08revision\x18\x01 \x01(\r\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x04step\x18\x03 \x01(\x0b\x32\x12.opcorelay.v1.Step\x12 \n\x04wait\x18\x04 \x01(\x0b\x32\x12.opcorelay.v1.Wait\x12\x0c\n\x04note\x18\x05 \x01(\t\"%\n\x13\x43\x61ncelAnyJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"6\n\x14\x43\x61ncelAnyJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job\")\n\x16\x42\x61tchCancelJobsRequest\x12\x0f\n\x07job_ids\x18\x01 \x03(\t\"_\n\x17\x42\x61tchCancelJobsResponse\x12\x11\n\tcancelled\x18\x01 \x01(\r\x12\x31\n\x0buncancelled\x18\x02 \x03(\x0b\x32\x1c.opcorelay.v1.UncancelledJob\"1\n\x0eUncancelledJob\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"H\n\x14ResolveAnyJobRequest\x12\x30\n\x07request\x18\x01 \x01(\x0b\x32\x1f.opcorelay.v1.ResolveJobRequest\"7\n\x15ResolveAnyJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.opcorelay.v1.Job2\x97\x06\n\x0c\x41\x64minService\x12L\n\tListLanes\x12\x1e.opcorelay.v1.ListLanesRequest\x1a\x1f.opcorelay.v1.ListLanesResponse\x12L\n\tPauseLane\x12\x1e.opcorelay.v1.PauseLaneRequest\x1a\x1f.opcorelay.v1.PauseLaneResponse\x12O\n\nResumeLane\x12\x1f.opcorelay.v1.ResumeLaneRequest\x1a .opcorelay.v1.ResumeLaneResponse\x12g\n\x12ListRecentFailures\x12\'.opcorelay.v1.ListRecentFailuresRequest\x1a(.opcorelay.v1.ListRecentFailuresResponse\x12R\n\x0bListAllJobs\x12 .opcorelay.v1.ListAllJobsRequest\x1a!.opcorelay.v1.ListAllJobsResponse\x12L\n\tGetAnyJob\x12\x1e.opcorelay.v1.GetAnyJobRequest\x1a\x1f.opcorelay.v1.GetAnyJobResponse\x12U\n\x0c\x43\x61ncelAnyJob\x12!.opcorelay.v1.CancelAnyJobRequest\x1a\".opcorelay.v1.CancelAnyJobResponse\x12^\n\x0f\x42\x61tchCancelJobs\x12$.opcorelay.v1.BatchCancelJobsRequest\x1a%.opcorelay.v1.BatchCancelJobsResponse\x12X\n\rResolveAnyJob\x12\".opcorelay.v1.ResolveAnyJobRequest\x1a#.opcorelay.v1.ResolveAnyJobResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'opcorelay.v1.admin_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LANE']._serialized_start=140
-  _globals['_LANE']._serialized_end=528
-  _globals['_LISTLANESREQUEST']._serialized_start=530
-  _globals['_LISTLANESREQUEST']._serialized_end=548
-  _globals['_LISTLANESRESPONSE']._serialized_start=550
-  _globals['_LISTLANESRESPONSE']._serialized_end=604
-  _globals['_PAUSELANEREQUEST']._serialized_start=606
-  _globals['_PAUSELANEREQUEST']._serialized_end=641
-  _globals['_PAUSELANERESPONSE']._serialized_start=643
-  _globals['_PAUSELANERESPONSE']._serialized_end=662
-  _globals['_RESUMELANEREQUEST']._serialized_start=664
-  _globals['_RESUMELANEREQUEST']._serialized_end=700
-  _globals['_RESUMELANERESPONSE']._serialized_start=702
-  _globals['_RESUMELANERESPONSE']._serialized_end=722
-  _globals['_TENANTJOB']._serialized_start=724
-  _globals['_TENANTJOB']._serialized_end=786
-  _globals['_LISTALLJOBSREQUEST']._serialized_start=788
-  _globals['_LISTALLJOBSREQUEST']._serialized_end=855
-  _globals['_LISTALLJOBSRESPONSE']._serialized_start=857
-  _globals['_LISTALLJOBSRESPONSE']._serialized_end=942
-  _globals['_GETANYJOBREQUEST']._serialized_start=944
-  _globals['_GETANYJOBREQUEST']._serialized_end=978
-  _globals['_GETANYJOBRESPONSE']._serialized_start=980
-  _globals['_GETANYJOBRESPONSE']._serialized_end=1076
-  _globals['_CHANGE']._serialized_start=1079
-  _globals['_CHANGE']._serialized_end=1229
-  _globals['_CANCELANYJOBREQUEST']._serialized_start=1231
-  _globals['_CANCELANYJOBREQUEST']._serialized_end=1268
-  _globals['_CANCELANYJOBRESPONSE']._serialized_start=1270
-  _globals['_CANCELANYJOBRESPONSE']._serialized_end=1324
-  _globals['_RESOLVEANYJOBREQUEST']._serialized_start=1326
-  _globals['_RESOLVEANYJOBREQUEST']._serialized_end=1398
-  _globals['_RESOLVEANYJOBRESPONSE']._serialized_start=1400
-  _globals['_RESOLVEANYJOBRESPONSE']._serialized_end=1455
-  _globals['_ADMINSERVICE']._serialized_start=1458
-  _globals['_ADMINSERVICE']._serialized_end=2048
+  _globals['_LANE']._serialized_start=172
+  _globals['_LANE']._serialized_end=614
+  _globals['_LISTLANESREQUEST']._serialized_start=616
+  _globals['_LISTLANESREQUEST']._serialized_end=634
+  _globals['_LISTLANESRESPONSE']._serialized_start=636
+  _globals['_LISTLANESRESPONSE']._serialized_end=690
+  _globals['_PAUSELANEREQUEST']._serialized_start=692
+  _globals['_PAUSELANEREQUEST']._serialized_end=727
+  _globals['_PAUSELANERESPONSE']._serialized_start=729
+  _globals['_PAUSELANERESPONSE']._serialized_end=748
+  _globals['_RESUMELANEREQUEST']._serialized_start=750
+  _globals['_RESUMELANEREQUEST']._serialized_end=786
+  _globals['_RESUMELANERESPONSE']._serialized_start=788
+  _globals['_RESUMELANERESPONSE']._serialized_end=808
+  _globals['_LISTRECENTFAILURESREQUEST']._serialized_start=810
+  _globals['_LISTRECENTFAILURESREQUEST']._serialized_end=837
+  _globals['_LISTRECENTFAILURESRESPONSE']._serialized_start=839
+  _globals['_LISTRECENTFAILURESRESPONSE']._serialized_end=927
+  _globals['_FAILUREGROUP']._serialized_start=930
+  _globals['_FAILUREGROUP']._serialized_end=1107
+  _globals['_TENANTJOB']._serialized_start=1109
+  _globals['_TENANTJOB']._serialized_end=1192
+  _globals['_LISTALLJOBSREQUEST']._serialized_start=1194
+  _globals['_LISTALLJOBSREQUEST']._serialized_end=1276
+  _globals['_LISTALLJOBSRESPONSE']._serialized_start=1279
+  _globals['_LISTALLJOBSRESPONSE']._serialized_end=1529
+  _globals['_NAMEDTENANT']._serialized_start=1531
+  _globals['_NAMEDTENANT']._serialized_end=1577
+  _globals['_GETANYJOBREQUEST']._serialized_start=1579
+  _globals['_GETANYJOBREQUEST']._serialized_end=1613
+  _globals['_GETANYJOBRESPONSE']._serialized_start=1616
+  _globals['_GETANYJOBRESPONSE']._serialized_end=1755
+  _globals['_CHANGE']._serialized_start=1758
+  _globals['_CHANGE']._serialized_end=1908
+  _globals['_CANCELANYJOBREQUEST']._serialized_start=1910
+  _globals['_CANCELANYJOBREQUEST']._serialized_end=1947
+  _globals['_CANCELANYJOBRESPONSE']._serialized_start=1949
+  _globals['_CANCELANYJOBRESPONSE']._serialized_end=2003
+  _globals['_BATCHCANCELJOBSREQUEST']._serialized_start=2005
+  _globals['_BATCHCANCELJOBSREQUEST']._serialized_end=2046
+  _globals['_BATCHCANCELJOBSRESPONSE']._serialized_start=2048
+  _globals['_BATCHCANCELJOBSRESPONSE']._serialized_end=2143
+  _globals['_UNCANCELLEDJOB']._serialized_start=2145
+  _globals['_UNCANCELLEDJOB']._serialized_end=2194
+  _globals['_RESOLVEANYJOBREQUEST']._serialized_start=2196
+  _globals['_RESOLVEANYJOBREQUEST']._serialized_end=2268
+  _globals['_RESOLVEANYJOBRESPONSE']._serialized_start=2270
+  _globals['_RESOLVEANYJOBRESPONSE']._serialized_end=2325
+  _globals['_ADMINSERVICE']._serialized_start=2328
+  _globals['_ADMINSERVICE']._serialized_end=3119
 # @@protoc_insertion_point(module_scope)

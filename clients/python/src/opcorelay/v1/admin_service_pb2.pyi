@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from opcorelay.v1 import job_history_pb2 as _job_history_pb2
 from opcorelay.v1 import job_pb2 as _job_pb2
 from opcorelay.v1 import job_service_pb2 as _job_service_pb2
 import builtins as _builtins
@@ -41,6 +42,7 @@ class Lane(_message.Message):
     DOWN_ROUTES_FIELD_NUMBER: _builtins.int
     WAITING_FOR_API_KEY_FIELD_NUMBER: _builtins.int
     WAITING_THROTTLED_FIELD_NUMBER: _builtins.int
+    ROUTES_DOWN_TIME_FIELD_NUMBER: _builtins.int
     opco_id: _builtins.str
     waiting: _builtins.int
     """Jobs that have not ended and have no call in flight."""
@@ -75,6 +77,10 @@ class Lane(_message.Message):
     def down_routes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The paths of the calls that are held while the rest of the lane runs, such as "/v1/factures"."""
 
+    @_builtins.property
+    def routes_down_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when one of `down_routes` has been down."""
+
     def __init__(
         self,
         *,
@@ -92,10 +98,11 @@ class Lane(_message.Message):
         down_routes: _abc.Iterable[_builtins.str] | None = ...,
         waiting_for_api_key: _builtins.int = ...,
         waiting_throttled: _builtins.int = ...,
+        routes_down_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["down_time", b"down_time", "oldest_create_time", b"oldest_create_time", "pause", b"pause"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["down_time", b"down_time", "oldest_create_time", b"oldest_create_time", "pause", b"pause", "routes_down_time", b"routes_down_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls_by_minute", b"calls_by_minute", "concurrency_limit", b"concurrency_limit", "current_rate", b"current_rate", "down_routes", b"down_routes", "down_time", b"down_time", "in_flight", b"in_flight", "oldest_create_time", b"oldest_create_time", "opco_id", b"opco_id", "pause", b"pause", "rate_limit", b"rate_limit", "unresolved", b"unresolved", "waiting", b"waiting", "waiting_for_api_key", b"waiting_for_api_key", "waiting_throttled", b"waiting_throttled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls_by_minute", b"calls_by_minute", "concurrency_limit", b"concurrency_limit", "current_rate", b"current_rate", "down_routes", b"down_routes", "down_time", b"down_time", "in_flight", b"in_flight", "oldest_create_time", b"oldest_create_time", "opco_id", b"opco_id", "pause", b"pause", "rate_limit", b"rate_limit", "routes_down_time", b"routes_down_time", "unresolved", b"unresolved", "waiting", b"waiting", "waiting_for_api_key", b"waiting_for_api_key", "waiting_throttled", b"waiting_throttled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,12 +212,95 @@ class ResumeLaneResponse(_message.Message):
 Global___ResumeLaneResponse: _TypeAlias = ResumeLaneResponse  # noqa: Y015
 
 @_typing.final
+class ListRecentFailuresRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRecentFailuresRequest: _TypeAlias = ListRecentFailuresRequest  # noqa: Y015
+
+@_typing.final
+class ListRecentFailuresResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUPS_FIELD_NUMBER: _builtins.int
+    CAPPED_FIELD_NUMBER: _builtins.int
+    capped: _builtins.bool
+    """Only the 2,000 newest jobs of each cause are looked at. True if all of one cause's failed recently, so
+    that there may be more.
+    """
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___FailureGroup]:
+        """The latest first."""
+
+    def __init__(
+        self,
+        *,
+        groups: _abc.Iterable[Global___FailureGroup] | None = ...,
+        capped: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capped", b"capped", "groups", b"groups"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRecentFailuresResponse: _TypeAlias = ListRecentFailuresResponse  # noqa: Y015
+
+@_typing.final
+class FailureGroup(_message.Message):
+    """The jobs of one OPCO that failed with one cause. A sync's batches are left out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPCO_ID_FIELD_NUMBER: _builtins.int
+    ERROR_CODE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    LAST_FAILURE_TIME_FIELD_NUMBER: _builtins.int
+    OLDEST_CREATE_TIME_FIELD_NUMBER: _builtins.int
+    opco_id: _builtins.str
+    error_code: _builtins.str
+    count: _builtins.int
+    @_builtins.property
+    def last_failure_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def oldest_create_time(self) -> _timestamp_pb2.Timestamp:
+        """When the oldest of them was accepted. It serves as `created_after`, to list them."""
+
+    def __init__(
+        self,
+        *,
+        opco_id: _builtins.str = ...,
+        error_code: _builtins.str = ...,
+        count: _builtins.int = ...,
+        last_failure_time: _timestamp_pb2.Timestamp | None = ...,
+        oldest_create_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["last_failure_time", b"last_failure_time", "oldest_create_time", b"oldest_create_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "error_code", b"error_code", "last_failure_time", b"last_failure_time", "oldest_create_time", b"oldest_create_time", "opco_id", b"opco_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailureGroup: _TypeAlias = FailureGroup  # noqa: Y015
+
+@_typing.final
 class TenantJob(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TENANT_ID_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
+    TENANT_NAME_FIELD_NUMBER: _builtins.int
     tenant_id: _builtins.str
+    tenant_name: _builtins.str
+    """Empty if the tenant has no name."""
     @_builtins.property
     def job(self) -> _job_pb2.Job: ...
     def __init__(
@@ -218,10 +308,11 @@ class TenantJob(_message.Message):
         *,
         tenant_id: _builtins.str = ...,
         job: _job_pb2.Job | None = ...,
+        tenant_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "tenant_id", b"tenant_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "tenant_id", b"tenant_id", "tenant_name", b"tenant_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -232,16 +323,23 @@ class ListAllJobsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FILTER_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    query: _builtins.str
+    """Keeps the jobs that have this reference or OPCO number, or whose id starts with these 6 or more hex
+    digits. If there is none, it keeps the jobs of `tenants`. It replaces the filter's `reference`,
+    `id_prefix` and `job_ids`.
+    """
     @_builtins.property
     def filter(self) -> _job_service_pb2.ListJobsRequest: ...
     def __init__(
         self,
         *,
         filter: _job_service_pb2.ListJobsRequest | None = ...,
+        query: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "query", b"query"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -253,22 +351,71 @@ class ListAllJobsResponse(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    SEARCHED_TO_TIME_FIELD_NUMBER: _builtins.int
+    TENANTS_FIELD_NUMBER: _builtins.int
+    UNLISTED_TENANTS_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    unlisted_tenants: _builtins.int
+    """How many more tenants match."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenantJob]: ...
+    @_builtins.property
+    def counts(self) -> _job_service_pb2.JobCounts:
+        """Set if the filter has `count`."""
+
+    @_builtins.property
+    def searched_to_time(self) -> _timestamp_pb2.Timestamp:
+        """Set on a page that is short, or empty, because it looked at as many jobs as one page may: the creation
+        time that it reached. The next page goes on from there.
+        """
+
+    @_builtins.property
+    def tenants(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedTenant]:
+        """The first ten tenants whose id starts with `query`, or whose name contains it. With `filter.tenant_id`,
+        that tenant.
+        """
+
     def __init__(
         self,
         *,
         jobs: _abc.Iterable[Global___TenantJob] | None = ...,
         next_page_token: _builtins.str = ...,
+        counts: _job_service_pb2.JobCounts | None = ...,
+        searched_to_time: _timestamp_pb2.Timestamp | None = ...,
+        tenants: _abc.Iterable[Global___NamedTenant] | None = ...,
+        unlisted_tenants: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "searched_to_time", b"searched_to_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "jobs", b"jobs", "next_page_token", b"next_page_token", "searched_to_time", b"searched_to_time", "tenants", b"tenants", "unlisted_tenants", b"unlisted_tenants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListAllJobsResponse: _TypeAlias = ListAllJobsResponse  # noqa: Y015
+
+@_typing.final
+class NamedTenant(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    tenant_id: _builtins.str
+    name: _builtins.str
+    """Empty if it has none."""
+    def __init__(
+        self,
+        *,
+        tenant_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "tenant_id", b"tenant_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamedTenant: _TypeAlias = NamedTenant  # noqa: Y015
 
 @_typing.final
 class GetAnyJobRequest(_message.Message):
@@ -295,21 +442,25 @@ class GetAnyJobResponse(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def job(self) -> Global___TenantJob: ...
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
         """The job's changes, oldest first."""
 
+    @_builtins.property
+    def history(self) -> _job_history_pb2.JobHistory: ...
     def __init__(
         self,
         *,
         job: Global___TenantJob | None = ...,
         changes: _abc.Iterable[Global___Change] | None = ...,
+        history: _job_history_pb2.JobHistory | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["history", b"history", "job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "history", b"history", "job", b"job"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -390,6 +541,75 @@ class CancelAnyJobResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CancelAnyJobResponse: _TypeAlias = CancelAnyJobResponse  # noqa: Y015
+
+@_typing.final
+class BatchCancelJobsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """At most 500."""
+
+    def __init__(
+        self,
+        *,
+        job_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_ids", b"job_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchCancelJobsRequest: _TypeAlias = BatchCancelJobsRequest  # noqa: Y015
+
+@_typing.final
+class BatchCancelJobsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CANCELLED_FIELD_NUMBER: _builtins.int
+    UNCANCELLED_FIELD_NUMBER: _builtins.int
+    cancelled: _builtins.int
+    """Those that were cancelled before count too."""
+    @_builtins.property
+    def uncancelled(self) -> _containers.RepeatedCompositeFieldContainer[Global___UncancelledJob]: ...
+    def __init__(
+        self,
+        *,
+        cancelled: _builtins.int = ...,
+        uncancelled: _abc.Iterable[Global___UncancelledJob] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "uncancelled", b"uncancelled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchCancelJobsResponse: _TypeAlias = BatchCancelJobsResponse  # noqa: Y015
+
+@_typing.final
+class UncancelledJob(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.str
+    message: _builtins.str
+    """Why, for people to read."""
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UncancelledJob: _TypeAlias = UncancelledJob  # noqa: Y015
 
 @_typing.final
 class ResolveAnyJobRequest(_message.Message):

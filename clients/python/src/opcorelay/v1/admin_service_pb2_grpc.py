@@ -51,6 +51,11 @@ class AdminServiceStub:
                 request_serializer=opcorelay_dot_v1_dot_admin__service__pb2.ResumeLaneRequest.SerializeToString,
                 response_deserializer=opcorelay_dot_v1_dot_admin__service__pb2.ResumeLaneResponse.FromString,
                 _registered_method=True)
+        self.ListRecentFailures = channel.unary_unary(
+                '/opcorelay.v1.AdminService/ListRecentFailures',
+                request_serializer=opcorelay_dot_v1_dot_admin__service__pb2.ListRecentFailuresRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_admin__service__pb2.ListRecentFailuresResponse.FromString,
+                _registered_method=True)
         self.ListAllJobs = channel.unary_unary(
                 '/opcorelay.v1.AdminService/ListAllJobs',
                 request_serializer=opcorelay_dot_v1_dot_admin__service__pb2.ListAllJobsRequest.SerializeToString,
@@ -65,6 +70,11 @@ class AdminServiceStub:
                 '/opcorelay.v1.AdminService/CancelAnyJob',
                 request_serializer=opcorelay_dot_v1_dot_admin__service__pb2.CancelAnyJobRequest.SerializeToString,
                 response_deserializer=opcorelay_dot_v1_dot_admin__service__pb2.CancelAnyJobResponse.FromString,
+                _registered_method=True)
+        self.BatchCancelJobs = channel.unary_unary(
+                '/opcorelay.v1.AdminService/BatchCancelJobs',
+                request_serializer=opcorelay_dot_v1_dot_admin__service__pb2.BatchCancelJobsRequest.SerializeToString,
+                response_deserializer=opcorelay_dot_v1_dot_admin__service__pb2.BatchCancelJobsResponse.FromString,
                 _registered_method=True)
         self.ResolveAnyJob = channel.unary_unary(
                 '/opcorelay.v1.AdminService/ResolveAnyJob',
@@ -98,8 +108,16 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListRecentFailures(self, request, context):
+        """What failed in the last 24 hours, by OPCO and cause.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListAllJobs(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Newest first.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -112,6 +130,13 @@ class AdminServiceServicer:
 
     def CancelAnyJob(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BatchCancelJobs(self, request, context):
+        """Cancels each job that can be cancelled, and says why the others cannot. It is safe to repeat.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -140,6 +165,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=opcorelay_dot_v1_dot_admin__service__pb2.ResumeLaneRequest.FromString,
                     response_serializer=opcorelay_dot_v1_dot_admin__service__pb2.ResumeLaneResponse.SerializeToString,
             ),
+            'ListRecentFailures': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRecentFailures,
+                    request_deserializer=opcorelay_dot_v1_dot_admin__service__pb2.ListRecentFailuresRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_admin__service__pb2.ListRecentFailuresResponse.SerializeToString,
+            ),
             'ListAllJobs': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAllJobs,
                     request_deserializer=opcorelay_dot_v1_dot_admin__service__pb2.ListAllJobsRequest.FromString,
@@ -154,6 +184,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.CancelAnyJob,
                     request_deserializer=opcorelay_dot_v1_dot_admin__service__pb2.CancelAnyJobRequest.FromString,
                     response_serializer=opcorelay_dot_v1_dot_admin__service__pb2.CancelAnyJobResponse.SerializeToString,
+            ),
+            'BatchCancelJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchCancelJobs,
+                    request_deserializer=opcorelay_dot_v1_dot_admin__service__pb2.BatchCancelJobsRequest.FromString,
+                    response_serializer=opcorelay_dot_v1_dot_admin__service__pb2.BatchCancelJobsResponse.SerializeToString,
             ),
             'ResolveAnyJob': grpc.unary_unary_rpc_method_handler(
                     servicer.ResolveAnyJob,
@@ -255,6 +290,33 @@ class AdminService:
             _registered_method=True)
 
     @staticmethod
+    def ListRecentFailures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.AdminService/ListRecentFailures',
+            opcorelay_dot_v1_dot_admin__service__pb2.ListRecentFailuresRequest.SerializeToString,
+            opcorelay_dot_v1_dot_admin__service__pb2.ListRecentFailuresResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListAllJobs(request,
             target,
             options=(),
@@ -325,6 +387,33 @@ class AdminService:
             '/opcorelay.v1.AdminService/CancelAnyJob',
             opcorelay_dot_v1_dot_admin__service__pb2.CancelAnyJobRequest.SerializeToString,
             opcorelay_dot_v1_dot_admin__service__pb2.CancelAnyJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BatchCancelJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opcorelay.v1.AdminService/BatchCancelJobs',
+            opcorelay_dot_v1_dot_admin__service__pb2.BatchCancelJobsRequest.SerializeToString,
+            opcorelay_dot_v1_dot_admin__service__pb2.BatchCancelJobsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -40,9 +40,14 @@ class AdminServiceStub:
     """Stops new calls to the OPCO until ResumeLane. Calls in flight finish."""
     ResumeLane: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ResumeLaneRequest, _admin_service_pb2.ResumeLaneResponse]
     """Ends an operator's pause. Whatever else holds the lane's jobs is probed at once."""
+    ListRecentFailures: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListRecentFailuresRequest, _admin_service_pb2.ListRecentFailuresResponse]
+    """What failed in the last 24 hours, by OPCO and cause."""
     ListAllJobs: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListAllJobsRequest, _admin_service_pb2.ListAllJobsResponse]
+    """Newest first."""
     GetAnyJob: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetAnyJobRequest, _admin_service_pb2.GetAnyJobResponse]
     CancelAnyJob: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.CancelAnyJobRequest, _admin_service_pb2.CancelAnyJobResponse]
+    BatchCancelJobs: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.BatchCancelJobsRequest, _admin_service_pb2.BatchCancelJobsResponse]
+    """Cancels each job that can be cancelled, and says why the others cannot. It is safe to repeat."""
     ResolveAnyJob: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ResolveAnyJobRequest, _admin_service_pb2.ResolveAnyJobResponse]
 
 @_typing.type_check_only
@@ -57,9 +62,14 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Stops new calls to the OPCO until ResumeLane. Calls in flight finish."""
     ResumeLane: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ResumeLaneRequest, _admin_service_pb2.ResumeLaneResponse]  # type: ignore[assignment]
     """Ends an operator's pause. Whatever else holds the lane's jobs is probed at once."""
+    ListRecentFailures: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListRecentFailuresRequest, _admin_service_pb2.ListRecentFailuresResponse]  # type: ignore[assignment]
+    """What failed in the last 24 hours, by OPCO and cause."""
     ListAllJobs: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListAllJobsRequest, _admin_service_pb2.ListAllJobsResponse]  # type: ignore[assignment]
+    """Newest first."""
     GetAnyJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetAnyJobRequest, _admin_service_pb2.GetAnyJobResponse]  # type: ignore[assignment]
     CancelAnyJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.CancelAnyJobRequest, _admin_service_pb2.CancelAnyJobResponse]  # type: ignore[assignment]
+    BatchCancelJobs: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.BatchCancelJobsRequest, _admin_service_pb2.BatchCancelJobsResponse]  # type: ignore[assignment]
+    """Cancels each job that can be cancelled, and says why the others cannot. It is safe to repeat."""
     ResolveAnyJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ResolveAnyJobRequest, _admin_service_pb2.ResolveAnyJobResponse]  # type: ignore[assignment]
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -91,11 +101,20 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Ends an operator's pause. Whatever else holds the lane's jobs is probed at once."""
 
     @_abc_1.abstractmethod
+    def ListRecentFailures(
+        self,
+        request: _admin_service_pb2.ListRecentFailuresRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ListRecentFailuresResponse, _abc.Awaitable[_admin_service_pb2.ListRecentFailuresResponse]]:
+        """What failed in the last 24 hours, by OPCO and cause."""
+
+    @_abc_1.abstractmethod
     def ListAllJobs(
         self,
         request: _admin_service_pb2.ListAllJobsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_admin_service_pb2.ListAllJobsResponse, _abc.Awaitable[_admin_service_pb2.ListAllJobsResponse]]: ...
+    ) -> _typing.Union[_admin_service_pb2.ListAllJobsResponse, _abc.Awaitable[_admin_service_pb2.ListAllJobsResponse]]:
+        """Newest first."""
 
     @_abc_1.abstractmethod
     def GetAnyJob(
@@ -110,6 +129,14 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_service_pb2.CancelAnyJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.CancelAnyJobResponse, _abc.Awaitable[_admin_service_pb2.CancelAnyJobResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def BatchCancelJobs(
+        self,
+        request: _admin_service_pb2.BatchCancelJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.BatchCancelJobsResponse, _abc.Awaitable[_admin_service_pb2.BatchCancelJobsResponse]]:
+        """Cancels each job that can be cancelled, and says why the others cannot. It is safe to repeat."""
 
     @_abc_1.abstractmethod
     def ResolveAnyJob(

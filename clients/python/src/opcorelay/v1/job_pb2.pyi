@@ -35,6 +35,7 @@ class _JobTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_JobType.Value
     JOB_TYPE_COMPOSITE: _JobType.ValueType  # 6
     JOB_TYPE_SYNC_DISCOVERY: _JobType.ValueType  # 7
     JOB_TYPE_SYNC_BATCH: _JobType.ValueType  # 8
+    JOB_TYPE_POST_RUPTURE: _JobType.ValueType  # 9
 
 class JobType(_JobType, metaclass=_JobTypeEnumTypeWrapper): ...
 
@@ -47,6 +48,7 @@ JOB_TYPE_POST_DOCUMENT: JobType.ValueType  # 5
 JOB_TYPE_COMPOSITE: JobType.ValueType  # 6
 JOB_TYPE_SYNC_DISCOVERY: JobType.ValueType  # 7
 JOB_TYPE_SYNC_BATCH: JobType.ValueType  # 8
+JOB_TYPE_POST_RUPTURE: JobType.ValueType  # 9
 Global___JobType: _TypeAlias = JobType  # noqa: Y015
 
 class _JobState:

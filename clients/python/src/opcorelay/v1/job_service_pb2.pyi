@@ -64,6 +64,7 @@ class SubmitJobRequest(_message.Message):
     CERTIFICAT_FIELD_NUMBER: _builtins.int
     DOCUMENT_FIELD_NUMBER: _builtins.int
     COMPOSITE_FIELD_NUMBER: _builtins.int
+    RUPTURE_FIELD_NUMBER: _builtins.int
     opco_id: _builtins.str
     """May be left out when only one OPCO is configured."""
     idempotency_key: _builtins.str
@@ -89,6 +90,10 @@ class SubmitJobRequest(_message.Message):
     def document(self) -> Global___Paperwork: ...
     @_builtins.property
     def composite(self) -> Global___Composite: ...
+    @_builtins.property
+    def rupture(self) -> Global___Paperwork:
+        """A termination: `{"numeroInterne": "…", "rupture": {…}}`. It is off until the OPCO's `calls` lists it."""
+
     def __init__(
         self,
         *,
@@ -105,12 +110,13 @@ class SubmitJobRequest(_message.Message):
         certificat: Global___Paperwork | None = ...,
         document: Global___Paperwork | None = ...,
         composite: Global___Composite | None = ...,
+        rupture: Global___Paperwork | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "rupture", b"rupture", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_duplicate", b"allow_duplicate", "certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "idempotency_key", b"idempotency_key", "opco_id", b"opco_id", "priority", b"priority", "reference", b"reference", "resumes", b"resumes", "validate_only", b"validate_only", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_duplicate", b"allow_duplicate", "certificat", b"certificat", "composite", b"composite", "convention", b"convention", "document", b"document", "dossier", b"dossier", "facture", b"facture", "idempotency_key", b"idempotency_key", "opco_id", b"opco_id", "priority", b"priority", "reference", b"reference", "resumes", b"resumes", "rupture", b"rupture", "validate_only", b"validate_only", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["dossier", "facture", "convention", "certificat", "document", "composite"]  # noqa: Y015
+    _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["dossier", "facture", "convention", "certificat", "document", "composite", "rupture"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_work) -> _WhichOneofReturnType_work | None: ...
 
@@ -166,7 +172,9 @@ Global___File: _TypeAlias = File  # noqa: Y015
 
 @_typing.final
 class Composite(_message.Message):
-    """A dossier and what goes with it, delivered in the order of these fields."""
+    """A dossier and what goes with it, delivered in the order of these fields, except that documents
+    which cite only the dossier go before the facture.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -179,7 +187,9 @@ class Composite(_message.Message):
     json: _builtins.str
     """The whole composite as one JSON text, as REST takes it. The fields above then carry only files."""
     @_builtins.property
-    def dossier(self) -> Global___Paperwork: ...
+    def dossier(self) -> Global___Paperwork:
+        """A cerfa, or `{"numeroInterne": "…"}` for a dossier that the OPCO holds."""
+
     @_builtins.property
     def convention(self) -> Global___Paperwork: ...
     @_builtins.property

@@ -8,7 +8,9 @@ import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Job, Step, Wait } from "./job_pb.js";
 import { file_opcorelay_v1_job } from "./job_pb.js";
-import type { ListJobsRequest, ResolveJobRequest } from "./job_service_pb.js";
+import type { JobHistory } from "./job_history_pb.js";
+import { file_opcorelay_v1_job_history } from "./job_history_pb.js";
+import type { JobCounts, ListJobsRequest, ResolveJobRequest } from "./job_service_pb.js";
 import { file_opcorelay_v1_job_service } from "./job_service_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -16,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file opcorelay/v1/admin_service.proto.
  */
 export const file_opcorelay_v1_admin_service: GenFile = /*@__PURE__*/
-  fileDesc("CiBvcGNvcmVsYXkvdjEvYWRtaW5fc2VydmljZS5wcm90bxIMb3Bjb3JlbGF5LnYxIoQDCgRMYW5lEg8KB29wY29faWQYASABKAkSIQoFcGF1c2UYAiABKAsyEi5vcGNvcmVsYXkudjEuV2FpdBIPCgd3YWl0aW5nGAMgASgEEhEKCWluX2ZsaWdodBgEIAEoBBI2ChJvbGRlc3RfY3JlYXRlX3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnVucmVzb2x2ZWQYBiABKAQSFAoMY3VycmVudF9yYXRlGAcgASgBEhIKCnJhdGVfbGltaXQYCCABKAESGQoRY29uY3VycmVuY3lfbGltaXQYCSABKA0SFwoPY2FsbHNfYnlfbWludXRlGAogAygEEi0KCWRvd25fdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEwoLZG93bl9yb3V0ZXMYDCADKAkSGwoTd2FpdGluZ19mb3JfYXBpX2tleRgNIAEoBBIZChF3YWl0aW5nX3Rocm90dGxlZBgOIAEoBCISChBMaXN0TGFuZXNSZXF1ZXN0IjYKEUxpc3RMYW5lc1Jlc3BvbnNlEiEKBWxhbmVzGAEgAygLMhIub3Bjb3JlbGF5LnYxLkxhbmUiIwoQUGF1c2VMYW5lUmVxdWVzdBIPCgdvcGNvX2lkGAEgASgJIhMKEVBhdXNlTGFuZVJlc3BvbnNlIiQKEVJlc3VtZUxhbmVSZXF1ZXN0Eg8KB29wY29faWQYASABKAkiFAoSUmVzdW1lTGFuZVJlc3BvbnNlIj4KCVRlbmFudEpvYhIRCgl0ZW5hbnRfaWQYASABKAkSHgoDam9iGAIgASgLMhEub3Bjb3JlbGF5LnYxLkpvYiJDChJMaXN0QWxsSm9ic1JlcXVlc3QSLQoGZmlsdGVyGAEgASgLMh0ub3Bjb3JlbGF5LnYxLkxpc3RKb2JzUmVxdWVzdCJVChNMaXN0QWxsSm9ic1Jlc3BvbnNlEiUKBGpvYnMYASADKAsyFy5vcGNvcmVsYXkudjEuVGVuYW50Sm9iEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSIiChBHZXRBbnlKb2JSZXF1ZXN0Eg4KBmpvYl9pZBgBIAEoCSJgChFHZXRBbnlKb2JSZXNwb25zZRIkCgNqb2IYASABKAsyFy5vcGNvcmVsYXkudjEuVGVuYW50Sm9iEiUKB2NoYW5nZXMYAiADKAsyFC5vcGNvcmVsYXkudjEuQ2hhbmdlIpYBCgZDaGFuZ2USEAoIcmV2aXNpb24YASABKA0SKAoEdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASIAoEc3RlcBgDIAEoCzISLm9wY29yZWxheS52MS5TdGVwEiAKBHdhaXQYBCABKAsyEi5vcGNvcmVsYXkudjEuV2FpdBIMCgRub3RlGAUgASgJIiUKE0NhbmNlbEFueUpvYlJlcXVlc3QSDgoGam9iX2lkGAEgASgJIjYKFENhbmNlbEFueUpvYlJlc3BvbnNlEh4KA2pvYhgBIAEoCzIRLm9wY29yZWxheS52MS5Kb2IiSAoUUmVzb2x2ZUFueUpvYlJlcXVlc3QSMAoHcmVxdWVzdBgBIAEoCzIfLm9wY29yZWxheS52MS5SZXNvbHZlSm9iUmVxdWVzdCI3ChVSZXNvbHZlQW55Sm9iUmVzcG9uc2USHgoDam9iGAEgASgLMhEub3Bjb3JlbGF5LnYxLkpvYjLOBAoMQWRtaW5TZXJ2aWNlEkwKCUxpc3RMYW5lcxIeLm9wY29yZWxheS52MS5MaXN0TGFuZXNSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLkxpc3RMYW5lc1Jlc3BvbnNlEkwKCVBhdXNlTGFuZRIeLm9wY29yZWxheS52MS5QYXVzZUxhbmVSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLlBhdXNlTGFuZVJlc3BvbnNlEk8KClJlc3VtZUxhbmUSHy5vcGNvcmVsYXkudjEuUmVzdW1lTGFuZVJlcXVlc3QaIC5vcGNvcmVsYXkudjEuUmVzdW1lTGFuZVJlc3BvbnNlElIKC0xpc3RBbGxKb2JzEiAub3Bjb3JlbGF5LnYxLkxpc3RBbGxKb2JzUmVxdWVzdBohLm9wY29yZWxheS52MS5MaXN0QWxsSm9ic1Jlc3BvbnNlEkwKCUdldEFueUpvYhIeLm9wY29yZWxheS52MS5HZXRBbnlKb2JSZXF1ZXN0Gh8ub3Bjb3JlbGF5LnYxLkdldEFueUpvYlJlc3BvbnNlElUKDENhbmNlbEFueUpvYhIhLm9wY29yZWxheS52MS5DYW5jZWxBbnlKb2JSZXF1ZXN0GiIub3Bjb3JlbGF5LnYxLkNhbmNlbEFueUpvYlJlc3BvbnNlElgKDVJlc29sdmVBbnlKb2ISIi5vcGNvcmVsYXkudjEuUmVzb2x2ZUFueUpvYlJlcXVlc3QaIy5vcGNvcmVsYXkudjEuUmVzb2x2ZUFueUpvYlJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_timestamp, file_opcorelay_v1_job, file_opcorelay_v1_job_service]);
+  fileDesc("CiBvcGNvcmVsYXkvdjEvYWRtaW5fc2VydmljZS5wcm90bxIMb3Bjb3JlbGF5LnYxIroDCgRMYW5lEg8KB29wY29faWQYASABKAkSIQoFcGF1c2UYAiABKAsyEi5vcGNvcmVsYXkudjEuV2FpdBIPCgd3YWl0aW5nGAMgASgEEhEKCWluX2ZsaWdodBgEIAEoBBI2ChJvbGRlc3RfY3JlYXRlX3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnVucmVzb2x2ZWQYBiABKAQSFAoMY3VycmVudF9yYXRlGAcgASgBEhIKCnJhdGVfbGltaXQYCCABKAESGQoRY29uY3VycmVuY3lfbGltaXQYCSABKA0SFwoPY2FsbHNfYnlfbWludXRlGAogAygEEi0KCWRvd25fdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEwoLZG93bl9yb3V0ZXMYDCADKAkSGwoTd2FpdGluZ19mb3JfYXBpX2tleRgNIAEoBBIZChF3YWl0aW5nX3Rocm90dGxlZBgOIAEoBBI0ChByb3V0ZXNfZG93bl90aW1lGA8gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCISChBMaXN0TGFuZXNSZXF1ZXN0IjYKEUxpc3RMYW5lc1Jlc3BvbnNlEiEKBWxhbmVzGAEgAygLMhIub3Bjb3JlbGF5LnYxLkxhbmUiIwoQUGF1c2VMYW5lUmVxdWVzdBIPCgdvcGNvX2lkGAEgASgJIhMKEVBhdXNlTGFuZVJlc3BvbnNlIiQKEVJlc3VtZUxhbmVSZXF1ZXN0Eg8KB29wY29faWQYASABKAkiFAoSUmVzdW1lTGFuZVJlc3BvbnNlIhsKGUxpc3RSZWNlbnRGYWlsdXJlc1JlcXVlc3QiWAoaTGlzdFJlY2VudEZhaWx1cmVzUmVzcG9uc2USKgoGZ3JvdXBzGAEgAygLMhoub3Bjb3JlbGF5LnYxLkZhaWx1cmVHcm91cBIOCgZjYXBwZWQYAiABKAgisQEKDEZhaWx1cmVHcm91cBIPCgdvcGNvX2lkGAEgASgJEhIKCmVycm9yX2NvZGUYAiABKAkSDQoFY291bnQYAyABKA0SNQoRbGFzdF9mYWlsdXJlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjYKEm9sZGVzdF9jcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiUwoJVGVuYW50Sm9iEhEKCXRlbmFudF9pZBgBIAEoCRIeCgNqb2IYAiABKAsyES5vcGNvcmVsYXkudjEuSm9iEhMKC3RlbmFudF9uYW1lGAMgASgJIlIKEkxpc3RBbGxKb2JzUmVxdWVzdBItCgZmaWx0ZXIYASABKAsyHS5vcGNvcmVsYXkudjEuTGlzdEpvYnNSZXF1ZXN0Eg0KBXF1ZXJ5GAIgASgJIvoBChNMaXN0QWxsSm9ic1Jlc3BvbnNlEiUKBGpvYnMYASADKAsyFy5vcGNvcmVsYXkudjEuVGVuYW50Sm9iEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRInCgZjb3VudHMYAyABKAsyFy5vcGNvcmVsYXkudjEuSm9iQ291bnRzEjQKEHNlYXJjaGVkX3RvX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEioKB3RlbmFudHMYBSADKAsyGS5vcGNvcmVsYXkudjEuTmFtZWRUZW5hbnQSGAoQdW5saXN0ZWRfdGVuYW50cxgGIAEoDSIuCgtOYW1lZFRlbmFudBIRCgl0ZW5hbnRfaWQYASABKAkSDAoEbmFtZRgCIAEoCSIiChBHZXRBbnlKb2JSZXF1ZXN0Eg4KBmpvYl9pZBgBIAEoCSKLAQoRR2V0QW55Sm9iUmVzcG9uc2USJAoDam9iGAEgASgLMhcub3Bjb3JlbGF5LnYxLlRlbmFudEpvYhIlCgdjaGFuZ2VzGAIgAygLMhQub3Bjb3JlbGF5LnYxLkNoYW5nZRIpCgdoaXN0b3J5GAMgASgLMhgub3Bjb3JlbGF5LnYxLkpvYkhpc3RvcnkilgEKBkNoYW5nZRIQCghyZXZpc2lvbhgBIAEoDRIoCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIgCgRzdGVwGAMgASgLMhIub3Bjb3JlbGF5LnYxLlN0ZXASIAoEd2FpdBgEIAEoCzISLm9wY29yZWxheS52MS5XYWl0EgwKBG5vdGUYBSABKAkiJQoTQ2FuY2VsQW55Sm9iUmVxdWVzdBIOCgZqb2JfaWQYASABKAkiNgoUQ2FuY2VsQW55Sm9iUmVzcG9uc2USHgoDam9iGAEgASgLMhEub3Bjb3JlbGF5LnYxLkpvYiIpChZCYXRjaENhbmNlbEpvYnNSZXF1ZXN0Eg8KB2pvYl9pZHMYASADKAkiXwoXQmF0Y2hDYW5jZWxKb2JzUmVzcG9uc2USEQoJY2FuY2VsbGVkGAEgASgNEjEKC3VuY2FuY2VsbGVkGAIgAygLMhwub3Bjb3JlbGF5LnYxLlVuY2FuY2VsbGVkSm9iIjEKDlVuY2FuY2VsbGVkSm9iEg4KBmpvYl9pZBgBIAEoCRIPCgdtZXNzYWdlGAIgASgJIkgKFFJlc29sdmVBbnlKb2JSZXF1ZXN0EjAKB3JlcXVlc3QYASABKAsyHy5vcGNvcmVsYXkudjEuUmVzb2x2ZUpvYlJlcXVlc3QiNwoVUmVzb2x2ZUFueUpvYlJlc3BvbnNlEh4KA2pvYhgBIAEoCzIRLm9wY29yZWxheS52MS5Kb2IylwYKDEFkbWluU2VydmljZRJMCglMaXN0TGFuZXMSHi5vcGNvcmVsYXkudjEuTGlzdExhbmVzUmVxdWVzdBofLm9wY29yZWxheS52MS5MaXN0TGFuZXNSZXNwb25zZRJMCglQYXVzZUxhbmUSHi5vcGNvcmVsYXkudjEuUGF1c2VMYW5lUmVxdWVzdBofLm9wY29yZWxheS52MS5QYXVzZUxhbmVSZXNwb25zZRJPCgpSZXN1bWVMYW5lEh8ub3Bjb3JlbGF5LnYxLlJlc3VtZUxhbmVSZXF1ZXN0GiAub3Bjb3JlbGF5LnYxLlJlc3VtZUxhbmVSZXNwb25zZRJnChJMaXN0UmVjZW50RmFpbHVyZXMSJy5vcGNvcmVsYXkudjEuTGlzdFJlY2VudEZhaWx1cmVzUmVxdWVzdBooLm9wY29yZWxheS52MS5MaXN0UmVjZW50RmFpbHVyZXNSZXNwb25zZRJSCgtMaXN0QWxsSm9icxIgLm9wY29yZWxheS52MS5MaXN0QWxsSm9ic1JlcXVlc3QaIS5vcGNvcmVsYXkudjEuTGlzdEFsbEpvYnNSZXNwb25zZRJMCglHZXRBbnlKb2ISHi5vcGNvcmVsYXkudjEuR2V0QW55Sm9iUmVxdWVzdBofLm9wY29yZWxheS52MS5HZXRBbnlKb2JSZXNwb25zZRJVCgxDYW5jZWxBbnlKb2ISIS5vcGNvcmVsYXkudjEuQ2FuY2VsQW55Sm9iUmVxdWVzdBoiLm9wY29yZWxheS52MS5DYW5jZWxBbnlKb2JSZXNwb25zZRJeCg9CYXRjaENhbmNlbEpvYnMSJC5vcGNvcmVsYXkudjEuQmF0Y2hDYW5jZWxKb2JzUmVxdWVzdBolLm9wY29yZWxheS52MS5CYXRjaENhbmNlbEpvYnNSZXNwb25zZRJYCg1SZXNvbHZlQW55Sm9iEiIub3Bjb3JlbGF5LnYxLlJlc29sdmVBbnlKb2JSZXF1ZXN0GiMub3Bjb3JlbGF5LnYxLlJlc29sdmVBbnlKb2JSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_timestamp, file_opcorelay_v1_job, file_opcorelay_v1_job_history, file_opcorelay_v1_job_service]);
 
 /**
  * The job queue and rate limit of one OPCO, which all replicas share.
@@ -113,6 +115,13 @@ export type Lane = Message<"opcorelay.v1.Lane"> & {
    * @generated from field: uint64 waiting_throttled = 14;
    */
   waitingThrottled: bigint;
+
+  /**
+   * Since when one of `down_routes` has been down.
+   *
+   * @generated from field: google.protobuf.Timestamp routes_down_time = 15;
+   */
+  routesDownTime?: Timestamp | undefined;
 };
 
 /**
@@ -213,6 +222,87 @@ export const ResumeLaneResponseSchema: GenMessage<ResumeLaneResponse> = /*@__PUR
   messageDesc(file_opcorelay_v1_admin_service, 6);
 
 /**
+ * @generated from message opcorelay.v1.ListRecentFailuresRequest
+ */
+export type ListRecentFailuresRequest = Message<"opcorelay.v1.ListRecentFailuresRequest"> & {
+};
+
+/**
+ * Describes the message opcorelay.v1.ListRecentFailuresRequest.
+ * Use `create(ListRecentFailuresRequestSchema)` to create a new message.
+ */
+export const ListRecentFailuresRequestSchema: GenMessage<ListRecentFailuresRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_admin_service, 7);
+
+/**
+ * @generated from message opcorelay.v1.ListRecentFailuresResponse
+ */
+export type ListRecentFailuresResponse = Message<"opcorelay.v1.ListRecentFailuresResponse"> & {
+  /**
+   * The latest first.
+   *
+   * @generated from field: repeated opcorelay.v1.FailureGroup groups = 1;
+   */
+  groups: FailureGroup[];
+
+  /**
+   * Only the 2,000 newest jobs of each cause are looked at. True if all of one cause's failed recently, so
+   * that there may be more.
+   *
+   * @generated from field: bool capped = 2;
+   */
+  capped: boolean;
+};
+
+/**
+ * Describes the message opcorelay.v1.ListRecentFailuresResponse.
+ * Use `create(ListRecentFailuresResponseSchema)` to create a new message.
+ */
+export const ListRecentFailuresResponseSchema: GenMessage<ListRecentFailuresResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_admin_service, 8);
+
+/**
+ * The jobs of one OPCO that failed with one cause. A sync's batches are left out.
+ *
+ * @generated from message opcorelay.v1.FailureGroup
+ */
+export type FailureGroup = Message<"opcorelay.v1.FailureGroup"> & {
+  /**
+   * @generated from field: string opco_id = 1;
+   */
+  opcoId: string;
+
+  /**
+   * @generated from field: string error_code = 2;
+   */
+  errorCode: string;
+
+  /**
+   * @generated from field: uint32 count = 3;
+   */
+  count: number;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp last_failure_time = 4;
+   */
+  lastFailureTime?: Timestamp | undefined;
+
+  /**
+   * When the oldest of them was accepted. It serves as `created_after`, to list them.
+   *
+   * @generated from field: google.protobuf.Timestamp oldest_create_time = 5;
+   */
+  oldestCreateTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message opcorelay.v1.FailureGroup.
+ * Use `create(FailureGroupSchema)` to create a new message.
+ */
+export const FailureGroupSchema: GenMessage<FailureGroup> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_admin_service, 9);
+
+/**
  * @generated from message opcorelay.v1.TenantJob
  */
 export type TenantJob = Message<"opcorelay.v1.TenantJob"> & {
@@ -225,6 +315,13 @@ export type TenantJob = Message<"opcorelay.v1.TenantJob"> & {
    * @generated from field: opcorelay.v1.Job job = 2;
    */
   job?: Job | undefined;
+
+  /**
+   * Empty if the tenant has no name.
+   *
+   * @generated from field: string tenant_name = 3;
+   */
+  tenantName: string;
 };
 
 /**
@@ -232,7 +329,7 @@ export type TenantJob = Message<"opcorelay.v1.TenantJob"> & {
  * Use `create(TenantJobSchema)` to create a new message.
  */
 export const TenantJobSchema: GenMessage<TenantJob> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 7);
+  messageDesc(file_opcorelay_v1_admin_service, 10);
 
 /**
  * @generated from message opcorelay.v1.ListAllJobsRequest
@@ -242,6 +339,15 @@ export type ListAllJobsRequest = Message<"opcorelay.v1.ListAllJobsRequest"> & {
    * @generated from field: opcorelay.v1.ListJobsRequest filter = 1;
    */
   filter?: ListJobsRequest | undefined;
+
+  /**
+   * Keeps the jobs that have this reference or OPCO number, or whose id starts with these 6 or more hex
+   * digits. If there is none, it keeps the jobs of `tenants`. It replaces the filter's `reference`,
+   * `id_prefix` and `job_ids`.
+   *
+   * @generated from field: string query = 2;
+   */
+  query: string;
 };
 
 /**
@@ -249,7 +355,7 @@ export type ListAllJobsRequest = Message<"opcorelay.v1.ListAllJobsRequest"> & {
  * Use `create(ListAllJobsRequestSchema)` to create a new message.
  */
 export const ListAllJobsRequestSchema: GenMessage<ListAllJobsRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 8);
+  messageDesc(file_opcorelay_v1_admin_service, 11);
 
 /**
  * @generated from message opcorelay.v1.ListAllJobsResponse
@@ -264,6 +370,36 @@ export type ListAllJobsResponse = Message<"opcorelay.v1.ListAllJobsResponse"> & 
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * Set if the filter has `count`.
+   *
+   * @generated from field: opcorelay.v1.JobCounts counts = 3;
+   */
+  counts?: JobCounts | undefined;
+
+  /**
+   * Set on a page that is short, or empty, because it looked at as many jobs as one page may: the creation
+   * time that it reached. The next page goes on from there.
+   *
+   * @generated from field: google.protobuf.Timestamp searched_to_time = 4;
+   */
+  searchedToTime?: Timestamp | undefined;
+
+  /**
+   * The first ten tenants whose id starts with `query`, or whose name contains it. With `filter.tenant_id`,
+   * that tenant.
+   *
+   * @generated from field: repeated opcorelay.v1.NamedTenant tenants = 5;
+   */
+  tenants: NamedTenant[];
+
+  /**
+   * How many more tenants match.
+   *
+   * @generated from field: uint32 unlisted_tenants = 6;
+   */
+  unlistedTenants: number;
 };
 
 /**
@@ -271,7 +407,31 @@ export type ListAllJobsResponse = Message<"opcorelay.v1.ListAllJobsResponse"> & 
  * Use `create(ListAllJobsResponseSchema)` to create a new message.
  */
 export const ListAllJobsResponseSchema: GenMessage<ListAllJobsResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 9);
+  messageDesc(file_opcorelay_v1_admin_service, 12);
+
+/**
+ * @generated from message opcorelay.v1.NamedTenant
+ */
+export type NamedTenant = Message<"opcorelay.v1.NamedTenant"> & {
+  /**
+   * @generated from field: string tenant_id = 1;
+   */
+  tenantId: string;
+
+  /**
+   * Empty if it has none.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.NamedTenant.
+ * Use `create(NamedTenantSchema)` to create a new message.
+ */
+export const NamedTenantSchema: GenMessage<NamedTenant> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_admin_service, 13);
 
 /**
  * @generated from message opcorelay.v1.GetAnyJobRequest
@@ -288,7 +448,7 @@ export type GetAnyJobRequest = Message<"opcorelay.v1.GetAnyJobRequest"> & {
  * Use `create(GetAnyJobRequestSchema)` to create a new message.
  */
 export const GetAnyJobRequestSchema: GenMessage<GetAnyJobRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 10);
+  messageDesc(file_opcorelay_v1_admin_service, 14);
 
 /**
  * @generated from message opcorelay.v1.GetAnyJobResponse
@@ -305,6 +465,11 @@ export type GetAnyJobResponse = Message<"opcorelay.v1.GetAnyJobResponse"> & {
    * @generated from field: repeated opcorelay.v1.Change changes = 2;
    */
   changes: Change[];
+
+  /**
+   * @generated from field: opcorelay.v1.JobHistory history = 3;
+   */
+  history?: JobHistory | undefined;
 };
 
 /**
@@ -312,7 +477,7 @@ export type GetAnyJobResponse = Message<"opcorelay.v1.GetAnyJobResponse"> & {
  * Use `create(GetAnyJobResponseSchema)` to create a new message.
  */
 export const GetAnyJobResponseSchema: GenMessage<GetAnyJobResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 11);
+  messageDesc(file_opcorelay_v1_admin_service, 15);
 
 /**
  * One entry of a job's history: the state of the step that this revision changed.
@@ -353,7 +518,7 @@ export type Change = Message<"opcorelay.v1.Change"> & {
  * Use `create(ChangeSchema)` to create a new message.
  */
 export const ChangeSchema: GenMessage<Change> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 12);
+  messageDesc(file_opcorelay_v1_admin_service, 16);
 
 /**
  * @generated from message opcorelay.v1.CancelAnyJobRequest
@@ -370,7 +535,7 @@ export type CancelAnyJobRequest = Message<"opcorelay.v1.CancelAnyJobRequest"> & 
  * Use `create(CancelAnyJobRequestSchema)` to create a new message.
  */
 export const CancelAnyJobRequestSchema: GenMessage<CancelAnyJobRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 13);
+  messageDesc(file_opcorelay_v1_admin_service, 17);
 
 /**
  * @generated from message opcorelay.v1.CancelAnyJobResponse
@@ -387,7 +552,74 @@ export type CancelAnyJobResponse = Message<"opcorelay.v1.CancelAnyJobResponse"> 
  * Use `create(CancelAnyJobResponseSchema)` to create a new message.
  */
 export const CancelAnyJobResponseSchema: GenMessage<CancelAnyJobResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 14);
+  messageDesc(file_opcorelay_v1_admin_service, 18);
+
+/**
+ * @generated from message opcorelay.v1.BatchCancelJobsRequest
+ */
+export type BatchCancelJobsRequest = Message<"opcorelay.v1.BatchCancelJobsRequest"> & {
+  /**
+   * At most 500.
+   *
+   * @generated from field: repeated string job_ids = 1;
+   */
+  jobIds: string[];
+};
+
+/**
+ * Describes the message opcorelay.v1.BatchCancelJobsRequest.
+ * Use `create(BatchCancelJobsRequestSchema)` to create a new message.
+ */
+export const BatchCancelJobsRequestSchema: GenMessage<BatchCancelJobsRequest> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_admin_service, 19);
+
+/**
+ * @generated from message opcorelay.v1.BatchCancelJobsResponse
+ */
+export type BatchCancelJobsResponse = Message<"opcorelay.v1.BatchCancelJobsResponse"> & {
+  /**
+   * Those that were cancelled before count too.
+   *
+   * @generated from field: uint32 cancelled = 1;
+   */
+  cancelled: number;
+
+  /**
+   * @generated from field: repeated opcorelay.v1.UncancelledJob uncancelled = 2;
+   */
+  uncancelled: UncancelledJob[];
+};
+
+/**
+ * Describes the message opcorelay.v1.BatchCancelJobsResponse.
+ * Use `create(BatchCancelJobsResponseSchema)` to create a new message.
+ */
+export const BatchCancelJobsResponseSchema: GenMessage<BatchCancelJobsResponse> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_admin_service, 20);
+
+/**
+ * @generated from message opcorelay.v1.UncancelledJob
+ */
+export type UncancelledJob = Message<"opcorelay.v1.UncancelledJob"> & {
+  /**
+   * @generated from field: string job_id = 1;
+   */
+  jobId: string;
+
+  /**
+   * Why, for people to read.
+   *
+   * @generated from field: string message = 2;
+   */
+  message: string;
+};
+
+/**
+ * Describes the message opcorelay.v1.UncancelledJob.
+ * Use `create(UncancelledJobSchema)` to create a new message.
+ */
+export const UncancelledJobSchema: GenMessage<UncancelledJob> = /*@__PURE__*/
+  messageDesc(file_opcorelay_v1_admin_service, 21);
 
 /**
  * @generated from message opcorelay.v1.ResolveAnyJobRequest
@@ -404,7 +636,7 @@ export type ResolveAnyJobRequest = Message<"opcorelay.v1.ResolveAnyJobRequest"> 
  * Use `create(ResolveAnyJobRequestSchema)` to create a new message.
  */
 export const ResolveAnyJobRequestSchema: GenMessage<ResolveAnyJobRequest> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 15);
+  messageDesc(file_opcorelay_v1_admin_service, 22);
 
 /**
  * @generated from message opcorelay.v1.ResolveAnyJobResponse
@@ -421,7 +653,7 @@ export type ResolveAnyJobResponse = Message<"opcorelay.v1.ResolveAnyJobResponse"
  * Use `create(ResolveAnyJobResponseSchema)` to create a new message.
  */
 export const ResolveAnyJobResponseSchema: GenMessage<ResolveAnyJobResponse> = /*@__PURE__*/
-  messageDesc(file_opcorelay_v1_admin_service, 16);
+  messageDesc(file_opcorelay_v1_admin_service, 23);
 
 /**
  * For operators. It is served on the admin listener, and needs `authorization: Bearer <admin token>`.
@@ -459,6 +691,18 @@ export const AdminService: GenService<{
     output: typeof ResumeLaneResponseSchema;
   },
   /**
+   * What failed in the last 24 hours, by OPCO and cause.
+   *
+   * @generated from rpc opcorelay.v1.AdminService.ListRecentFailures
+   */
+  listRecentFailures: {
+    methodKind: "unary";
+    input: typeof ListRecentFailuresRequestSchema;
+    output: typeof ListRecentFailuresResponseSchema;
+  },
+  /**
+   * Newest first.
+   *
    * @generated from rpc opcorelay.v1.AdminService.ListAllJobs
    */
   listAllJobs: {
@@ -481,6 +725,16 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof CancelAnyJobRequestSchema;
     output: typeof CancelAnyJobResponseSchema;
+  },
+  /**
+   * Cancels each job that can be cancelled, and says why the others cannot. It is safe to repeat.
+   *
+   * @generated from rpc opcorelay.v1.AdminService.BatchCancelJobs
+   */
+  batchCancelJobs: {
+    methodKind: "unary";
+    input: typeof BatchCancelJobsRequestSchema;
+    output: typeof BatchCancelJobsResponseSchema;
   },
   /**
    * @generated from rpc opcorelay.v1.AdminService.ResolveAnyJob

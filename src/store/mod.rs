@@ -39,37 +39,40 @@ mod write;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-pub use api_keys::*;
+pub use api_keys::{KeyChange, KeyObstacle};
 pub use cached_settings::CachedSettings;
-pub use deliveries::*;
-pub use delivery_log::*;
-pub use hooks::*;
+pub use deliveries::Delivery;
+pub use delivery_log::{DeliveryState, LoggedDelivery};
+pub use hooks::{ALL_TENANTS, FeedCursor, FeedEvent, FeedObstacle, FeedPage, Hook, HookChange, Target};
 pub use insert::{Inserted, NewJob};
-pub use key_expiries::*;
+pub use key_expiries::ExpiryCheck;
 pub use keys::Rekeyed;
-pub use list::*;
-pub use listings::*;
+pub use list::{Cursor, JobFilter};
+pub use listings::ListingLock;
 use parking_lot::RwLock;
-pub use polls::*;
+pub use polls::{NextPoll, Poll};
 pub use read::{Payload, Work};
-pub use records::*;
+pub use records::{ListedEntry, NewRecords, Position, Reading, Record, Stamp, TenantList};
 pub use register::{Claim, Entry, NewEntry, request_key};
 pub use replica::Heartbeat;
 pub use search::DossierNumbers;
-pub use snapshots::*;
+pub use snapshots::{PriorState, Snapshot};
 use sqlx::{
     Connection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
-pub use syncs::*;
-pub use tenants::*;
+pub use syncs::SyncCheckpoint;
+pub use tenants::{Erased, Link, Row, Trace, WorkGuard};
 use tokio::sync::Semaphore;
 pub use transaction::Transaction;
 use uuid::Uuid;
 pub use waits::Announcement;
 pub use write::{RegisterWrite, Written};
 
-use self::{batcher::Batcher, clock::Clock, connection::DedicatedConnection, recent_jobs::RecentJobs};
+use self::{
+    batcher::Batcher, clock::Clock, connection::DedicatedConnection, recent_jobs::RecentJobs,
+    tenants::Activity,
+};
 use crate::{
     job::Time,
     refusal::Refusal,

@@ -6,5 +6,8 @@ ALTER TABLE register
     ADD COLUMN refresh_at timestamptz;
 CREATE INDEX register_by_refresh ON register (list, refresh_at) WHERE refresh_at IS NOT NULL;
 
+-- When the last sync that saw the whole list of dossiers, with no filter, began.
+ALTER TABLE syncs ADD COLUMN listed_whole_at timestamptz;
+
 -- The next poll of each tenant lists every dossier, which gives each its time.
 UPDATE syncs SET dossiers_as_of = NULL;

@@ -26,6 +26,7 @@ pub struct Rule {
     path: Option<String>,
     api_key: Option<String>,
     body_contains: Option<String>,
+    query_contains: Option<String>,
     times: Option<u32>,
     probability: Option<f64>,
     seed: u64,
@@ -91,6 +92,10 @@ impl Rule {
 
     pub fn body_contains(self, text: &str) -> Self {
         Self { body_contains: Some(text.into()), ..self }
+    }
+
+    pub fn query_contains(self, text: &str) -> Self {
+        Self { query_contains: Some(text.into()), ..self }
     }
 
     pub fn times(self, times: u32) -> Self {
@@ -170,6 +175,10 @@ impl Rule {
             && self.path.as_ref().map_or(!call.is_token_request(), |path| *path == call.path)
             && self.api_key.as_ref().is_none_or(|key| *key == call.api_key)
             && self.body_contains.as_ref().is_none_or(|text| call.body.contains(text))
+            && self
+                .query_contains
+                .as_ref()
+                .is_none_or(|text| call.query.values().any(|value| value.contains(text)))
     }
 }
 

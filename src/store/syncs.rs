@@ -19,6 +19,9 @@ pub struct SyncCheckpoint {
     pub knows_factures: bool,
     /// When the last sync that saw the list of dossiers to its end began.
     pub dossiers_as_of: Option<Time>,
+    /// The same, of a listing with no filter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listed_whole_at: Option<Time>,
 }
 
 impl Store {
@@ -52,7 +55,8 @@ impl Transaction<'_> {
 
     pub async fn save_checkpoint(&mut self, sync: &Job, checkpoint: SyncCheckpoint) -> Result<()> {
         sqlx::query(
-            "UPDATE syncs SET job_id = $3, knows_dossiers = $4, knows_factures = $5, dossiers_as_of = $6
+            "UPDATE syncs SET job_id = $3, knows_dossiers = $4, knows_factures = $5, dossiers_as_of = $6,
+                 listed_whole_at = $7
              WHERE tenant = $1 AND opco = $2",
         )
         .bind(sync.tenant())
@@ -61,6 +65,7 @@ impl Transaction<'_> {
         .bind(checkpoint.knows_dossiers)
         .bind(checkpoint.knows_factures)
         .bind(checkpoint.dossiers_as_of)
+        .bind(checkpoint.listed_whole_at)
         .execute(&mut *self.transaction)
         .await?;
         Ok(())

@@ -9,7 +9,8 @@ use crate::{
     job::{Event, Job, List},
     opco::{Dossier, DossierNumbers, DossierState, InvoiceState},
     service::{
-        store::{PriorState, Snapshot, Store, StoreError, TenantList, Transaction},
+        register::Listed,
+        store::{PriorState, Reading, Snapshot, Store, StoreError, TenantList, Transaction},
         webhooks::PendingEvents,
     },
 };
@@ -51,6 +52,14 @@ impl<'a> ReadDossier<'a> {
     /// None if the dossier is withheld.
     pub fn etat_in_full(&self) -> Option<&'a str> {
         self.whole.and(self.field(|numbers| &numbers.etat))
+    }
+
+    /// What the register takes from the full dossier, with the numbers that only its row has.
+    pub fn reading(&self) -> Option<Reading> {
+        let mut whole = self.whole?.clone();
+        whole.state.numbers.numero_externe = self.field(|numbers| &numbers.numero_externe).map(str::to_owned);
+        whole.state.numbers.numero_deca = self.field(|numbers| &numbers.numero_deca).map(str::to_owned);
+        Some(whole.reading(0))
     }
 
     /// Prefers the full dossier, which was read later, and falls back on the list if it omits the field.
@@ -181,6 +190,8 @@ pub async fn compare<T: Observed>(
             }
         };
         if let Some(event) = event {
+            // No content has this digest, so what was announced without its content is updated once it is read.
+            now.digest.get_or_insert_default();
             let (etat, previous_etat) =
                 (now.etat.as_deref(), before.as_ref().and_then(|before| before.etat.as_deref()));
             events.add(event, sync.opco(), || Changed {

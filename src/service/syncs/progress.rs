@@ -89,7 +89,10 @@ pub struct SyncProgress {
 impl SyncProgress {
     pub(super) fn new(mut checkpoint: SyncCheckpoint, opco: &Opco, scope: Scope, now: Time) -> Self {
         let (has_dossiers, has_factures) = (opco.can_list(List::Dossiers), opco.can_list(List::Factures));
-        checkpoint.dossiers_as_of.take_if(|_| scope == Scope::All);
+        let is_stale = |time: Option<Time>| time.is_none_or(|time| time + OPEN_PERIOD < now);
+        let spreads_refreshes = scope == Scope::All || is_stale(checkpoint.dossiers_as_of);
+        // A filtered list cannot show that a dossier has left, nor one that came with an old date.
+        checkpoint.dossiers_as_of.take_if(|_| scope == Scope::All || is_stale(checkpoint.listed_whole_at));
         let baseline =
             (has_dossiers && !checkpoint.knows_dossiers) || (has_factures && !checkpoint.knows_factures);
         Self {
@@ -104,7 +107,7 @@ impl SyncProgress {
             stats: SyncStats { baseline, ..SyncStats::default() },
             fills_register: true,
             scope,
-            spreads_refreshes: checkpoint.dossiers_as_of.is_none_or(|as_of| as_of + OPEN_PERIOD < now),
+            spreads_refreshes,
             scan_began_at: None,
             last_sent_at: None,
         }

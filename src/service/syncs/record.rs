@@ -147,6 +147,7 @@ impl Recording<'_> {
         if let Some(is_whole) = self.finish_page(List::Dossiers, &page) {
             if let Some((list, Listing { began_at, modified_since: None, .. })) = self.listing {
                 self.transaction.drop_unlisted(TenantList::of(&self.sync, list), began_at).await?;
+                self.progress.checkpoint.listed_whole_at = Some(self.sync.created_at());
             }
             if self.progress.scope == Scope::Changes {
                 self.add_refreshes().await?;
@@ -270,12 +271,12 @@ impl Recording<'_> {
         self.transaction
             .adopt_snapshots(of, &Vec::from_iter(listed.iter().map(|state| &*state.numero_interne)))
             .await?;
-        let readings = Vec::from_iter(given.iter().map(|dossier| dossier.reading(0)));
+        let read = Vec::from_iter(listed.iter().map(|listed| ReadDossier::new(listed, given)));
+        let readings = Vec::from_iter(read.iter().filter_map(ReadDossier::reading));
         self.transaction.enter_readings(of, &readings, self.read_at, Stamp::None).await?;
         if let Some(siren) = given.iter().find_map(cfa_siren) {
             self.transaction.note_siren(&self.sync, &siren).await?;
         }
-        let read = Vec::from_iter(listed.iter().map(|listed| ReadDossier::new(listed, given)));
         let changes_before = self.progress.stats.changes;
         let changed = self.compare(&read).await?;
         let spread = if self.progress.spreads_refreshes { self.sync.batch_counts().completed } else { 0 };

@@ -1,9 +1,14 @@
 //! An execution of a sync or of one of its batches: one read, whose finding `Syncs` then records.
 
+use std::slice;
+
+use chrono::TimeDelta;
+use rand::seq::SliceRandom;
+
 use super::{Execution, Halt, Next};
 use crate::{
-    job::{Failure, FailureCode, Job, JobType, PauseReason, RetryClass, Time},
-    opco::{Caller, DossierState, ReadError},
+    job::{Failure, FailureCode, Job, JobType, PauseReason, RetryClass, Stage, Time},
+    opco::{Caller, Dossier, DossierState, ReadError},
     secret::{OpenError, Secret},
     service::{
         dispatch::ReadSlots,
@@ -13,6 +18,10 @@ use crate::{
 };
 
 const DAMAGED: Halt = Halt::Store(StoreError::Sealed(OpenError::Damaged));
+/// A batch that has been failing for this long may hold a dossier that the OPCO cannot show.
+const SUSPECT_AFTER: TimeDelta = TimeDelta::seconds(2);
+/// If this many dossiers fail one after the other, the fault is not theirs.
+const MOST_FAULTS_IN_A_ROW: usize = 3;
 
 enum Read {
     Page(Box<SyncProgress>),
@@ -50,7 +59,7 @@ impl Execution<'_> {
         let slots = self.read_slots(job.tenant());
         let caller = Caller { api_key: &api_key, slots: &slots };
         let read_at = self.relay.store.now();
-        let read = self.relay.stopping.run_until_cancelled(self.read(&caller, request)).await;
+        let read = self.relay.stopping.run_until_cancelled(self.read(&caller, job, request)).await;
         let Some(read) = read else { return Ok(Next::Requeue) };
         let finding = match read {
             Ok(finding) => {
@@ -74,7 +83,12 @@ impl Execution<'_> {
         next_after(self.syncs.record(job, finding, read_at).await?)
     }
 
-    async fn read(&self, caller: &Caller<'_, ReadSlots<'_>>, request: Read) -> Result<Finding, ReadError> {
+    async fn read(
+        &self,
+        caller: &Caller<'_, ReadSlots<'_>>,
+        job: &Job,
+        request: Read,
+    ) -> Result<Finding, ReadError> {
         Ok(match request {
             Read::Page(progress) if progress.phase == Phase::Dossiers => Finding::States(
                 self.opco.dossier_states(caller, progress.modified_since(), &progress.scan.cursor).await?,
@@ -84,9 +98,45 @@ impl Execution<'_> {
             }
             Read::Dossiers(listed) => {
                 let numbers = Vec::from_iter(listed.iter().map(|state| state.numero_interne.clone()));
-                Finding::Dossiers { given: self.opco.dossiers(caller, &numbers).await?, listed }
+                let is_suspect = numbers.len() > 1
+                    && job.stage() == Stage::Retrying
+                    && job.stage_since() + SUSPECT_AFTER < self.relay.store.now();
+                let given = match self.opco.dossiers(caller, &numbers).await {
+                    Err(ReadError::Unavailable(_) | ReadError::Page(_)) if is_suspect => {
+                        self.read_one_by_one(caller, numbers).await?
+                    }
+                    read => read?,
+                };
+                Finding::Dossiers { given, listed }
             }
         })
+    }
+
+    /// Leaves out the dossiers on which the OPCO fails. They stay due, so they would otherwise spoil a batch
+    /// of every poll, and hide the changes in it for good.
+    async fn read_one_by_one(
+        &self,
+        caller: &Caller<'_, ReadSlots<'_>>,
+        mut numbers: Vec<String>,
+    ) -> Result<Vec<Dossier>, ReadError> {
+        // Each try has another order, so faulty neighbours cannot pass for an outage for ever.
+        numbers.shuffle(&mut rand::rng());
+        let (mut given, mut faults_in_a_row) = (Vec::new(), 0);
+        for number in &numbers {
+            match self.opco.dossiers(caller, slice::from_ref(number)).await {
+                Ok(dossier) => {
+                    given.extend(dossier);
+                    faults_in_a_row = 0;
+                }
+                Err(ReadError::Unavailable(_) | ReadError::Page(_) | ReadError::Invalid(_))
+                    if faults_in_a_row + 1 < MOST_FAULTS_IN_A_ROW.min(numbers.len()) =>
+                {
+                    faults_in_a_row += 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(given)
     }
 
     /// Decides whether, and for how long, a failed read is retried.

@@ -16,7 +16,8 @@ async fn start_round(app: &App, cfa: &Cfa, hours_later: u32) -> String {
     let last = cfa.get("jobs?type=sync-discovery").reply().await.expect(200)["jobs"][0]["jobId"].clone();
     app.sql(&format!(
         "UPDATE register SET refresh_at = refresh_at - interval '{hours_later} hours';
-         UPDATE syncs SET dossiers_as_of = dossiers_as_of - interval '{hours_later} hours';
+         UPDATE syncs SET dossiers_as_of = dossiers_as_of - interval '{hours_later} hours',
+                          listed_whole_at = listed_whole_at - interval '{hours_later} hours';
          UPDATE polls SET next_at = now()"
     ))
     .await;
@@ -202,4 +203,30 @@ async fn another_tenant_reaches_neither_the_poll_nor_its_sync() {
     assert_eq!(sync(&owner).await["changes"], 1);
     assert_eq!(owner.get("poll").reply().await.expect(200)["interval"], 3_600);
     assert!(hook.deliveries(&stranger, "").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_look_up_uses_the_listing_of_a_poll() {
+    let app = setup().set("jobs.settle", "300ms").start().await;
+    let (cfa, states) = (app.cfa(), "/v1/dossiers/etats");
+    let down = app.sim.add_rule(Rule::get(states).fail(500));
+    app.sim.add_rule(Rule::writes().times(1).store_first().drop_connection());
+    let id = cfa.submit(&Sample::dossier()).await;
+    app.wait_for_calls(1, |call| call.path == states).await;
+    // The job's own next look is put off until the round has ended.
+    let look_in = async |delay: &str| {
+        app.sql(&format!("UPDATE jobs SET due_at = now() + '{delay}', fence = fence + 1 WHERE id = '{id}'"))
+            .await;
+    };
+    look_in("1 hour").await;
+    until("its listing to end", async || app.count("listings WHERE reader IS NOT NULL").await == 0).await;
+    app.sim.release(down);
+    round(&app, &cfa, 0).await;
+    until("the round's listing", async || app.count("listings WHERE state IS NOT NULL").await == 1).await;
+
+    let listings = reads(&app, states);
+    look_in("0 s").await;
+    app.redis_command::<()>(&["FLUSHALL"]).await;
+    cfa.completed(&id).await;
+    assert_eq!((reads(&app, states), app.sim.dossiers(OPCO).len()), (listings, 1));
 }

@@ -196,11 +196,11 @@ async fn a_cancelled_baseline_raises_nothing_later_for_what_it_had_not_seen() {
 async fn reads_are_repeated_far_past_the_attempts_of_a_write() {
     let app = setup().opcos([V2]).set("jobs.attempts", 1).start().await;
     let cfa = app.cfa();
-    app.sim.seed_dossiers(V2, &cfa.key, 10);
+    app.sim.seed_dossiers(V2, &cfa.key, 1);
     app.sim.add_rule(Rule::get(STATES_READ).times(1).fail(429));
     app.sim.add_rule(Rule::get(STATES_READ).times(1).drop_connection());
     app.sim.add_rule(Rule::get(BATCH_READ).times(4).fail(500));
-    assert_eq!(sync(&cfa).await["dossiers"], 10);
+    assert_eq!(sync(&cfa).await["dossiers"], 1);
     assert_eq!(reads(&app, BATCH_READ), 5);
 }
 

@@ -134,13 +134,53 @@ async fn what_a_failed_or_cancelled_round_left_unread_is_read_by_the_next_though
 
 #[tokio::test]
 async fn a_dossier_that_has_left_the_whole_list_is_no_longer_asked_for() {
-    let app = setup().start().await;
+    for opco in [OPCO, V2] {
+        let app = setup().opcos([opco]).start().await;
+        let cfa = app.cfa();
+        let numbers = app.sim.seed_dossiers(opco, &cfa.key, 2);
+        round(&app, &cfa, 0).await;
+        app.sim.change_dossier(opco, &numbers[0], json!({"apiKey": "another-cfa"})).unwrap();
+        assert_eq!(round(&app, &cfa, 24).await["partial"], false);
+        assert_eq!(read_whole(&app, 1), numbers[1..]);
+    }
+}
+
+#[tokio::test]
+async fn dossiers_that_no_filtered_list_shows_are_found_within_a_day() {
+    let app = setup().opcos([V2]).start().await;
     let cfa = app.cfa();
-    let numbers = app.sim.seed_dossiers(OPCO, &cfa.key, 2);
+    let (hook, old) = (Hook::new(&cfa, &CHANGES).await, app.sim.seed_dossiers(V2, &cfa.key, 1).remove(0));
     round(&app, &cfa, 0).await;
-    app.sim.change_dossier(OPCO, &numbers[0], json!({"apiKey": "another-cfa"})).unwrap();
-    assert_eq!(round(&app, &cfa, 24).await["partial"], false);
-    assert_eq!(read_whole(&app, 1), numbers[1..]);
+    // One empty list makes the relay stop reading `old`.
+    app.sim
+        .add_rule(Rule::get(STATES_READ).times(1).answer(200, json!({"total": 0, "EtatDossierResult": []})));
+    assert_eq!(sync(&cfa).await["dossiers"], 0);
+    let taken_over = app.sim.seed_dossiers(V2, &cfa.key, 1).remove(0);
+    [&old, &taken_over].into_iter().for_each(|number| pay_quietly(&app, &cfa, number));
+
+    assert_eq!(round(&app, &cfa, 23).await["dossiers"], 0);
+    assert_eq!(round(&app, &cfa, 1).await["changes"], 2);
+    assert_eq!(changed_numbers(&hook, &cfa).await, [&*taken_over]);
+    assert_eq!(updated_numbers(&hook, &cfa).await, [&*old]);
+    assert_eq!(round(&app, &cfa, 1).await["dossiers"], 0, "the next list is filtered again");
+}
+
+#[tokio::test]
+async fn a_number_that_only_the_list_shows_outlives_the_read_of_its_dossier() {
+    let app = setup().opcos([V2]).start().await;
+    let cfa = app.cfa();
+    let (hook, number) = (Hook::new(&cfa, &CHANGES).await, app.sim.seed_dossiers(V2, &cfa.key, 1).remove(0));
+    let change = json!({"numeroDeca": "044202609999001", "modified": Utc::now() - TimeDelta::days(9)});
+    app.sim.change_dossier(V2, &number, change).unwrap();
+    for engagement in [1, 2] {
+        let dossier =
+            json!({"cerfa": {"numeroInterne": number, "etat": "TRANSMIS"}, "engagement": engagement});
+        app.sim.add_rule(Rule::get(BATCH_READ).times(1).answer(200, json!({"dossiers": [dossier]})));
+        app.sql("UPDATE register SET refresh_at = now()").await;
+        round(&app, &cfa, 0).await;
+    }
+    hook.settled(&cfa).await;
+    assert_eq!(hook.receiver.data_of("dossier.updated")[0]["numeroDeca"], "044202609999001");
 }
 
 #[tokio::test]

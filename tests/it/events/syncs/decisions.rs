@@ -75,4 +75,50 @@ async fn one_forbidden_dossier_of_30_hides_no_other() {
     round(&app, &cfa, 1).await;
     assert_eq!(reads(&app, BATCH_READ), before, "it is not asked for at every round");
     assert_eq!(cfa.get("poll").reply().await.expect(200)["status"], "active");
+
+    app.sim.configure(OPCO, |settings| settings.forbidden_dossiers.clear());
+    assert_eq!([&round(&app, &cfa, 24).await["changes"], &round(&app, &cfa, 24).await["changes"]], [1, 0]);
+    hook.settled(&cfa).await;
+    let [updated] = &hook.receiver.data_of("dossier.updated")[..] else { panic!("expected one update") };
+    assert_eq!(updated["dossier"]["cerfa"]["numeroInterne"], numbers[11]);
+}
+
+#[tokio::test]
+async fn one_dossier_on_which_the_opco_or_its_firewall_fails_hides_no_other() {
+    let page = Rule::get(BATCH_READ).answer(403, "<html>Blocked</html>").header("content-type", "text/html");
+    for fault in [Rule::get(BATCH_READ).fail(500), page] {
+        let app = setup().start().await;
+        let cfa = app.cfa();
+        let (hook, numbers) = (Hook::new(&cfa, &CHANGES).await, app.sim.seed_dossiers(OPCO, &cfa.key, 5));
+        round(&app, &cfa, 0).await;
+        app.sim.add_rule(fault.query_contains(&numbers[2]));
+        numbers.iter().for_each(|number| engage(&app, &cfa, number));
+        let result = round(&app, &cfa, 1).await;
+        assert_eq!(json!([result["changes"], result["partial"]]), json!([5, true]));
+        assert_eq!(changed_numbers(&hook, &cfa).await, numbers);
+        let changes = hook.receiver.data_of("dossier.etat_changed");
+        let withheld = changes.iter().filter(|data| data["dossier"].is_null());
+        assert_eq!(Vec::from_iter(withheld.map(|data| &data["numeroInterne"])), [&json!(numbers[2])]);
+    }
+}
+
+#[tokio::test]
+async fn a_route_that_is_down_is_not_taken_for_unreadable_dossiers() {
+    let app = setup().start().await;
+    let cfa = app.cfa();
+    app.sim.seed_dossiers(OPCO, &cfa.key, 5);
+    let down = app.sim.add_rule(Rule::get(BATCH_READ).fail(500));
+    let id = start_sync(&cfa).await;
+    let is_lone = |call: &opco_relay::simulator::Call| {
+        call.path == BATCH_READ && !call.query["numerosInternes"].contains(',')
+    };
+    until("dossiers to fail one by one", async || app.sim.calls(is_lone).len() >= 3).await;
+    until("the batch's next try", async || {
+        app.sim.calls(|call| call.path == BATCH_READ).last().is_some_and(|call| !is_lone(call))
+            || app.sim.calls(is_lone).len() >= 6
+    })
+    .await;
+    assert_eq!(cfa.job(&id).await["progress"]["completed"], 0);
+    app.sim.release(down);
+    cfa.completed(&id).await;
 }

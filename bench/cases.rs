@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::time::sleep;
 
 use crate::load::Load;
 use crate::paperwork::Paperwork;
 use crate::rig::{Engine, Lane, Rig};
 use crate::usage::{Cpu, Storage, peak_mb, resident_mb};
-use crate::{Args, Figures, figures, filled, reads, streams, subscribers};
+use crate::{Args, Figures, figures, filled, reads, searches, streams, subscribers};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Case {
@@ -41,8 +41,12 @@ pub enum Case {
     Streams,
     /// As flat, before and after adding 1,000,000 finished jobs and register entries, and 100,000 waiting jobs
     Filled,
-    /// The reads that reach an OPCO from three replicas, for look-ups, DECA waits, polls and imports
+    /// The reads that reach an OPCO from three replicas, for polls, look-ups and imports
     Reads,
+    /// 20,000 composites wait for DECA numbers on three replicas: their reads, and the delays beside them
+    Deca,
+    /// Each of the console's searches, over 1,000,000 jobs
+    Searches,
     /// CPU, WAL and disk for each of 100,000 dossiers
     Cost,
     /// A minute with nothing to do
@@ -54,6 +58,11 @@ pub enum Case {
 impl Case {
     pub fn runs_on(self, engine: Engine) -> bool {
         engine == Engine::Relay || matches!(self, Self::Flat | Self::Paced | Self::Slow | Self::Files)
+    }
+
+    /// A case that takes minutes runs once.
+    pub fn default_runs(self) -> u8 {
+        if matches!(self, Self::Reads | Self::Deca | Self::Searches | Self::Soak) { 1 } else { 3 }
     }
 
     pub async fn measure(self, args: &Args, engine: Engine) -> Result<Figures> {
@@ -76,25 +85,40 @@ impl Case {
             Self::Grpc => (Load { grpc_channels: 1, ..flat }, lane),
             Self::GrpcUnshared => (Load { grpc_channels: flat.connections, ..flat }, lane),
             Self::Composites => (other(Paperwork::composite(args.dossier.as_deref())?, 5_000), lane),
-            Self::Webhooks | Self::Feeds => (Load { awaits_events: true, ..flat }, lane),
             Self::OneTenant => (Load { tenants: 1, ..flat }, lane),
             Self::ManyTenants => (Load { tenants: 1_000, ..flat }, lane),
             Self::Uploads => (other(Paperwork::convention(20_000_000)?, 50), lane),
+            Self::Webhooks | Self::Feeds => return with_events(args, flat, self).await,
             Self::Streams => return streams::measure(args, flat).await,
             Self::Filled => return filled::measure(args, flat).await,
-            Self::Reads => return reads::measure(args, flat).await,
+            Self::Reads => return reads::measure(args).await,
+            Self::Deca => return reads::deca::measure(args, flat).await,
+            Self::Searches => return searches::measure(args, flat).await,
             Self::Cost => return cost(args, flat).await,
             Self::Idle => return idle(args, flat).await,
             Self::Soak => return soak(args, flat).await,
         };
-        let mut rig = Rig::start(args, engine, lane).await?;
-        if self == Self::Webhooks {
-            subscribers::add_hooks(&rig, load.tenants).await?;
-        }
-        let _readers =
-            subscribers::watch_feeds(&rig, if self == Self::Feeds { load.tenants } else { 0 }).await?;
-        speed(&mut rig, &load).await
+        speed(&mut Rig::start(args, engine, lane).await?, &load).await
     }
+}
+
+/// Each run starts with a plain `flat` on a rig of its own, since the machine's speed drifts between cases.
+async fn with_events(args: &Args, flat: Load, case: Case) -> Result<Figures> {
+    let plain = {
+        let rig = warm_relay(args, &flat).await?;
+        flat.deliver(&rig).await?.jobs_per_second(&rig.stub.ledger.lock())
+    };
+    let mut rig = Rig::start(args, Engine::Relay, Lane::default()).await?;
+    let _readers = if case == Case::Feeds {
+        Some(subscribers::watch_feeds(&rig, flat.tenants).await?)
+    } else {
+        subscribers::add_hooks(&rig, flat.tenants).await?;
+        None
+    };
+    let measured = speed(&mut rig, &Load { awaits_events: true, ..flat }).await?;
+    let (_, rate) = measured.iter().find(|(name, _)| name == "jobs_per_s").context("no jobs_per_s")?;
+    let compared = figures([("flat_jobs_per_s", plain), ("share_of_flat", rate / plain)]);
+    Ok([measured, compared].concat())
 }
 
 async fn speed(rig: &mut Rig, load: &Load) -> Result<Figures> {

@@ -5,11 +5,14 @@
 
 mod callers;
 mod cases;
+mod clones;
+mod cluster;
 mod filled;
 mod load;
 mod paperwork;
 mod reads;
 mod rig;
+mod searches;
 mod streams;
 mod stub;
 mod subscribers;
@@ -34,7 +37,7 @@ struct Args {
     /// The peers run only flat, paced, slow and files [default: all]
     #[arg(long, num_args = 1.., value_delimiter = ',')]
     engines: Vec<Engine>,
-    /// [default: 3, and 1 for reads and soak]
+    /// [default: 3, and 1 for reads, deca, searches and soak]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     runs: Option<u8>,
     /// Multiplies every count of jobs and every duration
@@ -89,7 +92,7 @@ async fn compare(args: &Args, case: Case) -> Result<()> {
     let engines = chosen_or_all(&args.engines).iter().filter(|&&engine| case.runs_on(engine));
     let mut results: Vec<(Engine, Vec<Figures>)> = engines.map(|&engine| (engine, Vec::new())).collect();
     // The engines alternate, so that a slow spell of the machine does not fall on one of them.
-    for run in 1..=args.runs.unwrap_or(if matches!(case, Case::Reads | Case::Soak) { 1 } else { 3 }) {
+    for run in 1..=args.runs.unwrap_or(case.default_runs()) {
         for (engine, runs) in &mut results {
             let measured = case.measure(args, *engine).await;
             let measured = measured.with_context(|| format!("{} on {}", name(&case), name(engine)))?;

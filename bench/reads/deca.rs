@@ -9,12 +9,12 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::cluster::{Cluster, Rate};
 use crate::callers::{api_key, json_of};
+use crate::cluster::{Cluster, Rate};
 use crate::load::Load;
 use crate::paperwork::Paperwork;
 use crate::rig::OPCO;
-use crate::{Figures, figures, quantile};
+use crate::{Args, Figures, figures, quantile};
 
 /// Stands for `jobs.deca_poll` while reads are counted. 200 listings in this time fit the default rate.
 const SHORT_GAP: Duration = Duration::from_secs(30);
@@ -23,12 +23,12 @@ const GAPS_COUNTED: u32 = 3;
 /// A tenant that has no composite.
 const BYSTANDER: &str = "bystander";
 
-pub async fn measure(cluster: &mut Cluster<'_>, flat: Load) -> Result<Figures> {
-    let keys = Vec::from_iter((0..cluster.args.scaled(200)).map(api_key));
-    let gap = SHORT_GAP.mul_f64(cluster.args.scale).max(Duration::from_secs(1));
+pub async fn measure(args: &Args, flat: Load) -> Result<Figures> {
+    let cluster = &mut Cluster::new(args).await?;
+    let keys = Vec::from_iter((0..args.scaled(200)).map(api_key));
+    let gap = SHORT_GAP.mul_f64(args.scale).max(Duration::from_secs(1));
     cluster.restart(Rate::Unlimited, &[("deca_poll", gap)]).await?;
-    start_waits(cluster, &keys, flat).await?;
-    let waiting_since = Instant::now();
+    let start = start_waits(cluster, &keys, flat).await?;
     for key in &keys {
         cluster.set_poll(key).await?;
     }
@@ -37,14 +37,14 @@ pub async fn measure(cluster: &mut Cluster<'_>, flat: Load) -> Result<Figures> {
     }
 
     cluster.restart(Rate::Default, &[("deca_poll", gap)]).await?;
-    // A wait's gaps are half its age, so by then all have reached the longest.
-    sleep((2 * gap).saturating_sub(waiting_since.elapsed())).await;
+    // By then every wait has reached its longest gap, and the restart's backlog is gone.
+    sleep(gap).await;
     let cost = count_reads(cluster, &keys, gap, default_gap()?).await;
 
     cluster.restart(Rate::Default, &[]).await?;
     // Each wait looks once more after its short gap, and then keeps the default settings.
     sleep(gap).await;
-    Ok([cost, time_callers_reads(cluster).await?, give_numbers(cluster, &keys).await?].concat())
+    Ok([start, cost, time_callers_reads(cluster).await?, give_numbers(cluster, &keys).await?].concat())
 }
 
 /// The default of `jobs.deca_poll`, as the example configuration gives it.
@@ -55,14 +55,20 @@ fn default_gap() -> Result<Duration> {
     Ok(humantime::parse_duration(value)?)
 }
 
-/// Returns once the OPCO has every composite's dossier.
-async fn start_waits(cluster: &Cluster<'_>, keys: &[String], flat: Load) -> Result<()> {
+/// Returns once every composite waits, with the reads that this took.
+async fn start_waits(cluster: &Cluster<'_>, keys: &[String], flat: Load) -> Result<Figures> {
     cluster.sim.configure(OPCO, |settings| settings.withhold_deca = true);
     let paperwork = Paperwork::awaiting_deca(cluster.args.dossier.as_deref())?.into();
     let load = Load { paperwork, tenants: keys.len(), ..flat };
+    let start = Utc::now();
     load.submit(&cluster.rig).await?;
-    let are_stored = async || Ok((cluster.sim.calls(|call| call.stored).len() >= load.jobs).then_some(()));
-    cluster.until("the composites' dossiers", are_stored).await
+    let are_waiting = async || {
+        let count = sqlx::query_scalar("SELECT count(*) FROM deca_waits");
+        let count: i64 = count.fetch_one(&mut cluster.rig.database().await?).await?;
+        Ok((count == load.jobs as i64).then_some(()))
+    };
+    cluster.until("the composites to wait", are_waiting).await?;
+    Ok(figures([("deca_reads_to_start", cluster.reads_since(start).len() as f64)]))
 }
 
 /// Counts over a few short gaps, and scales the time up to the default gap.

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use chrono::Utc;
 use reqwest::Method;
 
-use super::cluster::{Cluster, Rate};
 use crate::callers::json_of;
+use crate::cluster::{Cluster, Rate};
 use crate::rig::OPCO;
 use crate::usage::highest_peak_mb;
 use crate::{Figures, figures};

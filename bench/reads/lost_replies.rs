@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use chrono::Utc;
 use opco_relay::simulator::Rule;
 
-use super::cluster::{Cluster, Rate, read_whole};
+use super::read_whole;
+use crate::cluster::{Cluster, Rate};
 use crate::rig::OPCO;
 use crate::{Figures, figures};
 

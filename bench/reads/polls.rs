@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use chrono::Utc;
 use serde_json::Value;
 
-use super::cluster::{Cluster, Rate, read_whole};
+use super::read_whole;
+use crate::cluster::{Cluster, Rate};
 use crate::rig::OPCO;
 use crate::{Figures, figures};
 
@@ -15,7 +16,8 @@ const ROUNDS: usize = 24;
 /// Moves back every stored time that a poll goes by.
 const AN_HOUR_PASSES: &str = "
     UPDATE register SET refresh_at = refresh_at - interval '1 hour';
-    UPDATE syncs SET dossiers_as_of = dossiers_as_of - interval '1 hour';
+    UPDATE syncs SET dossiers_as_of = dossiers_as_of - interval '1 hour',
+                     listed_whole_at = listed_whole_at - interval '1 hour';
     UPDATE key_expiries SET checked_at = checked_at - interval '1 hour';
     UPDATE polls SET next_at = now()";
 

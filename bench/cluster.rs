@@ -73,21 +73,23 @@ impl<'a> Cluster<'a> {
         Ok(())
     }
 
-    /// `path` is below the OPCO's id.
+    /// `path` is below the OPCO's id, unless it starts with a slash.
     pub fn request(&self, method: Method, key: &str, path: &str) -> RequestBuilder {
         let replica = self.replicas[self.requests.replace(self.requests.get() + 1) % REPLICAS];
-        self.http.request(method, format!("http://{replica}/{OPCO}/{path}")).header("x-api-key", key)
+        let base = if path.starts_with('/') { String::new() } else { format!("/{OPCO}/") };
+        self.http.request(method, format!("http://{replica}{base}{path}")).header("x-api-key", key)
     }
 
     pub async fn get(&self, key: &str, path: &str) -> Result<Value> {
         json_of(self.request(Method::GET, key, path)).await
     }
 
-    /// Submits a dossier for a new apprentice, and returns its job's id.
+    /// Submits a dossier for a new apprentice under a new reference, and returns its job's id.
     pub async fn submit_dossier(&self, key: &str) -> Result<Value> {
-        let body = self.dossier.of_job(self.next_dossier.replace(self.next_dossier.get() - 1));
-        let request = self.request(Method::POST, key, "dossiers").header("content-type", "application/json");
-        Ok(json_of(request.body(body)).await?["jobId"].take())
+        let index = self.next_dossier.replace(self.next_dossier.get() - 1);
+        let request = self.request(Method::POST, key, &format!("dossiers?reference=contract-{index}"));
+        let request = request.header("content-type", "application/json").body(self.dossier.of_job(index));
+        Ok(json_of(request).await?["jobId"].take())
     }
 
     /// Waits until the job passes `test`. Fails if the job does.
@@ -147,13 +149,4 @@ impl Drop for Cluster<'_> {
     fn drop(&mut self) {
         self.sim.stop();
     }
-}
-
-/// The numbers of the dossiers that these reads asked for in batches, with repeats.
-pub fn read_whole(reads: &[Arc<Call>]) -> Vec<&str> {
-    reads
-        .iter()
-        .filter_map(|read| read.query.get("numerosInternes"))
-        .flat_map(|list| list.split(','))
-        .collect()
 }

@@ -172,7 +172,7 @@ fn event_message(event: FeedEvent) -> proto::FeedEvent {
         event_id: event.id.to_string(),
         cursor: event.cursor.text(),
         event: event.event.name().to_owned(),
-        tenant_id: event.tenant.to_string(),
+        tenant_id: event.tenant.simple().to_string(),
         body_json: String::from_utf8(event.body.into()).unwrap_or_default(),
     }
 }

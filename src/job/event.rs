@@ -56,7 +56,7 @@ impl Event {
         self.into()
     }
 
-    pub fn has_cerfa(self) -> bool {
+    pub fn has_dossier(self) -> bool {
         matches!(self, Self::DossierEtatChanged | Self::DossierUpdated)
     }
 }

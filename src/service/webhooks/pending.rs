@@ -1,6 +1,6 @@
 //! The events of one transaction: rendered before it, stored by it, and sent once it has committed.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -68,15 +68,11 @@ impl PendingEvents<'_> {
         if self.settings.hooks.following(self.tenant, event).next().is_none() {
             return;
         }
-        let (settings, tenant, now) =
-            (self.settings.clone(), self.tenant_id(), self.webhook_sender.store.now());
-        let (data, mut whole, mut reduced) = (data(), None, None);
+        let (settings, now) = (self.settings.clone(), self.webhook_sender.store.now());
+        let whole = render(event, self.tenant_id(), Some(opco), now, data());
+        let reduced = LazyCell::new(|| without_cerfa(event, &whole));
         for hook in settings.hooks.following(self.tenant, event) {
-            let body = if hook.omit_cerfa && event.has_cerfa() {
-                reduced.get_or_insert_with(|| render(event, tenant, Some(opco), now, without_cerfa(&data)))
-            } else {
-                whole.get_or_insert_with(|| render(event, tenant, Some(opco), now, &data))
-            };
+            let body = if hook.omit_cerfa { &*reduced } else { &whole };
             self.add_delivery(hook, event, body.clone(), now);
         }
     }
@@ -87,7 +83,9 @@ impl PendingEvents<'_> {
         if revision == job.stored_revision() || job.job_type() == JobType::SyncBatch {
             return;
         }
-        let shown = || JobView::from(view::job_message(job, revision));
+        // A job's last step raises two events, which show it alike.
+        let view = LazyCell::new(|| JobView::from(view::job_message(job, revision)));
+        let shown = || &*view;
         if job.has_progressed() {
             self.add(Event::JobProgress, job.opco(), shown);
         }

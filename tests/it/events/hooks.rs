@@ -137,6 +137,23 @@ async fn the_cerfa_is_left_out_only_where_that_is_asked() {
 }
 
 #[tokio::test]
+async fn a_reply_that_echoes_the_cerfa_is_left_out_too() {
+    let app = setup().start().await;
+    let (cfa, dossier) = (app.cfa(), Sample::dossier());
+    let mut whole = Feed::new(&cfa, &["*"]).await;
+    let mut reduced =
+        Feed::created(cfa.post("/feeds").json(&json!({"events": ["*"], "omitCerfa": true}))).await;
+    let echo = json!({"numeroInterne": "echoed", "cerfa": dossier.body["cerfa"]});
+    app.sim.add_rule(Rule::writes().answer(200, &echo));
+    let mut job = cfa.deliver(&dossier).await;
+    assert_eq!(data_in(&whole.read(&cfa).await), [job.clone(), job.clone()]);
+
+    assert_eq!([job["result"].take(), job["progress"]["steps"][0]["result"].take()], [echo.clone(), echo]);
+    assert_eq!(job["numbers"]["numeroInterne"], "echoed");
+    assert_eq!(data_in(&reduced.read(&cfa).await), [job.clone(), job]);
+}
+
+#[tokio::test]
 async fn a_hook_aimed_inward_is_refused_at_each_connection_even_with_a_proxy() {
     let mut app = setup().role("api").start().await;
     let (cfa, receiver) = (app.cfa(), Receiver::start().await);

@@ -10,7 +10,7 @@ ALTER TABLE webhooks
     ADD COLUMN trimmed_position bigint NOT NULL DEFAULT 0,
     ADD COLUMN trimmed_time timestamptz NOT NULL DEFAULT 'epoch';
 
--- A feed's event is a delivery that is never due, and never updated.
+-- A feed's event is a delivery that is never due. Reading it writes nothing.
 ALTER TABLE deliveries
     -- Whose event it is. Null in older rows, and in the test of a hook for all tenants.
     ADD COLUMN tenant uuid,
@@ -65,28 +65,37 @@ BEGIN
 END $$;
 
 -- A row with no id, which tells how far the feed is trimmed, then the events after a cursor. The body is
--- null for those that are past the horizon or past `most_bytes`. No row at all if the feed is gone.
+-- null for those that are past the horizon (`is_held`) or past `most_bytes`. The first row is missing if
+-- the feed is gone.
 CREATE FUNCTION read_feed(feed uuid, after_position bigint, after_time timestamptz, most integer, most_bytes bigint)
-RETURNS TABLE (id uuid, tenant uuid, event smallint, "position" bigint, queued_at timestamptz, body bytea)
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off
+RETURNS TABLE (
+    id uuid, tenant uuid, event smallint, "position" bigint, queued_at timestamptz, is_held boolean, body bytea
+) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
-    horizon bigint := feed_horizon();
+    -- The last event that the reader has seen. That is the cursor's own, unless a restore or a failover
+    -- has lost it: positions are then drawn again, but at later times.
+    seen bigint := coalesce((
+        SELECT d.position FROM deliveries d
+        WHERE d.hook = feed AND d.position <= after_position AND d.queued_at <= after_time
+        ORDER BY d.position DESC LIMIT 1), 0);
+    horizon bigint := seen;
 BEGIN
+    -- At any other level, the events would be read as they stood before the horizon was.
+    ASSERT current_setting('transaction_isolation') = 'read committed',
+        'feeds need default_transaction_isolation to be read committed';
+    -- Reading pg_locks briefly stops every writer, so an idle reader does not.
+    IF EXISTS (SELECT FROM deliveries d WHERE d.hook = feed AND d.position > seen) THEN
+        horizon := feed_horizon();
+    END IF;
     RETURN QUERY
-    SELECT NULL::uuid, NULL::uuid, 0::smallint, f.trimmed_position, f.trimmed_time, NULL::bytea
+    SELECT NULL::uuid, NULL::uuid, 0::smallint, f.trimmed_position, f.trimmed_time, false, NULL::bytea
     FROM webhooks f WHERE f.id = feed AND f.deleted_at IS NULL
     UNION ALL
-    SELECT e.id, e.tenant, e.event, e.position, e.queued_at,
+    SELECT e.id, e.tenant, e.event, e.position, e.queued_at, e.position > horizon,
         CASE WHEN e.position <= horizon AND (row_number() OVER page = 1 OR sum(octet_length(e.body)) OVER page <= most_bytes)
              THEN e.body END
-    FROM (SELECT * FROM deliveries d WHERE d.hook = feed AND d.position > coalesce((
-              -- The last event that the reader has seen. That is the cursor's own, unless a restore or a
-              -- failover has lost it: positions are then drawn again, but at later times.
-              SELECT seen.position FROM deliveries seen
-              WHERE seen.hook = feed AND seen.position <= after_position AND seen.queued_at <= after_time
-              ORDER BY seen.position DESC LIMIT 1), 0)
-          ORDER BY d.position LIMIT most) e
+    FROM (SELECT * FROM deliveries d WHERE d.hook = feed AND d.position > seen ORDER BY d.position LIMIT most) e
     WINDOW page AS (ORDER BY e.position ROWS UNBOUNDED PRECEDING);
 END $$;
 

@@ -12,7 +12,7 @@ const RANDOM_BITS: u32 = 40;
 const TIME_MASK: u128 = (1 << 56) - 1;
 const HOOK_MASK: u128 = !0 << 96;
 /// Keeps a page under the 4 MiB that a gRPC client accepts by default.
-pub(super) const MAX_PAGE_BYTES: i64 = 3 << 20;
+pub const MAX_PAGE_BYTES: i64 = 3 << 20;
 /// Keeps each statement of a large redelivery short.
 const ROWS_PER_UPDATE: i64 = 2_000;
 
@@ -194,7 +194,7 @@ impl Store {
         .bind(limit)
         .bind(cutoff);
         let deleted = delete.execute(&self.pool).await?.rows_affected();
-        if deleted == 0 {
+        if deleted < limit as u64 {
             // A deleted hook's row stays an hour, since a write that began earlier may still add a
             // delivery.
             sqlx::query("DELETE FROM webhooks WHERE deleted_at < now() - interval '1 hour'")

@@ -4,7 +4,7 @@ mod feeds;
 
 use std::{collections::HashMap, sync::Arc};
 
-pub use feeds::{FeedCursor, FeedEvent, FeedObstacle, FeedPage};
+pub use feeds::{FeedCursor, FeedEvent, FeedObstacle, FeedPage, FeedPageSize, NextEvent};
 use sqlx::{PgConnection, Postgres, postgres::PgArguments, query::Query};
 use url::Url;
 use uuid::Uuid;

@@ -42,8 +42,11 @@ use anyhow::Context;
 pub use api_keys::{KeyChange, KeyObstacle};
 pub use cached_settings::CachedSettings;
 pub use deliveries::Delivery;
-pub use delivery_log::{DeliveryState, LoggedDelivery};
-pub use hooks::{ALL_TENANTS, FeedCursor, FeedEvent, FeedObstacle, FeedPage, Hook, HookChange, Target};
+pub use delivery_log::{DeliveryState, LoggedDelivery, MAX_PAGE_BYTES};
+pub use hooks::{
+    ALL_TENANTS, FeedCursor, FeedEvent, FeedObstacle, FeedPage, FeedPageSize, Hook, HookChange, NextEvent,
+    Target,
+};
 pub use insert::{Inserted, NewJob};
 pub use key_expiries::ExpiryCheck;
 pub use keys::Rekeyed;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::Stream;
 use tokio::{
-    sync::OwnedSemaphorePermit,
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, sleep_until, timeout},
 };
 use uuid::Uuid;
@@ -17,20 +17,25 @@ use crate::{
         Relay,
         dispatch::Topic,
         paging::page_size,
-        store::{FeedCursor, FeedEvent, FeedObstacle, FeedPage},
+        store::{FeedCursor, FeedEvent, FeedObstacle, FeedPage, FeedPageSize, MAX_PAGE_BYTES, NextEvent},
     },
 };
 
+/// Streams and waiting requests.
 pub(super) const MAX_READERS: usize = 1_000;
+/// One event can wake every reader, and they must not take all the pooled connections.
+pub(super) const READS_AT_ONCE: usize = 2;
+const LONGEST_WAIT_TO_READ: Duration = Duration::from_secs(10);
 const MAX_WAIT_SECONDS: u32 = 60;
-const STREAM_PAGE_SIZE: usize = 200;
+/// Small, since a stream whose client has stalled keeps its page in memory.
+const STREAM_PAGE: FeedPageSize = FeedPageSize { events: 150, bytes: 256 << 10 };
 /// The longest that a lost hint delays an event.
 const POLL_PERIOD: Duration = Duration::from_secs(2);
-/// Under load, one read then takes many events.
-const SHORTEST_READ_GAP: Duration = Duration::from_millis(20);
-/// The longest gap between reads while an event is past the horizon. No hint tells when that moves, since
-/// the write that holds it back may be for another feed.
-const LONGEST_HELD_GAP: Duration = Duration::from_millis(250);
+/// The same while an event is past the horizon. No hint tells when that moves, since the write that holds it
+/// back may be for another feed.
+const HELD_POLL_PERIOD: Duration = Duration::from_millis(100);
+/// A read costs far more than an event in it, so a busy feed is read in batches. A lone event does not wait.
+const SHORTEST_READ_GAP: Duration = Duration::from_millis(100);
 
 /// A hint on this topic says that the feed has a new event, or is deleted.
 pub(super) fn topic(feed: Uuid) -> Topic {
@@ -51,7 +56,9 @@ impl Webhooks {
             return Err(Refusal::invalid("wait", format!("must be at most {MAX_WAIT_SECONDS} seconds")));
         }
         let deadline = Instant::now() + Duration::from_secs(wait_seconds.into());
-        let mut reader = self.reader(owner, feed_id, after, page_size(size)?)?;
+        let size = FeedPageSize { events: page_size(size)?, bytes: MAX_PAGE_BYTES };
+        let mut reader = self.reader(owner, feed_id, after, size)?;
+        let _permit = (wait_seconds > 0).then(|| self.permit_to_wait()).transpose()?;
         // Subscribes before the first read, so that no event falls between the two.
         let mut hinted = self.relay.dispatch.hints().subscribe(topic(reader.feed));
         loop {
@@ -63,7 +70,7 @@ impl Webhooks {
                 biased;
                 () = self.relay.stopping.cancelled() => return Ok(page),
                 () = sleep_until(deadline) => return Ok(page),
-                () = reader.wait(page.has_more, hinted.changed()) => {}
+                () = reader.wait(page.next, hinted.changed()) => {}
             }
         }
     }
@@ -75,21 +82,20 @@ impl Webhooks {
         feed_id: &str,
         after: &str,
     ) -> Result<impl Stream<Item = Result<FeedEvent, Refusal>> + use<>, Refusal> {
-        let mut reader = self.reader(owner, feed_id, after, STREAM_PAGE_SIZE)?;
+        let mut reader = self.reader(owner, feed_id, after, STREAM_PAGE)?;
+        let permit = self.permit_to_wait()?;
         let mut hinted = self.relay.dispatch.hints().subscribe(topic(reader.feed));
         // The first read comes before the reply, so that an expired cursor gets a status of its own.
         let mut page = reader.read().await?;
         let stopping = self.relay.stopping.clone();
         Ok(async_stream::try_stream! {
+            let _permit = permit;
             loop {
-                let is_behind = page.has_more && !page.events.is_empty();
                 for event in page.events {
                     yield event;
                 }
                 let next = stopping.run_until_cancelled(async {
-                    if !is_behind {
-                        reader.wait(page.has_more, hinted.changed()).await;
-                    }
+                    reader.wait(page.next, hinted.changed()).await;
                     reader.read().await
                 });
                 let stopped = || Refusal::unavailable("This replica is shutting down. Resume the stream.");
@@ -98,24 +104,33 @@ impl Webhooks {
         })
     }
 
-    fn reader(&self, owner: Owner, feed_id: &str, after: &str, size: usize) -> Result<Reader, Refusal> {
+    fn permit_to_wait(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let full =
+            |_| Refusal::unavailable(format!("This replica is at its limit of {MAX_READERS} feed readers."));
+        self.feed_readers.clone().try_acquire_owned().map_err(full)
+    }
+
+    fn reader(
+        &self,
+        owner: Owner,
+        feed_id: &str,
+        after: &str,
+        size: FeedPageSize,
+    ) -> Result<Reader, Refusal> {
         let feed = self.find(&owner, HookKind::Feed, feed_id)?.id;
         let unknown = || Refusal::invalid("after", "is not a cursor of this feed");
         let cursor = match after.trim() {
             "" => None,
             text => Some(FeedCursor::parse(feed, text).ok_or_else(unknown)?),
         };
-        let full =
-            |_| Refusal::unavailable(format!("This replica is at its limit of {MAX_READERS} feed readers."));
         let api_key = match owner {
             Owner::Tenant(tenant) => Some(tenant.api_key.clone()),
             Owner::AllTenants => None,
         };
         Ok(Reader {
-            _permit: self.readers.clone().try_acquire_owned().map_err(full)?,
             relay: self.relay.clone(),
+            reads: self.feed_reads.clone(),
             read_at: Instant::now(),
-            held_gap: Duration::ZERO,
             api_key,
             feed,
             cursor,
@@ -126,15 +141,13 @@ impl Webhooks {
 
 struct Reader {
     relay: Arc<Relay>,
+    reads: Arc<Semaphore>,
     /// None for a feed of all tenants.
     api_key: Option<Secret>,
     feed: Uuid,
     cursor: Option<FeedCursor>,
-    size: usize,
+    size: FeedPageSize,
     read_at: Instant,
-    /// The last gap between reads, while an event is past the horizon.
-    held_gap: Duration,
-    _permit: OwnedSemaphorePermit,
 }
 
 impl Reader {
@@ -150,6 +163,9 @@ impl Reader {
                 "This X-API-KEY has been replaced. Resume with the new one.",
             ));
         }
+        let busy =
+            |_| Refusal::unavailable("The database does not keep up with the feeds' readers. Try again.");
+        let _permit = timeout(LONGEST_WAIT_TO_READ, self.reads.acquire()).await.map_err(busy)?;
         self.read_at = Instant::now();
         let page = match self.relay.store.read_feed(self.feed, self.cursor, self.size).await? {
             Ok(page) => page,
@@ -160,21 +176,19 @@ impl Reader {
                 return Err(Refusal::new(Code::CursorExpired, message));
             }
         };
-        if !page.events.is_empty() {
-            self.held_gap = Duration::ZERO;
-        }
         self.cursor = Some(page.cursor);
         Ok(page)
     }
 
-    /// Waits until another read is worth making. `is_held` says that an event is past the horizon.
-    async fn wait(&mut self, is_held: bool, hint: impl Future) {
-        if is_held {
-            self.held_gap = (self.held_gap * 2).clamp(SHORTEST_READ_GAP, LONGEST_HELD_GAP);
-            sleep_until(self.read_at + self.held_gap).await;
-        } else {
-            sleep_until(self.read_at + SHORTEST_READ_GAP).await;
-            timeout(POLL_PERIOD, hint).await.ok();
-        }
+    /// Waits until another read is worth making.
+    async fn wait(&self, next: NextEvent, hint: impl Future) {
+        let poll_period = match next {
+            NextEvent::Ready => return,
+            NextEvent::Held => HELD_POLL_PERIOD,
+            NextEvent::NotYet => POLL_PERIOD,
+        };
+        // The hint is not awaited during the gap, so the events that come meanwhile wake nothing.
+        sleep_until(self.read_at + SHORTEST_READ_GAP).await;
+        timeout(poll_period, hint).await.ok();
     }
 }

@@ -77,12 +77,18 @@ pub struct WebhookUpdate<'a> {
 pub struct Webhooks {
     relay: Arc<Relay>,
     all_tenants_token: Option<Secret>,
-    readers: Arc<Semaphore>,
+    feed_readers: Arc<Semaphore>,
+    feed_reads: Arc<Semaphore>,
 }
 
 impl Webhooks {
     pub(super) fn new(relay: Arc<Relay>, all_tenants_token: Option<Secret>) -> Self {
-        Self { relay, all_tenants_token, readers: Semaphore::new(feeds::MAX_READERS).into() }
+        Self {
+            relay,
+            all_tenants_token,
+            feed_readers: Semaphore::new(feeds::MAX_READERS).into(),
+            feed_reads: Semaphore::new(feeds::READS_AT_ONCE).into(),
+        }
     }
 
     /// Checks a token against `all_tenants_token`.

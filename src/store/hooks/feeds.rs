@@ -16,7 +16,7 @@ use uuid::Uuid;
 use crate::{
     job::{Event, Time},
     secret::OpenError,
-    service::store::{Result, Store, delivery_log::MAX_PAGE_BYTES, sealed::DELIVERY_BODY},
+    service::store::{Result, Store, sealed::DELIVERY_BODY},
 };
 
 /// A feed waits for its reader as long as a hook's tries last, however short `jobs.retention` is.
@@ -65,8 +65,24 @@ pub struct FeedEvent {
 pub struct FeedPage {
     pub events: Vec<FeedEvent>,
     pub cursor: FeedCursor,
-    /// Whether further events are committed: too many for the page, or past the horizon.
-    pub has_more: bool,
+    pub next: NextEvent,
+}
+
+/// What follows a page.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NextEvent {
+    NotYet,
+    /// It did not fit in the page.
+    Ready,
+    /// It is committed, but past the horizon.
+    Held,
+}
+
+/// A page ends at either limit, but always holds its first event whole.
+#[derive(Clone, Copy)]
+pub struct FeedPageSize {
+    pub events: usize,
+    pub bytes: i64,
 }
 
 /// Why a feed gives no page.
@@ -83,24 +99,25 @@ struct Row {
     event: i16,
     position: i64,
     queued_at: Time,
+    is_held: bool,
     body: Option<Vec<u8>>,
 }
 
 impl Store {
-    /// Up to `limit` events after a cursor, or else from the oldest that is kept.
+    /// The events after a cursor, or else from the oldest that is kept.
     pub async fn read_feed(
         &self,
         feed: Uuid,
         after: Option<FeedCursor>,
-        limit: usize,
+        size: FeedPageSize,
     ) -> Result<Result<FeedPage, FeedObstacle>> {
         let read =
             sqlx::query_as("SELECT * FROM read_feed($1, $2, $3, $4, $5) ORDER BY id IS NOT NULL, position")
                 .bind(feed)
                 .bind(after.map(|cursor| cursor.position))
                 .bind(after.map(|cursor| cursor.time))
-                .bind(limit as i32 + 1)
-                .bind(MAX_PAGE_BYTES);
+                .bind(size.events as i32 + 1)
+                .bind(size.bytes);
         let mut rows = read.fetch_all(&self.pool).await?.into_iter();
         let Some(Row { id: None, position, queued_at: time, .. }) = rows.next() else {
             return Ok(Err(FeedObstacle::Deleted));
@@ -110,9 +127,12 @@ impl Store {
             return Ok(Err(FeedObstacle::CursorExpired));
         }
 
-        let (found, mut events) = (rows.len(), Vec::new());
-        for Row { id, tenant, event, position, queued_at, body } in rows.take(limit) {
-            let (Some(id), Some(body)) = (id, body) else { break };
+        let (mut events, mut next) = (Vec::with_capacity(rows.len()), NextEvent::NotYet);
+        for Row { id, tenant, event, position, queued_at, is_held, body } in rows {
+            let Some((id, body)) = id.zip(body).filter(|_| events.len() < size.events) else {
+                next = if is_held { NextEvent::Held } else { NextEvent::Ready };
+                break;
+            };
             let body = match self.ring.open(DELIVERY_BODY.at(id, 0), body) {
                 Err(OpenError::Damaged) => {
                     tracing::error!(delivery_id = %id, "the stored event is unreadable");
@@ -125,7 +145,7 @@ impl Store {
                 (tenant.unwrap_or_default(), i32::from(event).try_into().unwrap_or_default());
             events.push(FeedEvent { id, tenant, event, cursor, body });
         }
-        Ok(Ok(FeedPage { has_more: events.len() < found, events, cursor }))
+        Ok(Ok(FeedPage { events, cursor, next }))
     }
 
     /// Deletes up to `limit` events of each feed that have been kept long enough. Returns how many.

@@ -56,6 +56,14 @@ async fn a_long_transaction_holds_back_no_event() {
 }
 
 #[tokio::test]
+async fn a_feed_is_not_read_at_an_isolation_level_that_could_skip_an_event() {
+    let app = setup().start().await;
+    let read = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT read_feed(gen_random_uuid(), 0, now(), 1, 1)";
+    let error = app.connect().await.execute(read).await.unwrap_err();
+    assert!(error.to_string().contains("default_transaction_isolation"), "{error}");
+}
+
+#[tokio::test]
 async fn a_cursor_outlives_its_event_and_expires_only_if_it_has_missed_one() {
     let app = setup().set("jobs.retention", "1s").start().await;
     let cfa = app.cfa();

@@ -35,6 +35,8 @@ async fn a_feed_gives_what_a_hook_gets_in_order_and_by_pages() {
     let mut last = events.pop().unwrap();
     let progress = events.iter().map(|event| event["data"]["progress"]["completed"].as_u64().unwrap());
     assert_eq!(Vec::from_iter(progress), Vec::from_iter(1..=steps));
+    let tenant = tenant_id(&cfa).await;
+    assert_eq!([&last["tenantId"], &last["data"]["tenantId"]], [&tenant, &tenant]);
     last.as_object_mut().unwrap().retain(|name, _| name != "id" && name != "cursor");
     assert_eq!(last, hook.receiver.wait_for(1).await[0].body);
 }
@@ -152,4 +154,35 @@ async fn an_altered_event_is_shown_empty_and_a_page_ends_at_its_size_limit() {
         let page = feed.read(&cfa).await;
         assert_eq!((&page[0]["event"], data_in(&page)), (&json!("job.completed"), vec![data]));
     }
+}
+
+#[tokio::test]
+async fn a_stream_catches_up_over_many_pages() {
+    let app = setup().start().await;
+    let cfa = app.cfa();
+    let mut feed = Feed::new(&cfa, &["*"]).await;
+    deliver_many(&cfa, 80).await;
+    let mut stream = feed.stream(&cfa).await;
+    let events = feed.take(cfa.get(&format!("{}&pageSize=500", feed.next_page()))).await;
+    assert_eq!(events.len(), 160);
+    for event in events {
+        assert_eq!(stream.next().await.unwrap().data, event);
+    }
+}
+
+#[tokio::test]
+async fn a_replica_at_its_limit_of_readers_still_gives_pages() {
+    let app = setup().start().await;
+    let cfa = app.cfa();
+    let mut feed = Feed::new(&cfa, &["job.completed"]).await;
+    let request = proto::WatchFeedRequest { feed_id: feed.id.clone(), after: String::new() };
+    let watch = async || WebhookServiceClient::new(cfa.channel.clone()).watch_feed(request.clone()).await;
+    // A slow machine refuses some for a while.
+    let open = || eventually("room for a stream", async || watch().await.ok());
+    let mut streams = join_all((0..1_000).map(|_| open())).await;
+    assert_eq!(watch().await.unwrap_err().code(), Code::Unavailable);
+    cfa.get(&format!("{}&wait=1", feed.next_page())).reply().await.refused(503, "UNAVAILABLE");
+    assert!(feed.read(&cfa).await.is_empty());
+    streams.pop();
+    open().await;
 }

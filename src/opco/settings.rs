@@ -87,7 +87,10 @@ impl Settings {
             !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)),
             "opcos.{id}: an id goes into URLs, so it may hold only letters, digits, `-` and `_`"
         );
-        ensure!(id != "webhooks", "opcos.{id}: this id would hide the /webhooks routes");
+        ensure!(
+            !["webhooks", "feeds"].contains(&id),
+            "opcos.{id}: this id would clash with the /{id} routes"
+        );
         for (key, url) in [("base_url", &self.base_url), ("token_url", &self.token_url)] {
             ensure!(
                 url.username().is_empty() && url.password().is_none(),

@@ -105,6 +105,12 @@ async fn unknown_keys_and_bad_values_are_named() {
 }
 
 #[tokio::test]
+async fn an_opco_cannot_be_named_as_a_route_is() {
+    let cases = [("webhooks", "opcos.webhooks … /webhooks"), ("feeds", "opcos.feeds … /feeds")];
+    expect_refusals(cases, |setup, id| setup.opcos([id])).await;
+}
+
+#[tokio::test]
 async fn a_base_url_that_ends_in_the_apis_version_is_refused() {
     let app = Setup::new().replicas(0).start().await;
     let url = format!("{}/v1/", app.sim.base_url(OPCO));

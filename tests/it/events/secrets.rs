@@ -18,8 +18,9 @@ async fn no_url_secret_event_or_snapshot_is_readable_in_postgres_or_the_log() {
     until("the event", async || !hook.receiver.data_of("dossier.etat_changed").is_empty()).await;
     // Catches a sync halfway, with its batches queued.
     app.sim.add_rule(Rule::get(BATCH_READ).hold());
-    set_poll(&cfa, 3_600).await.expect(200);
+    start_sync(&cfa).await;
     app.wait_for_calls(6, |call| call.path == BATCH_READ).await;
+    set_poll(&cfa, 3_600).await.expect(200);
 
     let (tables, log) = (dump(&app).await, app.logs());
     assert!(holds(&tables, &hook.id) && log.contains(&hook.id));

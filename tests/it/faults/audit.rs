@@ -8,7 +8,8 @@ use opco_relay::simulator::Simulator;
 use super::account::KEYLESS_PRIORITY;
 use super::callers::{AcceptedJob, Callers, PieceId, error_code};
 use super::feed::FeedReader;
-use super::inbox::WebhooksByJob;
+use super::fleet::REPLICAS;
+use super::inbox::{Webhook, WebhooksByJob};
 use super::opcos::{NO_INVOICE_LIST, cuts_surname};
 use super::person::failed_step;
 use super::records::{Records, number_field, steps_of};
@@ -59,6 +60,7 @@ pub struct Audit {
 const PIECES: &str = "pieces of paperwork";
 const RECOVERED: &str = "steps recovered by a look-up";
 const FOUND_AS_REPEAT: &str = "steps completed as repeats";
+const STREAMS: &str = "streams that the feed was read from";
 const UNKNOWN: &str = "OUTCOME_UNKNOWN";
 
 impl Audit {
@@ -191,18 +193,21 @@ impl Audit {
     }
 
     fn check_feed(&mut self, feed: &FeedReader, journal: &HashMap<String, AcceptedJob>) {
-        let by_job = feed.by_job.borrow();
-        let mut wrong = Self::misannounced(&by_job, journal);
-        for (id, events) in &*by_job {
+        self.breaches.insert(Breach::WrongInFeed, Self::wrong_in_feed(&feed.by_job.borrow(), journal));
+        self.count("events read from the feed", feed.events.get());
+        self.count(STREAMS, feed.streams.get());
+    }
+
+    fn wrong_in_feed(by_job: &WebhooksByJob, journal: &HashMap<String, AcceptedJob>) -> Vec<String> {
+        let mut wrong = Self::misannounced(by_job, journal);
+        for (id, events) in by_job {
             let revisions =
                 Vec::from_iter(events.iter().map(|event| event.body["data"]["revision"].as_u64()));
             wrong.extend(
                 (!revisions.is_sorted_by(|a, b| a < b)).then(|| format!("{id} at revisions {revisions:?}")),
             );
         }
-        self.breaches.insert(Breach::WrongInFeed, wrong);
-        self.count("events read from the feed", feed.events.get());
-        self.count("streams that the feed was read from", feed.streams.get());
+        wrong
     }
 
     /// A delivery may be repeated, but under one id, and it must show the job as its caller saw it end.
@@ -249,6 +254,7 @@ impl Audit {
         let count = |what| self.counts.get(what).copied().unwrap_or_default();
         assert!(count(RECOVERED) > 0, "no look-up found a call in doubt");
         assert!(count(FOUND_AS_REPEAT) > 0, "no paperwork was repeated");
+        assert!(count(STREAMS) > REPLICAS, "the feed's reader was hardly cut off");
         assert!(count(UNKNOWN) * 5 <= count(PIECES), "too much was left to a person");
     }
 }
@@ -258,5 +264,29 @@ impl fmt::Display for Audit {
         let breaches = Breach::NAMES.map(|(breach, name)| format!("{} {name}", self.cases(breach).len()));
         writeln!(f, "{}", breaches.join(", "))?;
         self.counts.iter().try_for_each(|(what, count)| writeln!(f, "{count:>7} {what}"))
+    }
+}
+
+#[test]
+fn the_audit_sees_an_event_that_the_feed_missed_repeated_or_misplaced() {
+    let unknown = json!({ "status": "failed", "revision": 3, "error": { "code": UNKNOWN } });
+    let ends = [unknown.clone(), json!({ "status": "completed", "revision": 4 })];
+    let job = AcceptedJob {
+        piece: (0, 0),
+        is_flawed: false,
+        unknown_outcomes: vec![(unknown, true)],
+        end: Some(ends[1].clone()),
+    };
+    let journal = HashMap::from([("job".to_owned(), job)]);
+    let is_clean = |read: &[usize]| {
+        let events = read.iter().map(|&index| {
+            let event = format!("job.{}", ends[index]["status"].as_str().unwrap());
+            Webhook { id: index.to_string(), body: json!({ "event": event, "data": ends[index] }) }
+        });
+        Audit::wrong_in_feed(&HashMap::from([("job".to_owned(), events.collect())]), &journal).is_empty()
+    };
+    assert!(is_clean(&[0, 1]));
+    for read in [&[][..], &[0], &[1], &[1, 0], &[0, 1, 1]] {
+        assert!(!is_clean(read), "{read:?}");
     }
 }

@@ -13,6 +13,7 @@ mod rates;
 mod replicas;
 mod restore;
 mod retention;
+mod sealed_columns;
 mod sentinel;
 mod stores;
 mod tenants;

@@ -118,6 +118,7 @@ fn requests(job: &Value, tenant: usize, days_ago: usize) -> Vec<(&'static str, S
         ("failed", "status=failed".into(), SomeJobs),
         ("cancelled", "status=cancelled".into(), SomeJobs),
         ("pending", "status=pending".into(), SomeJobs),
+        // The jobs that wait are the newest, and may be all that this search tests.
         ("completed", "status=completed".into(), Field("/counts")),
         ("none_by_text", format!("q=no such text {tenant}"), NoJob),
         ("none_by_cause", "errorCode=OUTCOME_UNKNOWN".into(), NoJob),

@@ -1,10 +1,12 @@
 //! Composites of many tenants wait for their DECA numbers: what that costs, and what it holds up.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
+use opco_relay::simulator::Call;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -138,7 +140,7 @@ async fn give_numbers(cluster: &Cluster<'_>, keys: &[String]) -> Result<Figures>
     cluster.set_poll(&keys[0]).await?;
 
     let factures = || cluster.sim.calls(|call| call.stored && call.path.ends_with("/factures"));
-    let (mut waits, mut reads_ahead) = (Vec::new(), Vec::new());
+    let (mut waits, mut reads_ahead, mut factures_ahead) = (Vec::new(), Vec::new(), Vec::new());
     while waits.is_empty() || factures().len() < keys.len() {
         let late = keys.len() - factures().len().min(keys.len());
         ensure!((Utc::now() - due_at).num_minutes() < 5, "{late} factures never came");
@@ -148,8 +150,11 @@ async fn give_numbers(cluster: &Cluster<'_>, keys: &[String]) -> Result<Figures>
         let sent = cluster.sim.calls(|call| call.stored && call.api_key == BYSTANDER);
         let sent_at = sent.last().context("a dossier was completed and never sent")?.time;
         waits.push((sent_at - accepted_at).as_seconds_f64().max(0.0) * 1e3);
-        reads_ahead
-            .push(cluster.reads_since(accepted_at).iter().filter(|read| read.time < sent_at).count() as f64);
+        let ahead = |calls: Vec<Arc<Call>>| {
+            calls.iter().filter(|call| (accepted_at..sent_at).contains(&call.time)).count() as f64
+        };
+        reads_ahead.push(ahead(cluster.reads_since(accepted_at)));
+        factures_ahead.push(ahead(factures()));
         sleep(Duration::from_secs(2).mul_f64(cluster.args.scale)).await;
     }
     let used = Vec::from_iter(factures().iter().map(|call| (call.time - due_at).as_seconds_f64()));
@@ -160,5 +165,6 @@ async fn give_numbers(cluster: &Cluster<'_>, keys: &[String]) -> Result<Figures>
         ("paperwork_wait_p50_ms", quantile(waits.clone(), 0.5)),
         ("paperwork_wait_max_ms", quantile(waits, 1.0)),
         ("paperwork_most_reads_ahead", quantile(reads_ahead, 1.0)),
+        ("paperwork_most_factures_ahead", quantile(factures_ahead, 1.0)),
     ]))
 }

@@ -232,8 +232,13 @@ impl<'a> Execution<'a> {
             0 => None,
             bytes => self.memory.acquire_many(bytes as u32).await.ok(),
         };
-        let (api_key, call_body) =
+        let (api_key, mut call_body) =
             self.relay.store.unseal(work.job.id(), payload).await?.ok_or(Halt::Stale)?;
+        // Version 0.1.0 stored no digest of the file.
+        if call_body.file_sha256.is_empty() && !call_body.file.is_empty() {
+            let digested = tokio::task::spawn_blocking(move || call_body.with_file_sha256());
+            call_body = digested.await.map_err(|_| Halt::Stale)?;
+        }
         Ok(Unsealed { api_key, call_body, _memory: memory })
     }
 

@@ -118,6 +118,14 @@ impl Fixture {
         jobs
     }
 
+    /// Returns once retention has deleted every job.
+    pub async fn expire_jobs(&mut self) {
+        self.app
+            .add_replica_with(|setup| setup.set("jobs.retention", "1s").env(KEYS_VARIABLE, &self.keys))
+            .await;
+        until("the jobs to expire", async || self.app.count("jobs").await == 0).await;
+    }
+
     /// The path that lists the hook's deliveries.
     pub fn deliveries_path(&self) -> String {
         let answers: Value = self.recorded("answers.json");

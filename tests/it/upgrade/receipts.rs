@@ -28,3 +28,39 @@ async fn old_jobs_have_typed_numbers_and_receipts_of_the_calls_made_since() {
     assert_eq!(resent["calls"][0]["jsonSha256"], *writes[0].json_sha256.as_ref().unwrap());
     assert_eq!(resent["calls"][0]["fileSha256"], writes[0].file.as_ref().unwrap().sha256);
 }
+
+#[tokio::test]
+async fn every_old_job_shows_the_numbers_in_its_results_and_leaves_its_receipt() {
+    let mut fixture = Fixture::load().await;
+    fixture.put_off_poll().await;
+    let cfa = fixture.start("all").await;
+    let mut receipts = Vec::new();
+    for (name, job) in fixture.end_open_jobs(&cfa).await {
+        if fixture.requests[name].body.is_none() {
+            continue;
+        }
+        for step in job["progress"]["steps"].as_array().unwrap() {
+            let numbers = match step["name"].as_str().unwrap() {
+                "dossier" => &["numeroInterne", "numeroExterne"][..],
+                "facture" => &["numeroInterneFacture"],
+                _ => &[],
+            };
+            assert_eq!(step["status"] == "completed", step["result"].is_object(), "{name}");
+            for number in numbers {
+                assert_eq!(job["numbers"][number], step["result"][number], "{number} of {name}");
+            }
+        }
+        let path =
+            format!("/{}/jobs/{}/receipt", fixture.requests[name].opco(), fixture.requests[name].job_id);
+        let receipt = cfa.get(&path).reply().await.expect(200);
+        let listed = receipt["calls"].as_array().unwrap().len() as u64;
+        assert_eq!(job["attempts"], listed + receipt["unlistedAttempts"].as_u64().unwrap(), "{name}");
+        assert_eq!([&receipt["status"], &receipt["numbers"]], [&job["status"], &job["numbers"]], "{name}");
+        receipts.push((path, receipt));
+    }
+
+    fixture.expire_jobs().await;
+    for (path, receipt) in receipts {
+        assert_eq!(cfa.get(&path).reply().await.expect(200), receipt);
+    }
+}

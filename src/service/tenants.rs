@@ -23,7 +23,7 @@ use super::{
     store::{KeyChange, KeyObstacle, WorkGuard},
 };
 use crate::{
-    job::{PauseReason, TenantHash},
+    job::{Actor, PauseReason, TenantHash},
     opco::{Caller, KeyVerdict},
     refusal::{Code, Refusal},
     secret::Secret,
@@ -156,7 +156,7 @@ impl Tenants {
         // The two are one when a tenant goes back to its first key.
         if own_id != tenant {
             for sync in store.open_syncs(own_id).await? {
-                match self.syncs.cancel(sync).await {
+                match self.syncs.cancel(sync, Actor::Tenant).await {
                     Err(ended) if ended.code == Code::Conflict => {}
                     cancelled => _ = cancelled?,
                 }

@@ -30,7 +30,9 @@ impl Jobs {
     pub async fn cancel(&self, id: Uuid, scope: Scope<'_>) -> Result<proto::Job, Refusal> {
         let mut job = self.find(id, scope).await?;
         match job.job_type() {
-            JobType::SyncDiscovery => return Ok(self.show(&self.syncs.cancel(id).await?, scope)),
+            JobType::SyncDiscovery => {
+                return Ok(self.show(&self.syncs.cancel(id, scope.actor()).await?, scope));
+            }
             JobType::SyncBatch => {
                 return Err(Refusal::cannot_cancel("it is part of a sync; cancel the sync instead"));
             }

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::{SyncProgress, Syncs, progress::Scope};
 use crate::{
-    job::{CallBody, Event, Job, List},
+    job::{ActionType, Actor, CallBody, Event, Job, List},
     opco::Opco,
     refusal::{Code, Refusal},
     secret::Secret,
@@ -100,13 +100,14 @@ impl Syncs {
 
     /// Cancels a sync. Its batches record nothing more: a poll's are deleted, and any other is cancelled when
     /// a worker next takes it.
-    pub(in crate::service) async fn cancel(&self, id: Uuid) -> Result<Job, Refusal> {
+    pub(in crate::service) async fn cancel(&self, id: Uuid, actor: Actor) -> Result<Job, Refusal> {
         let mut transaction = self.relay.store.begin().await?;
         let mut sync = transaction.lock_job(id).await?.ok_or_else(Refusal::job_not_found)?;
         if is_a_polls(&sync) {
             transaction.delete_batches(&sync).await?;
         }
         sync.cancel(self.relay.store.now()).map_err(Refusal::cannot_cancel)?;
+        sync.note_action(ActionType::Cancel, actor);
         if sync.revision() > sync.stored_revision() {
             self.relay.commit(transaction, self.relay.webhook_sender.events(sync.tenant()), &sync).await?;
         }

@@ -112,6 +112,19 @@ async fn each_action_says_who_took_it() {
 }
 
 #[tokio::test]
+async fn the_cancellation_of_a_sync_is_an_action_too() {
+    let app = quick().start().await;
+    pause_lane(&app).await;
+    let cfa = app.cfa();
+    let id = cfa.post("sync").reply().await.accepted();
+    operator(&app).cancel_any_job(proto::CancelAnyJobRequest { job_id: id.clone() }).await.unwrap();
+    assert_eq!(
+        rows(&history(&cfa, &id).await["actions"], &["type", "actor"]),
+        json!([["cancel", "operator"]])
+    );
+}
+
+#[tokio::test]
 async fn a_long_history_is_bounded_and_keeps_the_calls_that_may_have_arrived() {
     const RESTARTS: usize = 35;
     let app = quick().start().await;

@@ -33,6 +33,8 @@ async fn the_job_ids_and_idempotency_keys_of_both_keys_keep_working() {
         replace_key(&old, &new.key).await.expect(204);
     }
     replace_key(&new, "third-key").await.expect(204);
+    let old_tenant = jobs[0].2["tenantId"].clone();
+    jobs.iter_mut().for_each(|(_, _, job, _)| job["tenantId"] = old_tenant.clone());
 
     for replica in &app.replicas {
         let cfa = with_key(&app, "third-key").via(replica);

@@ -10,14 +10,14 @@ const CASES: [(&str, Kind); 5] = [
     (V2_OPCO, Kind::Facture),
 ];
 
-/// Every revision of a completed job, without the ids, numbers and times that differ between any two jobs.
+/// Every revision of a completed job, without the ids, subject, numbers and times that differ between any two jobs.
 async fn history(caller: &Caller, id: &str) -> Vec<String> {
     let job = caller.completed(id).await;
     let own = [&job["jobId"]].into_iter().chain(job["result"].as_object().unwrap().values());
     let own = Vec::from_iter(own.map(Value::to_string));
     let events = caller.cfa.get(&format!("jobs/{id}/events")).header("last-event-id", 0).events().await;
     let anonymous = |Event { data: mut revision, .. }| {
-        revision.as_object_mut().unwrap().retain(|field, _| !field.ends_with("At"));
+        revision.as_object_mut().unwrap().retain(|field, _| !field.ends_with("At") && field != "subject");
         own.iter().fold(revision.to_string(), |text, value| text.replace(value, "_"))
     };
     events.rest().await.into_iter().map(anonymous).collect()

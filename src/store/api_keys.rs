@@ -44,7 +44,7 @@ pub enum KeyObstacle {
     SameKey,
     /// The old key was already replaced by another.
     OldKeyRetired,
-    /// The old key has no job, hook, poll, name or entry in the register.
+    /// The old key has no job, hook, poll, name, receipt or entry in the register.
     OldKeyUnknown,
     /// The new key is, or once was, the key of another tenant that has replaced a key.
     NewKeyTaken,
@@ -135,8 +135,10 @@ impl Store {
 
     /// This may read the whole register, so it must not run under the lock on the settings.
     async fn has_history(&self, tenant: Uuid) -> Result<bool> {
-        let has_entries = sqlx::query_scalar("SELECT EXISTS (SELECT FROM register WHERE tenant = $1)");
-        Ok(self.has_rows_to_move(tenant).await? || has_entries.bind(tenant).fetch_one(&self.pool).await?)
+        let has_sent = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT FROM receipts WHERE tenant = $1) OR EXISTS (SELECT FROM register WHERE tenant = $1)",
+        );
+        Ok(self.has_rows_to_move(tenant).await? || has_sent.bind(tenant).fetch_one(&self.pool).await?)
     }
 
     /// Makes the change, and returns the new version of the cached settings. None if either key has changed

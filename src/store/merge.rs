@@ -5,7 +5,7 @@
 //!
 //! The register's entries and the steps' fingerprints stay as they are: they are digests salted by the
 //! tenant, of values that are no longer known. So whoever compares them tries the salt of each merged key
-//! too. See [`super::CachedSettings::merged_with`].
+//! too. See [`super::CachedSettings::merged_with`]. Receipts and events also keep the merged key's id.
 
 use sqlx::PgConnection;
 use uuid::Uuid;
@@ -22,8 +22,7 @@ impl Store {
             "SELECT EXISTS (SELECT FROM jobs WHERE tenant = $1)
              OR EXISTS (SELECT FROM webhooks WHERE tenant = $1 AND deleted_at IS NULL)
              OR EXISTS (SELECT FROM polls WHERE tenant = $1) OR EXISTS (SELECT FROM claims WHERE tenant = $1)
-             OR EXISTS (SELECT FROM tenant_names WHERE tenant = $1)
-             OR EXISTS (SELECT FROM receipts WHERE tenant = $1)",
+             OR EXISTS (SELECT FROM tenant_names WHERE tenant = $1)",
         );
         Ok(has.bind(tenant).fetch_one(&self.pool).await?)
     }

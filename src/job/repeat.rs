@@ -63,6 +63,17 @@ impl Job {
         Ok(())
     }
 
+    /// Fails a step that repeats other paperwork with changes. The job then cites that paperwork's `number`,
+    /// so that it is erased with it.
+    pub fn fail_as_repeat(&mut self, now: Time, failure: Failure, number: Option<String>) -> Moved {
+        let kind = self.call().spec().kind;
+        self.fail(now, failure)?;
+        let cited = self.outcome.cited.get_or_insert_default();
+        let numbers = if kind == Kind::Dossier { &mut cited.dossiers } else { &mut cited.factures };
+        numbers.extend(number);
+        Ok(())
+    }
+
     /// Whether `tenant` is this job's, or has been shown to be the same CFA under another key.
     pub fn is_same_cfa(&self, tenant: Uuid) -> bool {
         tenant == self.tenant() || self.outcome.same_cfa == tenant.as_bytes()
@@ -90,6 +101,7 @@ impl Job {
             self.outcome.numbers_read.clone_from(&repeat.outcome.numbers_read);
         }
         self.history.allows_duplicates = repeat.history.allows_duplicates;
+        self.outcome.cited.clone_from(&repeat.outcome.cited);
         self.enter(now, Stage::Queued, |_| ());
         self.reset_retries(now);
         Ok(())

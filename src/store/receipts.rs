@@ -7,7 +7,7 @@ use sqlx::{FromRow, Row};
 use uuid::Uuid;
 
 use crate::{
-    job::{Cited, FailureCode, Job, Time},
+    job::{Cited, FailureCode, Job, Kind, Time},
     proto::Receipt,
     secret::{Location, OpenError},
     service::store::{Result, Store, StoreError, read::JobRow, sealed::JOB_RECEIPT},
@@ -21,6 +21,17 @@ pub struct KeptReceipt {
     pub receipt: Receipt,
     #[prost(message, optional, boxed, tag = "2")]
     pub cited: Option<Box<Cited>>,
+    /// Set for a dossier that was claimed and not delivered, which has no number for an erasure to find it by.
+    #[prost(bytes = "vec", tag = "3")]
+    pub dossier_identity: Vec<u8>,
+}
+
+impl KeptReceipt {
+    fn new(job: &Job, receipt: Receipt) -> Self {
+        let is_dossier = job.call().spec().kind == Kind::Dossier;
+        let dossier_identity = if is_dossier { job.history().retry.identity.clone() } else { Vec::new() };
+        Self { receipt, cited: job.outcome().cited.clone(), dossier_identity }
+    }
 }
 
 struct NewReceipt {
@@ -67,7 +78,7 @@ impl Store {
                 Err(error) => return Err(error),
             };
             let Some(receipt) = receipt_of(&job) else { continue };
-            let kept = KeptReceipt { receipt, cited: job.outcome().cited.clone() };
+            let kept = KeptReceipt::new(&job, receipt);
             let (job_id, created_micros) = (job.id(), job.created_at().timestamp_micros());
             receipts.push(NewReceipt {
                 job_id,

@@ -51,7 +51,8 @@ impl Tenants {
         try_join_all(dispatch.lanes().map(|lane| lane.forget(&ids))).await.map_err(unfinished)?;
         dispatch.hints().clear().await.map_err(unfinished)?;
         self.relay.publish_settings(store.finish_deletion(&keys).await?).await?;
-        tracing::info!(tenants = ?ids, erased.jobs, erased.entries, "a tenant was deleted");
+        let tenants = Vec::from_iter(ids.iter().map(|id| id.simple().to_string()));
+        tracing::info!(?tenants, erased.jobs, erased.entries, "a tenant was deleted");
         Ok(erased)
     }
 

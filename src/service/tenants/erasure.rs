@@ -10,7 +10,7 @@ use super::{
     contract::{Contract, ContractName},
 };
 use crate::{
-    job::Detail,
+    job::{Detail, Time},
     refusal::{Code, Refusal},
     service::store::Link,
 };
@@ -35,6 +35,8 @@ struct Event {
 #[serde(rename_all = "camelCase")]
 struct EventData {
     job_id: Option<Uuid>,
+    /// In a `job.*` event. It tells the job from another that had its idempotency key, and so its id.
+    created_at: Option<Time>,
     reference: Option<String>,
     numero_interne: Option<String>,
     numero_interne_facture: Option<String>,
@@ -67,10 +69,14 @@ impl Tenants {
         refuse_open_jobs(contracts().flat_map(|contract| &contract.open_jobs).collect())?;
 
         let traces = Vec::from_iter(contracts().flat_map(|contract| &contract.traces).copied());
-        let jobs: HashSet<_> = traces.iter().filter_map(|trace| Some(trace.job?.0)).collect();
+        // An event gives times to the millisecond.
+        let jobs: HashSet<_> =
+            traces.iter().filter_map(|trace| trace.job).map(|(id, micros)| (id, micros / 1_000)).collect();
         let is_about_it = |Event { opco_id, data }| {
             let Some((_, contract)) = found.iter().find(|(opco, _)| *opco == opco_id) else { return false };
-            data.job_id.is_some_and(|id| jobs.contains(&id))
+            data.job_id
+                .zip(data.created_at)
+                .is_some_and(|(id, at)| jobs.contains(&(id, at.timestamp_millis())))
                 || data.reference.is_some_and(|reference| contract.has_reference(&reference))
                 || data.numero_interne.is_some_and(|number| contract.has(&Link::Dossier(number)))
                 || data.numero_interne_facture.is_some_and(|number| contract.has(&Link::Facture(number)))
@@ -88,7 +94,7 @@ impl Tenants {
             store.erase(&ids, &opcos, &traces, &links, &events).await?.ok_or_else(changed)?;
         drop(scan);
         relay.publish_settings(version).await?;
-        tracing::info!(tenant = %tenant.id(), erased.jobs, erased.entries, "a contract was erased");
+        tracing::info!(tenant = %tenant.id().simple(), erased.jobs, erased.entries, "a contract was erased");
         let shared: HashSet<_> = contracts().flat_map(|contract| &contract.shared_entries).collect();
         Ok(Erasure { erased, shared_entries: shared.len() })
     }

@@ -96,7 +96,7 @@ impl Execution<'_> {
                 return Ok(Verdict::Send { known: counted.count() as i32 });
             }
             Some(same) if same.has_same_content => job.complete_as_duplicate(store.now(), same.original)?,
-            Some(other) => job.fail(store.now(), already_sent(&unchanged, &other))?,
+            Some(other) => job.fail_as_repeat(store.now(), already_sent(&unchanged, &other), other.number)?,
         }
         self.save(job).await.map(Verdict::Settled)
     }

@@ -134,13 +134,16 @@ impl Store {
             "DELETE FROM receipts WHERE (job_id, created_micros) IN (SELECT * FROM unnest($1::uuid[], $2::bigint[]))",
         );
         let receipts = receipts.bind(ids).bind(created).execute(&mut *change).await?.rows_affected();
-        let entries = sqlx::query("DELETE FROM register WHERE id = ANY ($1)").bind(entries);
+        let entries = sqlx::query(
+            "WITH invoices AS (DELETE FROM invoice_rows WHERE id = ANY ($1)) DELETE FROM register WHERE id = ANY ($1)",
+        )
+        .bind(entries);
         let entries = entries.execute(&mut *change).await?.rows_affected();
         // A listing vouches that the register has all its rows, which it no longer has.
-        let listings = sqlx::query(
-            "WITH invoices AS (DELETE FROM invoice_rows WHERE tenant = ANY ($1)) DELETE FROM listings WHERE tenant = ANY ($1)",
-        );
-        listings.bind(tenants).execute(&mut *change).await?;
+        sqlx::query("DELETE FROM listings WHERE tenant = ANY ($1)")
+            .bind(tenants)
+            .execute(&mut *change)
+            .await?;
         self.delete_old_snapshots(&mut *change, tenants, opcos, links).await?;
         let events = self.delete_events(&mut *change, events).await?;
         change.commit().await?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use crate::{
-    job::{Cited, FailureCode, Job, Kind, List, Time},
+    job::{Cited, Job, Kind, List, Time},
     paperwork::Numbers,
     secret::OpenError,
     service::store::{
@@ -84,16 +84,18 @@ impl Trace {
         }
     }
 
-    fn add_numbers(&mut self, numbers: Numbers) {
-        self.is.extend(numbers.numero_interne.map(Link::Dossier));
-        self.is.extend(numbers.numero_externe.map(Link::NumeroExterne));
+    /// A job that bills or ends an existing dossier shows that dossier's numbers, and yet only cites it.
+    fn add_numbers(&mut self, numbers: Numbers, owns_dossier: bool) {
+        let dossier = if owns_dossier { &mut self.is } else { &mut self.cites };
+        dossier.extend(numbers.numero_interne.map(Link::Dossier));
+        dossier.extend(numbers.numero_externe.map(Link::NumeroExterne));
         self.is.extend(numbers.numero_interne_facture.map(Link::Facture));
     }
 
     fn add_reply(&mut self, kind: Kind, json: &str) {
         let mut numbers = Numbers::default();
         numbers.learn(kind, json);
-        self.add_numbers(numbers);
+        self.add_numbers(numbers, kind == Kind::Dossier);
     }
 
     fn add_cited(&mut self, cited: Option<Box<Cited>>) {
@@ -154,17 +156,10 @@ impl Store {
         let kind = job.call().spec().kind;
         trace.job = Some((job.id(), job.created_at().timestamp_micros()));
         trace.reference = job.outcome().reference.clone();
-        trace.add_numbers(Numbers::of(job));
+        trace.add_numbers(Numbers::of(job), job.history().steps[0].kind() == Kind::Dossier);
         trace.add_cited(job.outcome().cited.clone());
         if let Ok(identity) = Uuid::from_slice(&job.history().retry.identity) {
             trace.add_identity(kind == Kind::Dossier, identity);
-        }
-        if let Some(failure) = job.failure().filter(|failure| failure.code() == FailureCode::AlreadySent) {
-            // Only its message names the paperwork that it repeats.
-            let number =
-                failure.message.split_once(" holds it as ").and_then(|(_, rest)| rest.split_once(". "));
-            let link = if kind == Kind::Dossier { Link::Dossier } else { Link::Facture };
-            trace.cites.extend(number.map(|(number, _)| link(number.to_owned())));
         }
         if job.is_done_with_payload() {
             return Ok(trace);
@@ -250,17 +245,19 @@ impl Store {
     }
 }
 
-fn receipt_trace(KeptReceipt { receipt, cited }: KeptReceipt) -> Trace {
+fn receipt_trace(KeptReceipt { receipt, cited, dossier_identity }: KeptReceipt) -> Trace {
     let given = |text: String| Some(text).filter(|text| !text.is_empty());
-    let (mut trace, numbers) =
-        (Trace::new(Row::Receipt, Some(receipt.opco_id.into())), receipt.numbers.unwrap_or_default());
+    let mut trace = Trace::new(Row::Receipt, Some(receipt.opco_id.into()));
     trace.reference = given(receipt.reference);
     trace.add_cited(cited);
-    trace.add_numbers(Numbers {
-        numero_interne: given(numbers.numero_interne),
-        numero_externe: given(numbers.numero_externe),
-        numero_interne_facture: given(numbers.numero_interne_facture),
+    trace.is.extend(Uuid::from_slice(&dossier_identity).map(Link::DossierIdentity));
+    let shown = receipt.numbers.unwrap_or_default();
+    let numbers = Numbers {
+        numero_interne: given(shown.numero_interne),
+        numero_externe: given(shown.numero_externe),
+        numero_interne_facture: given(shown.numero_interne_facture),
         ..Numbers::default()
-    });
+    };
+    trace.add_numbers(numbers, receipt.steps.iter().any(|step| step.name == Kind::Dossier.name()));
     trace
 }

@@ -2,24 +2,18 @@
 
 use std::time::Duration;
 
+use super::every_table::{assert_filled, leave_jobs_unfinished};
 use super::*;
 use crate::events::receiver::Receiver;
 use crate::support::proto::EraseContractRequest;
 use crate::support::proto::erase_contract_request::Contract;
 
-/// The tables that an erasure must leave as they were before the contract.
-const KEPT_IN: [&str; 6] = ["claims", "deliveries", "jobs", "payloads", "receipts", "register"];
-
-async fn erase(cfa: &Cfa, contract: Value) -> Reply {
-    cfa.post("/erasures").json(&contract).reply().await
-}
+/// The tables that hold nothing of a single contract. An erasure must leave every other as it was before it.
+const OF_THE_TENANT: [&str; 8] =
+    ["api_keys", "key_expiries", "listings", "polls", "syncs", "tenant_names", "webhooks", "working_keys"];
 
 fn by_number(job: &Value) -> Value {
     json!({ "numeroInterne": job["numbers"]["numeroInterne"] })
-}
-
-async fn submit_as(cfa: &Cfa, reference: &str, sample: &Sample) -> String {
-    cfa.posting(sample).query(&[("reference", reference)]).reply().await.accepted()
 }
 
 async fn deliver_as(cfa: &Cfa, reference: &str, sample: &Sample) -> Value {
@@ -44,7 +38,7 @@ fn convention_for(dossier: &Value) -> Sample {
 async fn assert_as_before(app: &App, before: &stores::Tables) {
     let after = stores::tables(app).await;
     let mut changed = stores::changed(before, &after);
-    changed.retain(|table| KEPT_IN.contains(table));
+    changed.retain(|table| !OF_THE_TENANT.contains(table) && !stores::OF_THE_DEPLOYMENT.contains(table));
     assert_eq!(changed, [""; 0]);
 }
 
@@ -62,6 +56,83 @@ async fn send_piecemeal(app: &App, cfa: &Cfa, reference: &str) -> Value {
     let object = json!([{ "typeObjet": "facture", "idObjet": invoice["numbers"]["numeroInterneFacture"] }]);
     cfa.deliver(&Sample::of(Kind::Document).with("/objets", object)).await;
     dossier
+}
+
+#[tokio::test]
+async fn a_contract_that_had_rows_in_every_table_leaves_none() {
+    let mut app = setup().start().await;
+    let cfa = app.cfa();
+    Feed::new(&app, Some(&cfa), &["job.completed", "job.failed"]).await;
+    let before = stores::tables(&app).await;
+
+    deliver_as(&cfa, "contract-1", &Sample::of(Kind::Composite)).await;
+    app.expire_jobs().await;
+    cfa.get("factures").reply().await.expect(200);
+    let unfinished = leave_jobs_unfinished(&app, &cfa, "contract-1").await;
+    unfinished.wait_for_indexing(&app).await;
+    assert_filled(&before, &stores::tables(&app).await, &OF_THE_TENANT);
+
+    unfinished.end(&cfa).await;
+    erase(&cfa, json!({ "reference": "contract-1" })).await.expect(200);
+    assert_as_before(&app, &before).await;
+}
+
+#[tokio::test]
+async fn a_number_finds_the_receipts_of_versions_that_were_never_delivered() {
+    let mut app = setup().opcos([OPCO]).start().await;
+    let cfa = app.cfa();
+    let before = stores::tables(&app).await;
+    let dossier = send_piecemeal(&app, &cfa, "").await;
+    app.expire_jobs().await;
+    assert_eq!(erase(&cfa, by_number(&dossier)).await.expect(200)["erased"]["receipts"], 7);
+    assert_as_before(&app, &before).await;
+}
+
+#[tokio::test]
+async fn a_changed_repeat_of_a_dossier_that_only_a_read_showed_goes_with_it() {
+    let app = setup().start().await;
+    let (cfa, sample) = (app.cfa(), Sample::dossier());
+    let read =
+        app.sim.add_past_dossier(AKTO, &cfa.key, &sample.body["cerfa"], "ENGAGE", Duration::ZERO).unwrap();
+    sync(&cfa).await;
+    let changed = cfa.failed(&cfa.submit(&sample.with("/cerfa/contrat/salaireEmbauche", 1010.5)).await).await;
+    assert_eq!(changed["error"]["code"], "ALREADY_SENT");
+    erase(&cfa, json!({ "numeroInterne": read.numero_interne })).await.expect(200);
+    assert!(!is_kept(&cfa, &changed).await);
+}
+
+#[tokio::test]
+async fn a_later_job_with_the_same_idempotency_key_keeps_its_events() {
+    let mut app = setup().start().await;
+    let cfa = app.cfa();
+    let deliver = async || {
+        let post = cfa.posting(&Sample::dossier()).header("idempotency-key", "row-1");
+        cfa.completed(&post.reply().await.accepted()).await
+    };
+    let first = deliver().await;
+    app.expire_jobs().await;
+    let feed = Feed::new(&app, Some(&cfa), &["job.completed"]).await;
+    let second = deliver().await;
+
+    let erased = erase(&cfa, by_number(&first)).await.expect(200)["erased"].take();
+    assert_eq!(erased, json!({ "jobs": 0, "registerEntries": 1, "receipts": 1, "events": 0 }));
+    assert!(feed.contents().await.contains(text(&second["numbers"]["numeroInterne"])));
+}
+
+#[tokio::test]
+async fn a_caller_who_is_paging_through_invoices_still_gets_the_others() {
+    let app = setup().start().await;
+    let (cfa, mut jobs) = (app.cfa(), Vec::new());
+    for _ in 0..3 {
+        jobs.push(cfa.deliver(&Sample::composite(&[Kind::Facture])).await);
+    }
+    let first = cfa.get("factures?pageSize=1").reply().await.expect(200);
+    assert_eq!(first["factures"][0]["jobId"], jobs[0]["jobId"]);
+    erase(&cfa, by_number(&jobs[1])).await.expect(200);
+
+    let rest = cfa.get("factures").query(&[("pageToken", text(&first["nextPageToken"]))]).reply().await;
+    let rest = rest.expect(200)["factures"].take();
+    assert_eq!(Vec::from_iter(rest.as_array().unwrap().iter().map(|row| &row["jobId"])), [&jobs[2]["jobId"]]);
 }
 
 #[tokio::test]
@@ -100,7 +171,7 @@ async fn receipts_go_once_their_jobs_have_expired_and_under_a_merged_key() {
     let mut app = setup().start().await;
     let old = app.cfa();
     let new = renewed(&app, &old);
-    old.deliver(&Sample::of(Kind::Composite)).await;
+    old.deliver(&Sample::of(Kind::Document)).await;
     app.expire_jobs().await;
     let before = stores::tables(&app).await;
 
@@ -190,6 +261,44 @@ async fn an_invoice_for_two_contracts_goes_with_the_second() {
     assert_eq!((app.count("jobs").await, app.count("register").await), (0, 0));
 }
 
+/// Bills an existing dossier, then ends it, both under this reference.
+async fn bill_and_end(app: &App, cfa: &Cfa, dossier: &Value, reference: &str) {
+    let number = text(&dossier["numbers"]["numeroInterne"]);
+    app.sim.engage(cfa.opco, number, Default::default()).unwrap();
+    let line = json!({ "natureLigne": "PEDAGOGIE", "montant": 100, "numeroEcheance": 1 });
+    let bill = Sample::composite(&[Kind::Facture, Kind::Certificat])
+        .with("/dossier", by_number(dossier))
+        .with("/facture/lignes", json!([line]))
+        .with("/facture/montantTotal", 100);
+    deliver_as(cfa, reference, &bill).await;
+    let rupture = json!({ "numeroInterne": number, "rupture": { "numeroInterne": number } });
+    let post = cfa.post("ruptures").query(&[("reference", reference)]).json(&rupture);
+    cfa.completed(&post.reply().await.accepted()).await;
+}
+
+#[tokio::test]
+async fn what_starts_from_an_existing_dossier_goes_with_it_and_does_not_take_it() {
+    let calls = ["dossier_v1", "facture", "document", "rupture"];
+    let mut app = setup().opcos([OPCO]).set_opcos("calls", calls).start().await;
+    let cfa = app.cfa();
+    for has_expired in [false, true] {
+        let (kept, gone) = (cfa.deliver(&Sample::dossier()).await, cfa.deliver(&Sample::dossier()).await);
+        bill_and_end(&app, &cfa, &kept, "invoice-7").await;
+        bill_and_end(&app, &cfa, &gone, "").await;
+        if has_expired {
+            app.expire_jobs().await;
+        }
+        let counted_as = if has_expired { "receipts" } else { "jobs" };
+        for (contract, jobs, entries) in
+            [(json!({ "reference": "invoice-7" }), 2, 3), (by_number(&gone), 3, 4)]
+        {
+            let erased = erase(&cfa, contract).await.expect(200)["erased"].take();
+            assert_eq!([&erased[counted_as], &erased["registerEntries"]], [jobs, entries]);
+        }
+        assert!(is_kept(&cfa, &kept).await);
+    }
+}
+
 #[tokio::test]
 async fn the_reference_of_an_invoice_takes_no_dossier_with_it() {
     let app = setup().start().await;
@@ -217,7 +326,7 @@ async fn a_job_that_waits_is_in_flight_or_is_unresolved_must_end_first() {
     let dossier = deliver_as(&cfa, "contract-1", &sample).await;
     let contract = by_number(&dossier);
 
-    let in_doubt = unresolved(&app, &cfa, &invoice_for(&dossier, &dossier)).await;
+    let in_doubt = unresolved(&app, &cfa, "", &invoice_for(&dossier, &dossier)).await;
     assert_held_up_by(&app, &cfa, &contract, &in_doubt).await;
     let abandon = json!({ "resolution": "abandon" });
     cfa.post(&format!("jobs/{in_doubt}/resolve")).json(&abandon).reply().await.expect(200);

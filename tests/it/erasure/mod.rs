@@ -1,9 +1,11 @@
 //! A tenant's name, and removing a contract or a whole tenant.
 
 mod contracts;
+mod every_table;
 mod names;
-mod stores;
+pub mod stores;
 mod tenants;
+mod upkeep;
 
 use reqwest::Method;
 
@@ -47,6 +49,18 @@ fn renewed(app: &App, cfa: &Cfa) -> Cfa {
     new
 }
 
+async fn delete(cfa: &Cfa) -> Reply {
+    cfa.request(Method::DELETE, "/tenant").reply().await
+}
+
+async fn erase(cfa: &Cfa, contract: Value) -> Reply {
+    cfa.post("/erasures").json(&contract).reply().await
+}
+
+async fn submit_as(cfa: &Cfa, reference: &str, sample: &Sample) -> String {
+    cfa.posting(sample).query(&[("reference", reference)]).reply().await.accepted()
+}
+
 async fn sync(cfa: &Cfa) {
     cfa.completed(&cfa.post("sync").reply().await.accepted()).await;
 }
@@ -62,9 +76,9 @@ async fn resume(app: &App, opco: &str) {
 }
 
 /// A facture that [`OPCO`] keeps without a reply, and cannot be asked about.
-async fn unresolved(app: &App, cfa: &Cfa, facture: &Sample) -> String {
+async fn unresolved(app: &App, cfa: &Cfa, reference: &str, facture: &Sample) -> String {
     app.sim.add_rule(Rule::writes().body_contains(&facture.marker).times(1).store_first().drop_connection());
-    let id = cfa.at(OPCO).submit(facture).await;
+    let id = submit_as(&cfa.at(OPCO), reference, facture).await;
     assert_eq!(cfa.at(OPCO).failed(&id).await["error"]["code"], "OUTCOME_UNKNOWN");
     id
 }

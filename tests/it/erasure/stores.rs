@@ -10,14 +10,35 @@ pub type Tables = BTreeMap<String, BTreeSet<String>>;
 /// Each key, with each of its members.
 pub type Members = BTreeSet<(String, Vec<u8>)>;
 
-/// Every row of every table, but for the replicas' leases and the version of the cached settings.
+/// The tables that hold nothing of any tenant. Tests must fill every other, and see it emptied.
+pub const OF_THE_DEPLOYMENT: [&str; 4] = ["_sqlx_migrations", "deployment", "paused_lanes", "sealing_keys"];
+
+/// What the stores held at one time.
+pub struct Baseline(pub Tables, Members);
+
+impl Baseline {
+    pub async fn take(app: &App) -> Self {
+        Self(tables(app).await, of_tenants(redis(app).await))
+    }
+
+    pub async fn assert_restored(&self, app: &App) {
+        let Self(tables, members) = Self::take(app).await;
+        let mut changed = changed(&self.0, &tables);
+        changed.retain(|table| !OF_THE_DEPLOYMENT.contains(table));
+        assert_eq!(changed, [""; 0]);
+        let differences = members.symmetric_difference(&self.1).map(|(key, _)| key);
+        assert_eq!(Vec::from_iter(differences), [""; 0]);
+    }
+}
+
+/// Every row of every table, but for what changes by itself: leases, and the index of `numeroExterne`.
 pub async fn tables(app: &App) -> Tables {
     let (mut connection, mut tables) = (app.connect().await, Tables::new());
     let names = sqlx::query_scalar::<_, String>(
-        "SELECT relname::text FROM pg_stat_user_tables WHERE relname <> 'replicas'",
+        "SELECT relname::text FROM pg_stat_user_tables WHERE relname NOT IN ('replicas', 'number_indexing')",
     );
     for name in names.fetch_all(&mut connection).await.unwrap() {
-        let rows = format!("SELECT (to_jsonb(t) - 'directory_version')::text FROM {name} t");
+        let rows = format!("SELECT (to_jsonb(t) - 'externe')::text FROM {name} t");
         let rows =
             sqlx::query_scalar::<_, String>(AssertSqlSafe(rows)).fetch_all(&mut connection).await.unwrap();
         tables.insert(name, rows.into_iter().collect());
@@ -50,7 +71,7 @@ pub async fn redis(app: &App) -> Members {
 }
 
 /// Leaves out what lanes and replicas keep about themselves, which changes with no tenant's doing.
-pub fn of_tenants(mut members: Members) -> Members {
+fn of_tenants(mut members: Members) -> Members {
     members.retain(|(key, member)| {
         let is_route_hold = key.contains(":holds") && member.len() == 1;
         !is_route_hold

@@ -2,23 +2,18 @@
 
 use uuid::Uuid;
 
+use super::every_table::{assert_filled, use_everything};
+use super::stores::Baseline;
 use super::*;
 use crate::events::receiver::Receiver;
 use crate::sealing::holds;
 use crate::support::proto::DeleteTenantRequest;
 
-/// A table that is not named here must be filled by [`use_everything`], and emptied by the deletion.
-const TABLES_WITH_NO_TENANT: [&str; 6] =
-    ["_sqlx_migrations", "deployment", "paused_lanes", "sealing_keys", "snapshots", "tenant_deletions"];
 const THROTTLING_OPCO: &str = "atlas";
 const BROKEN_OPCO: &str = "ocapiat";
 
 fn document() -> Sample {
     Sample::of(Kind::Document)
-}
-
-async fn delete(cfa: &Cfa) -> Reply {
-    cfa.request(Method::DELETE, "/tenant").reply().await
 }
 
 /// Starts a deletion, and returns once it has begun to refuse the tenant's requests and has removed its open jobs.
@@ -27,52 +22,6 @@ async fn begin_deletion(app: &App, cfa: &Cfa) -> tokio::task::JoinHandle<Reply> 
     until("the open jobs to go", async || app.count("payloads").await == 0).await;
     cfa.get("/tenant").reply().await.refused(403, "HTTP_ERROR");
     deletion
-}
-
-/// What the stores held at one time.
-struct Baseline(stores::Tables, stores::Members);
-
-impl Baseline {
-    async fn take(app: &App) -> Self {
-        Self(stores::tables(app).await, stores::of_tenants(stores::redis(app).await))
-    }
-
-    async fn assert_restored(&self, app: &App) {
-        let Self(tables, members) = Self::take(app).await;
-        assert_eq!(stores::changed(&self.0, &tables), [""; 0]);
-        let differences = members.symmetric_difference(&self.1).map(|(key, _)| key);
-        assert_eq!(Vec::from_iter(differences), [""; 0]);
-    }
-}
-
-/// Has a new tenant leave rows in every table, under three keys. Returns it with the last of them.
-async fn use_everything(app: &mut App, receiver: &Receiver) -> (Cfa, [Cfa; 2]) {
-    let first = app.cfa();
-    let (merged, last) = (renewed(app, &first), renewed(app, &first));
-    for cfa in [&first, &merged] {
-        cfa.deliver(&Sample::of(Kind::Composite)).await;
-    }
-    app.expire_jobs().await;
-    for cfa in [&first, &merged] {
-        rename(cfa, "CFA Brévane").await.expect(200);
-        cfa.post("/webhooks")
-            .json(&json!({ "url": receiver.url(), "events": ["*"] }))
-            .reply()
-            .await
-            .expect(201);
-        Feed::new(app, Some(cfa), &["*"]).await;
-        app.sim.add_rule(Rule::writes().times(1).store_first().drop_connection());
-        cfa.deliver(&Sample::dossier()).await;
-        sync(cfa).await;
-        cfa.request(Method::PUT, "poll").json(&json!({ "interval": 86_400 })).reply().await.expect(200);
-        cfa.get("factures").reply().await.expect(200);
-        let id = unresolved(app, cfa, &Sample::of(Kind::Facture)).await;
-        // A real one would take a minute.
-        app.sql(&format!("INSERT INTO announced_waits VALUES ('{id}', 1, now(), '{{}}')")).await;
-    }
-    replace_key(&first, &merged).await.expect(204);
-    replace_key(&merged, &last).await.expect(204);
-    (last, [first, merged])
 }
 
 /// Leaves tickets that are queued, delayed and parked, and a hold on the tenant.
@@ -105,19 +54,15 @@ async fn no_row_and_no_redis_member_is_left() {
     rename(&other, "Another CFA").await.expect(200);
     Feed::new(&app, Some(&other), &["job.completed"]).await;
     Feed::new(&app, None, &["job.failed"]).await;
-    let mut baseline = Baseline::take(&app).await;
+    let baseline = Baseline::take(&app).await;
 
     let (cfa, retired) = use_everything(&mut app, &receiver).await;
     pause(&app, OPCO).await;
     fill_lanes(&app, &cfa).await;
     let filled = stores::tables(&app).await;
-    let changed = stores::changed(&baseline.0, &filled);
-    for table in filled.keys().map(String::as_str).filter(|table| !TABLES_WITH_NO_TENANT.contains(table)) {
-        assert!(changed.contains(&table), "the tenant has no row in {table}, so its deletion is not tested");
-    }
+    assert_filled(&baseline.0, &filled, &[]);
     let ids = sqlx::query_scalar::<_, Uuid>("SELECT id FROM jobs UNION SELECT tenant FROM jobs");
     let ids = ids.fetch_all(&mut app.connect().await).await.unwrap();
-    baseline.0.insert("paused_lanes".into(), filled["paused_lanes"].clone());
 
     delete(&retired[0]).await.refused(403, "HTTP_ERROR");
     let erased = delete(&cfa.via(&app.replicas[1])).await.expect(200)["erased"].take();

@@ -2,6 +2,7 @@
 //!
 //! These tests name no table but those of 0.1.0, so that they outlast any migration.
 
+mod erasure;
 mod fixture;
 mod keys;
 mod open_work;

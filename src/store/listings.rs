@@ -48,6 +48,13 @@ impl Store {
         Ok((take.execute(&self.pool).await?.rows_affected() > 0).then_some(lock))
     }
 
+    /// Deletes the state, and the lock with it.
+    pub async fn forget_listing(&self, lock: &ListingLock) -> Result<()> {
+        let forget = sqlx::query("DELETE FROM listings WHERE id = $1 AND token = $2");
+        forget.bind(lock.id).bind(lock.token).execute(&self.pool).await?;
+        Ok(())
+    }
+
     pub async fn unlock_listing(&self, lock: ListingLock) -> Result<()> {
         let unlock = sqlx::query("UPDATE listings SET reader = NULL WHERE id = $1 AND token = $2");
         unlock.bind(lock.id).bind(lock.token).execute(&self.pool).await?;

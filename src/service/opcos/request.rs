@@ -52,6 +52,14 @@ pub fn given_text<'t>(path: &str, text: &'t str) -> Result<Option<&'t str>, Refu
     }
 }
 
+/// What a read does when it is repeated.
+#[derive(Clone, Copy, PartialEq)]
+enum Repeat {
+    StartsOver,
+    /// It goes on from the page that failed, so it ends however many brief 429s it meets.
+    CarriesOn,
+}
+
 pub struct Request<'a> {
     pub relay: &'a Relay,
     pub opco: &'a Opco,
@@ -90,7 +98,9 @@ impl<'a> Request<'a> {
         }
         let read = async {
             let reader = self.reader();
-            let listing = self.persist(|| reader.listing_to_show(self.freshness.not_before())).await?;
+            let listing = self
+                .persist(Repeat::CarriesOn, || reader.listing_to_show(self.freshness.not_before()))
+                .await?;
             // PostgreSQL keeps it, for all replicas.
             Ok(Answer { as_of: listing.began_at, value: listing, bytes: None })
         };
@@ -100,7 +110,7 @@ impl<'a> Request<'a> {
     pub async fn dossier(&self, numero_interne: &str) -> Result<Dossier, ReadFailure> {
         let read = async {
             let (reader, as_of) = (self.reader(), self.relay.store.now());
-            let dossier = self.persist(|| reader.dossier(numero_interne)).await?;
+            let dossier = self.persist(Repeat::StartsOver, || reader.dossier(numero_interne)).await?;
             Ok(Answer { bytes: Some(dossier.json.len()), value: [dossier].into(), as_of })
         };
         let question = self.digest(&["one", numero_interne]);
@@ -111,7 +121,7 @@ impl<'a> Request<'a> {
     pub async fn dossiers(&self, entries: &[&Entry]) -> Result<Arc<[Dossier]>, ReadFailure> {
         let read = async {
             let (reader, as_of) = (self.reader(), self.relay.store.now());
-            let dossiers = self.persist(|| reader.dossiers(entries, None)).await?;
+            let dossiers = self.persist(Repeat::StartsOver, || reader.dossiers(entries, None)).await?;
             let bytes = Some(dossiers.iter().map(|dossier| dossier.json.len()).sum());
             Ok(Answer { value: dossiers.into(), as_of, bytes })
         };
@@ -123,7 +133,7 @@ impl<'a> Request<'a> {
     pub async fn invoices_of(&self, numero_interne: &str) -> Result<Arc<[InvoiceState]>, ReadFailure> {
         let read = async {
             let (reader, as_of) = (self.reader(), self.relay.store.now());
-            let invoices = self.persist(|| reader.invoices_of(numero_interne)).await?;
+            let invoices = self.persist(Repeat::StartsOver, || reader.invoices_of(numero_interne)).await?;
             let bytes = Some(invoices.iter().map(|invoice| invoice.json.len()).sum());
             Ok(Answer { value: invoices.into(), as_of, bytes })
         };
@@ -143,7 +153,7 @@ impl<'a> Request<'a> {
     }
 
     /// Repeats `read` for a while, as long as it meets another reader's listing or a brief 429.
-    async fn persist<T, F>(&self, read: impl Fn() -> F) -> Result<T, ReadFailure>
+    async fn persist<T, F>(&self, repeat: Repeat, read: impl Fn() -> F) -> Result<T, ReadFailure>
     where
         F: Future<Output = Result<T, ReadStop>>,
     {
@@ -165,7 +175,8 @@ impl<'a> Request<'a> {
                 }
                 ReadStop::Store(error) => return Err(ReadFailure::Ours(error.into())),
                 ReadStop::Opco(error @ ReadError::Throttled { retry_after }) => {
-                    if !(self.slots.wait_out_throttling(retry_after).await && has_time) {
+                    let may_repeat = has_time || repeat == Repeat::CarriesOn;
+                    if !(self.slots.wait_out_throttling(retry_after).await && may_repeat) {
                         return Err(ReadFailure::Opco(error));
                     }
                 }

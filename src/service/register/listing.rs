@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Listed, PageScan, Progress, ROWS_PER_STATEMENT, ReadStop, Reader};
 use crate::{
-    job::{List, Time},
+    job::{FailureCode, List, Time},
     opco::{Page, ReadError, SlotSource},
     service::{
         Relay,
@@ -41,7 +41,6 @@ pub struct Listing {
 }
 
 impl Listing {
-    #[allow(dead_code)]
     pub fn of_sync(began_at: Time, modified_since: Option<Time>, last_sent_at: Option<Time>) -> Self {
         Self { began_at, modified_since, last_sent_at, size: 0, key: None, is_for_caller: false }
     }
@@ -84,7 +83,6 @@ impl SharedListing {
 }
 
 /// Offers a sync's complete listing to the tenant's jobs, unless a reader is at that list or has a later one.
-#[allow(dead_code)]
 pub async fn share_listing(relay: &Relay, of: TenantList<'_>, listing: Listing) -> Result<(), StoreError> {
     let store = &relay.store;
     let Some(lock) = store.lock_listing(of, relay.lease.id(), SHARING_LOCK).await? else { return Ok(()) };
@@ -192,11 +190,15 @@ impl<S: SlotSource> Reader<'_, S> {
         mut scan: PageScan,
         page: Result<Page<R>, ReadError>,
     ) -> Result<(), ReadStop> {
-        // After a fault that passes, the stored listing is carried on. After any other it starts anew.
-        if let Err(error) = &page
-            && !matches!(error, ReadError::Invalid(_) | ReadError::Refused(_))
-        {
-            return Err(error.clone().into());
+        match &page {
+            // A refused key must not be shown an earlier listing, and one that never worked must leave no row.
+            Err(error) if error.failure_code() == FailureCode::OpcoForbidden => {
+                self.relay.store.forget_listing(lock).await?;
+                return Err(error.clone().into());
+            }
+            Ok(_) | Err(ReadError::Invalid(_) | ReadError::Refused(_)) => {}
+            // After a fault that passes, the stored listing is carried on. After any other it starts anew.
+            Err(error) => return Err(error.clone().into()),
         }
         let mut transaction = self.relay.store.begin().await?;
         let mut outcome = page.as_ref().map(drop).map_err(ReadError::clone);

@@ -12,7 +12,6 @@ mod scan;
 
 use serde_json::json;
 
-#[allow(unused_imports)]
 pub use self::{
     listing::{Listing, share_listing},
     obstacles::{Check, Obstacle},

@@ -32,7 +32,7 @@ async fn an_import_ten_times_as_large_is_not_held_in_memory() {
         while let Some(page) = in_time("a page", pages.message()).await.unwrap() {
             bytes += page.dossiers.iter().map(|dossier| dossier.json().len() as i64).sum::<i64>();
         }
-        (bytes >> 10, app.replicas[0].memory_kib("VmHWM"))
+        (bytes >> 10, app.replicas[0].memory_kib("VmHWM:"))
     };
     let ((_, small_peak), (imported, large_peak)) = (import(HISTORY / 10).await, import(HISTORY).await);
     println!("peak: {small_peak} KiB, then {large_peak} KiB after {imported} KiB of dossiers");
@@ -42,23 +42,30 @@ async fn an_import_ten_times_as_large_is_not_held_in_memory() {
 #[tokio::test]
 async fn a_look_up_in_a_long_v1_history_reads_each_dossier_once_at_most() {
     let app = setup().set("jobs.settle", "50ms").set("jobs.absent_after", "0s").start().await;
-    let cfa = app.cfa();
-    seed(&app, &cfa, HISTORY);
     // The reads that it takes to deliver a dossier whose first call meets `loss`.
-    let reads_after = async |loss: Rule, writes: usize| {
-        let (before, sample) = (reads_by(&app, &cfa), Sample::dossier());
+    let reads_after = async |cfa: &Cfa, loss: Rule, writes: usize| {
+        let (before, sample) = (reads_by(&app, cfa), Sample::dossier());
         app.sim.add_rule(loss);
         cfa.deliver(&sample).await;
         assert_eq!(app.writes_of(&sample).len(), writes);
-        reads_by(&app, &cfa) - before
+        reads_by(&app, cfa) - before
     };
-    let arrived = reads_after(lost_reply(&cfa), 1).await;
-    let first_absence = reads_after(lost_request(&cfa), 2).await;
-    let second_absence = reads_after(lost_request(&cfa), 2).await;
-    println!("reads: {arrived} if it arrived; {first_absence}, then {second_absence}, if it did not");
-    assert!(arrived <= 10 && first_absence <= HISTORY / 30 + 10 && second_absence <= 10);
+    let cfa = app.cfa();
+    seed(&app, &cfa, HISTORY);
+    let arrived = reads_after(&cfa, lost_reply(&cfa), 1).await;
+    assert!(arrived <= 10, "{arrived}");
 
-    let calls = app.sim.calls(|call| call.path == WHOLE_DOSSIERS);
+    // Only a history that no listing had shown before the call has to be read whole.
+    let (cfa, history) = (app.cfa(), HISTORY / 10);
+    seed(&app, &cfa, history);
+    let first_absence = reads_after(&cfa, lost_request(&cfa), 2).await;
+    let second_absence = reads_after(&cfa, lost_request(&cfa), 2).await;
+    assert!(
+        first_absence <= history / 30 + 10 && second_absence <= 10,
+        "{first_absence}, then {second_absence}"
+    );
+
+    let calls = app.sim.calls(|call| call.path == WHOLE_DOSSIERS && call.api_key == cfa.key);
     let asked = Vec::from_iter(calls.iter().flat_map(|call| call.query["numerosInternes"].split(',')));
-    assert_eq!((asked.len(), HashSet::<_>::from_iter(&asked).len()), (HISTORY + 1, HISTORY + 1));
+    assert_eq!((asked.len(), HashSet::<_>::from_iter(&asked).len()), (history, history));
 }

@@ -29,6 +29,17 @@ async fn a_revoked_key_gets_a_refusal_and_not_the_register() {
 }
 
 #[tokio::test]
+async fn a_key_that_never_worked_leaves_nothing_in_the_tables() {
+    let app = setup().start().await;
+    let cfa = app.cfa().at(V2);
+    app.sim.configure(V2, |opco| opco.refused_keys = vec![cfa.key.clone()]);
+    for path in ["dossiers", "dossiers/1", "factures"] {
+        cfa.get(path).reply().await.refused(403, "OPCO_FORBIDDEN");
+    }
+    assert_eq!((app.count("listings").await, app.count("register").await), (0, 0));
+}
+
+#[tokio::test]
 async fn another_key_gets_neither_a_tenants_dossier_nor_its_next_page() {
     let app = setup().start().await;
     for opco in BOTH {

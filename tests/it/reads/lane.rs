@@ -83,6 +83,16 @@ async fn a_brief_429_is_waited_out_and_a_long_one_is_passed_on() {
 }
 
 #[tokio::test]
+async fn a_long_listing_ends_though_a_quota_keeps_stopping_it() {
+    // A read is repeated for this timeout and 10 s more, which is less than the listing takes.
+    let app = setup().set_opcos("timeout", "3s").start().await;
+    let cfa = app.cfa().at(V2);
+    let held = seed(&app, &cfa, 17);
+    app.sim.configure(V2, |opco| (opco.page_size, opco.key_quota) = (1, Some(1)));
+    assert_eq!(numbers(&list(&cfa, "dossiers").await), held);
+}
+
+#[tokio::test]
 async fn a_caller_who_disconnects_leaves_no_lock_behind() {
     let app = setup().set_opcos("timeout", "1h").start().await;
     for is_stream in [false, true] {

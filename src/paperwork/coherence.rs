@@ -6,6 +6,7 @@ use chrono::{Datelike, NaiveDate};
 
 use super::amount::Amount;
 use super::date::Date;
+use super::identity::is_amendment;
 use super::json::{FILES, Value};
 use super::kinds::rules;
 use super::parts::Part;
@@ -61,12 +62,20 @@ pub fn document(part: &Part<'_>, _: &Context<'_>, report: &mut Report) {
 /// only be the end of the contract that this one follows.
 pub fn refuse_termination(dossier: &Part<'_>, report: &mut Report) {
     let contrat = dossier.body.get("cerfa").get("contrat");
-    if day(contrat.get("dateRupture")).is_some_and(|end| Some(end) >= day(contrat.get("dateDebutContrat"))) {
-        report.fault(
-            &dossier.path.key("cerfa").key("contrat").key("dateRupture"),
-            "ends no contract, since an OPCO ignores it. Send a termination to POST /:opcoId/ruptures, or leave \
-             this field out to send the contract",
-        );
+    let (start, end) = (day(contrat.get("dateDebutContrat")), day(contrat.get("dateRupture")));
+    if start.zip(end).is_none_or(|(start, end)| end < start) {
+        return;
+    }
+    let cerfa_path = dossier.path.key("cerfa");
+    let contrat_path = cerfa_path.key("contrat");
+    let path = contrat_path.key("dateRupture");
+    let message = "ends no contract, since an OPCO ignores it. Send a termination to POST /:opcoId/ruptures, or \
+                   leave this field out to send the contract";
+    // An amendment makes no second contract.
+    if contrat.get("typeContratApp").scalar().is_some_and(is_amendment) {
+        report.warn(&path, message);
+    } else {
+        report.fault(&path, message);
     }
 }
 

@@ -12,10 +12,13 @@ const MAX_NUMBER_BYTES: usize = 255;
 /// The number of the dossier that the request starts from. A composite's dossier that has only this number
 /// is taken out of `parts`, since nothing is sent for it.
 pub fn take_dossier(parts: &mut Vec<Part<'_>>, report: &mut Report) -> Option<String> {
-    let first = parts.first()?;
+    let first = parts.first_mut()?;
     if let Some(sent) = rules(first.kind).sent_member {
         refuse_other_members(first, &[NUMBER, sent], report);
-        return number(first, report);
+        let number = number(first, report)?;
+        // It is part of the content, so `7` and `"7"` would otherwise be two terminations.
+        first.body.set(NUMBER, Value::Text(number.clone().into()));
+        return Some(number);
     }
     let is_named = first.kind == Kind::Dossier
         && !matches!(first.path, Path::Root)

@@ -52,7 +52,7 @@ impl Contract {
 
     /// A contract may have any number of amendments, so only their content tells them apart.
     pub fn is_amendment(&self) -> bool {
-        self.contract_type.as_ref().is_some_and(|code| matches!(code.parse(), Ok(31..=38)))
+        self.contract_type.as_deref().is_some_and(is_amendment)
     }
 
     /// None where only the content can serve as the identity.
@@ -86,6 +86,11 @@ impl Contract {
         let by_nir = self.nir.iter().map(|nir| ["nir ", nir].concat());
         by_nir.chain(births.into_iter().filter_map(by_birth)).collect()
     }
+}
+
+/// Whether this `typeContratApp` is that of an amendment.
+pub(super) fn is_amendment(contract_type: &str) -> bool {
+    matches!(contract_type.parse(), Ok(31..=38))
 }
 
 /// The cerfa of a dossier or of a request, which may also come bare.

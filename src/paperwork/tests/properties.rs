@@ -16,6 +16,11 @@ fn any_kind() -> impl Strategy<Value = Kind> {
     select(Vec::from_iter(Kind::iter()))
 }
 
+/// A termination is not tidied, and only a part of its request is sent.
+fn any_tidied_kind() -> impl Strategy<Value = Kind> {
+    select(Vec::from_iter(Kind::iter().filter(|&kind| kind != Kind::Rupture)))
+}
+
 /// Text that is close to what gets tidied, and text that is not.
 fn any_text() -> impl Strategy<Value = String> {
     prop_oneof![
@@ -103,7 +108,7 @@ proptest! {
     })]
 
     #[test]
-    fn tidying_twice_changes_nothing_more(kind in any_kind(), text in any_text()) {
+    fn tidying_twice_changes_nothing_more(kind in any_tidied_kind(), text in any_text()) {
         let clean = fileless(kind);
         for at in pointers(&clean, "").iter().filter(|at| is_tidied(at)) {
             let mut body = clean.clone();
@@ -116,7 +121,7 @@ proptest! {
 
     #[test]
     fn untidied_values_arrive_unchanged(
-        kind in any_kind(),
+        kind in any_tidied_kind(),
         place: Index,
         text in any_text(),
         extra in any_json(),
@@ -130,6 +135,13 @@ proptest! {
             value => *value = json!(format!("{text}x")),
         }
         prop_assert_eq!(sent(&deliver(kind, &body).unwrap()), body);
+    }
+
+    #[test]
+    fn a_termination_arrives_unchanged(text in any_text(), extra in any_json()) {
+        let rupture = json!({ "dateRupture": text, "siret": text, "other": extra });
+        let body = with(sample(Kind::Rupture), "rupture", rupture.clone());
+        prop_assert_eq!(sent(&first_step(single(Kind::Rupture, body))), rupture);
     }
 
     #[test]

@@ -143,7 +143,12 @@ fn a_long_list_of_faults_is_cut() {
 fn no_message_quotes_a_value() {
     const SECRET: &str = "2070344999001";
     for kind in Kind::iter() {
-        let text = sample_text(kind).replace("\": \"", &format!("\": \"{SECRET}!"));
+        let mut text = sample_text(kind).replace("\": \"", &format!("\": \"{SECRET}!"));
+        if kind == Kind::Rupture {
+            // No text inside a termination is a fault.
+            text =
+                json!({ "numeroInterne": SECRET.repeat(20), "rupture": SECRET, "motif": SECRET }).to_string();
+        }
         let found = faults(submit(single(kind, text)));
         assert!(!format!("{found:?}").contains(SECRET), "{found:?}");
     }

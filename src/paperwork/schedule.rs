@@ -3,7 +3,7 @@
 
 use chrono::NaiveDate;
 
-use super::{amount::Amount, fields::Fields, normalize::Day};
+use super::{amount::Amount, dossier_facts::instalment_number, fields::Fields, normalize::Day};
 
 /// An amount in euros, with the digits that the OPCO wrote. It is a JSON number that [`Amount`] can hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Echeance {
         let day = |name| Some(Day::read(&fields.text(name)?)?.meant);
         let amount = |name| Decimal::of_field(fields, name);
         Self {
-            numero: fields.text("numero").and_then(|text| text.trim_end_matches(".0").parse().ok()),
+            numero: fields.text("numero").and_then(|text| instalment_number(&text)),
             codification: fields.text("codification"),
             date_ouverture: day("dateOuverture"),
             date_debut: day("dateDebut"),

@@ -6,9 +6,14 @@ use super::{Result, Store, TenantList};
 use crate::job::{Job, List};
 
 impl Store {
+    /// Does nothing if a read has shown a number already. The job has then found it gone, and to wake it for that
+    /// again and again would restart its patience each time.
     pub async fn watch_for_deca(&self, job: &Job, numero_interne: &str) -> Result<()> {
         let entry = self.entry_id(TenantList::of(job, List::Dossiers), numero_interne);
-        let watch = sqlx::query("INSERT INTO deca_waits VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        let watch = sqlx::query(
+            "INSERT INTO deca_waits SELECT $1, $2 WHERE NOT EXISTS (SELECT FROM register WHERE id = $2 AND deca IS NOT NULL)
+             ON CONFLICT (job_id) DO UPDATE SET entry = $2 WHERE deca_waits.entry <> $2",
+        );
         watch.bind(job.id()).bind(entry).execute(&self.pool).await?;
         Ok(())
     }

@@ -61,6 +61,8 @@ pub struct Entry {
     pub has_identity: bool,
     /// More than its row in a list has been read.
     pub has_likeness: bool,
+    /// Some read has shown a DECA number, though the one in `record` may have left it out.
+    pub has_deca: bool,
     /// None for an entry that is known only from reads.
     pub receipt: Option<Receipt>,
     /// None until a read shows it.
@@ -101,6 +103,7 @@ pub(super) struct EntryRow {
     tenant: Uuid,
     identity: Option<Uuid>,
     likeness: Option<Uuid>,
+    deca: Option<Uuid>,
     entered_at: Time,
     sent_at: Option<Time>,
     read_at: Option<Time>,
@@ -254,17 +257,37 @@ impl Store {
     }
 
     pub(super) fn open_entries(&self, rows: Vec<EntryRow>) -> Result<Vec<Entry>> {
-        let open =
-            |EntryRow { id, tenant, identity, likeness, entered_at, sent_at, read_at, receipt, record }| {
-                // A damaged receipt still shows that something was delivered.
-                let is_delivered = receipt.is_some();
-                let receipt =
-                    self.open_if_sound(RECEIPT.at(id, 0), receipt)?.or(is_delivered.then(Receipt::default));
-                let record = self.open_if_sound(RECORD.at(id, 0), record)?;
-                let (has_identity, has_likeness) = (identity.is_some(), likeness.is_some());
-                let held_since = sent_at.unwrap_or(entered_at);
-                Ok(Entry { id, tenant, has_identity, has_likeness, receipt, record, held_since, read_at })
-            };
+        let open = |EntryRow {
+                        id,
+                        tenant,
+                        identity,
+                        likeness,
+                        deca,
+                        entered_at,
+                        sent_at,
+                        read_at,
+                        receipt,
+                        record,
+                    }| {
+            // A damaged receipt still shows that something was delivered.
+            let is_delivered = receipt.is_some();
+            let receipt =
+                self.open_if_sound(RECEIPT.at(id, 0), receipt)?.or(is_delivered.then(Receipt::default));
+            let record = self.open_if_sound(RECORD.at(id, 0), record)?;
+            let (has_identity, has_likeness) = (identity.is_some(), likeness.is_some());
+            let (has_deca, held_since) = (deca.is_some(), sent_at.unwrap_or(entered_at));
+            Ok(Entry {
+                id,
+                tenant,
+                has_identity,
+                has_likeness,
+                has_deca,
+                receipt,
+                record,
+                held_since,
+                read_at,
+            })
+        };
         rows.into_iter().map(open).collect()
     }
 

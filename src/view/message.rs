@@ -149,9 +149,7 @@ pub fn wait(reason: WaitReason) -> proto::Wait {
         WaitReason::Unspecified => "",
         WaitReason::Retry => "The call will be tried again.",
         WaitReason::Lookup => "The call may have arrived, so it is being looked up.",
-        WaitReason::DecaNumber => {
-            "The OPCO has yet to give the dossier its DECA number, or the instalment that is billed."
-        }
+        WaitReason::DecaNumber => "The OPCO has not assigned the DECA number yet.",
         WaitReason::Outage => "The OPCO, or its route for this call, is down. Jobs resume when it is back.",
         WaitReason::Credentials => {
             "The OPCO refuses the relay's client credentials. Its operator must check them."

@@ -29,11 +29,16 @@ pub(super) struct DryRun {
 impl Jobs {
     pub(super) async fn finish_dry_run(&self, tenant: &Tenant, run: DryRun) -> Submitted {
         let DryRun { mut job, bodies, mut warnings, billed } = run;
-        let (opcos, opco, deadline) =
-            (Opcos::new(self.relay.clone()), job.opco().clone(), Instant::now() + READ_TIMEOUT);
-        let read = async |number: &str| {
-            let read = timeout_at(deadline, opcos.dossier(tenant, &opco, number, false)).await;
-            read.unwrap_or_else(|_| Err(Refusal::unavailable("The OPCO did not answer in time.")))
+        let (opco, deadline) = (job.opco().clone(), Instant::now() + READ_TIMEOUT);
+        let read = async |number: &str, name: &str, field: fn(&proto::Dossier) -> &str| {
+            let dossier = self.read_dossier(tenant, &opco, number, deadline).await?;
+            match field(&dossier) {
+                own if own.is_empty() || own.eq_ignore_ascii_case(number) => Ok(dossier),
+                own => Err(Refusal::new(
+                    Code::NotFound,
+                    format!("It is another number of the dossier whose {name} is {own}."),
+                )),
+            }
         };
         let today = job.created_at().date_naive();
         let mut by_dossier = BTreeMap::<_, Vec<_>>::new();
@@ -47,10 +52,7 @@ impl Jobs {
         if let Some(number) = facts.numero_interne.clone() {
             let path =
                 if job.starts_from_existing_dossier() { "dossier.numeroInterne" } else { "numeroInterne" };
-            let dossier = read(&number).await.and_then(|dossier| {
-                let fault = || Refusal::new(Code::NotFound, "It is another of the dossier's numbers.");
-                dossier.numero_interne.eq_ignore_ascii_case(&number).then_some(dossier).ok_or_else(fault)
-            });
+            let dossier = read(&number, "numeroInterne", |dossier| &dossier.numero_interne).await;
             if let Ok(dossier) = &dossier {
                 own_lines.extend(by_dossier.remove(&dossier.numero_externe).unwrap_or_default());
                 facts.update(
@@ -71,9 +73,31 @@ impl Jobs {
                 warnings.push(Detail::new(path, message));
                 break;
             }
-            warnings.extend(warnings_on(&read(&number.unwrap_or_default()).await, &path, &lines, today));
+            let dossier =
+                read(&number.unwrap_or_default(), "numeroExterne", proto::Dossier::numero_externe).await;
+            warnings.extend(warnings_on(&dossier, &path, &lines, today));
         }
         Submitted::Valid(warnings, planned_calls(&job, &bodies))
+    }
+
+    /// The read has a task of its own, which outlives the deadline. Were it dropped in the middle of a listing,
+    /// it would leave the tenant's list locked.
+    async fn read_dossier(
+        &self,
+        tenant: &Tenant,
+        opco: &str,
+        number: &str,
+        deadline: Instant,
+    ) -> Result<proto::Dossier, Refusal> {
+        let too_late = || Refusal::unavailable("The OPCO did not answer in time.");
+        if Instant::now() >= deadline {
+            return Err(too_late());
+        }
+        let (opcos, tenant) = (Opcos::new(self.relay.clone()), tenant.clone());
+        let (opco, number) = (opco.to_owned(), number.to_owned());
+        let reading =
+            self.relay.tasks.spawn(async move { opcos.dossier(&tenant, &opco, &number, false).await });
+        timeout_at(deadline, reading).await.map_err(|_| too_late())?.map_err(|_| Refusal::internal())?
     }
 }
 

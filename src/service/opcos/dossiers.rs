@@ -88,7 +88,8 @@ impl Opcos {
         let request = Request::new(&self.relay, tenant, opco_id, List::Dossiers, no_cache)?;
         let numero =
             given_text("numero", numero)?.ok_or_else(|| Refusal::invalid("numero", "is required"))?;
-        let mut entries = entries_numbered(&request, numero).await?;
+        let numbered = || self.relay.store.dossiers_numbered(request.tenant_list(), numero);
+        let mut entries = numbered().await?;
         let asked = likeliest(&entries, numero).unwrap_or(numero).to_owned();
         let mut read = request.dossier(&asked).await;
         let needs_listing = match &read {
@@ -101,7 +102,7 @@ impl Opcos {
         };
         if needs_listing && request.opco.can_list(List::Dossiers) {
             request.listing().await?;
-            entries = entries_numbered(&request, numero).await?;
+            entries = numbered().await?;
             let listed = likeliest(&entries, numero).ok_or_else(not_found)?;
             if listed != asked {
                 read = request.dossier(listed).await;
@@ -131,12 +132,6 @@ fn refusal_of_one(failure: ReadFailure) -> Refusal {
         }
         other => other.into(),
     }
-}
-
-async fn entries_numbered(request: &Request<'_>, numero: &str) -> Result<Vec<Entry>, Refusal> {
-    let of = request.tenant_list();
-    let found = request.relay.store.entries_numbered(&[(of.tenant, of.opco)], numero).await?;
-    Ok(found.into_iter().filter(|found| found.list == List::Dossiers).map(|found| found.entry).collect())
 }
 
 /// The numeroInterne of the entry that `numero` most likely means. A contract may share its DECA number with its

@@ -34,6 +34,15 @@ fn not_ready(message: impl Into<String>) -> Failure {
     Failure::new(FailureCode::NotReady, message)
 }
 
+fn unreadable(code: FailureCode, error: &ReadError) -> Failure {
+    Failure::new(code, format!("The dossier with this numeroInterne could not be read. {error}"))
+}
+
+fn forbidden(sighting: &Result<Sighting, ReadStop>) -> Option<&ReadError> {
+    let Err(ReadStop::Opco(error @ ReadError::Refused(_))) = sighting else { return None };
+    Some(error).filter(|error| error.failure_code() == FailureCode::OpcoForbidden)
+}
+
 impl Execution<'_> {
     /// Fills in the numbers that are known. The error is what became of a step that cannot be sent now.
     pub(super) async fn prepare<'p>(
@@ -78,12 +87,15 @@ impl Execution<'_> {
     async fn find_numbers(&mut self, job: &mut Job, api_key: &Secret) -> Result<Next, Halt> {
         let known = Numbers::of(job);
         let mut sighting = self.sight(job, api_key, &known).await;
-        // The key may have come back between this read and the one that tried it.
-        if let Err(ReadStop::Opco(error @ ReadError::Refused(_))) = &sighting
-            && error.failure_code() == FailureCode::OpcoForbidden
+        if let Some(error) = forbidden(&sighting)
             && self.blame_read(job, api_key, error).await?.is_none()
         {
+            // The key may have come back between this read and the one that tried it.
             sighting = self.sight(job, api_key, &known).await;
+            if let Some(error) = forbidden(&sighting) {
+                job.fail(self.relay.store.now(), unreadable(FailureCode::OpcoForbidden, error))?;
+                return self.save(job).await;
+            }
         }
         match sighting {
             Ok(sighting) => self.weigh(job, &known, sighting).await,
@@ -121,10 +133,13 @@ impl Execution<'_> {
         as_of: Time,
         at_least: Duration,
     ) -> Result<Next, Halt> {
-        let (store, is_new) = (&self.relay.store, job.stage() != Stage::AwaitingDeca);
+        let store = &self.relay.store;
         job.await_deca(store.now(), as_of, at_least, &self.relay.policy)?;
         let next = self.save(job).await?;
-        if let (true, None, Some(number)) = (is_new, &known.numero_deca, &known.numero_interne) {
+        // At each look, for a wait that began before an upgrade or a merge of keys.
+        if let (Stage::AwaitingDeca, None, Some(number)) =
+            (job.stage(), &known.numero_deca, &known.numero_interne)
+        {
             // Without this the job still finds its number, at its own next look.
             store.watch_for_deca(job, number).await.ok();
         }
@@ -140,35 +155,34 @@ impl Execution<'_> {
     ) -> Result<Next, Halt> {
         let store = &self.relay.store;
         let failure = match stop {
+            ReadStop::Opco(ReadError::Unsupported) if job.call().spec().ends_contract => not_ready(
+                "This OPCO cannot be asked for a dossier's state. Take that read out of its `reads`.",
+            ),
             ReadStop::Opco(ReadError::Unsupported) => {
                 not_ready("This OPCO cannot be asked for a dossier's numbers. Give them in the facture.")
             }
+            // A new dossier may take a while to show in reads, so even a 404 only means waiting.
             ReadStop::Opco(error) if !known.facts.is_unread() || job.stage() == Stage::AwaitingDeca => {
-                match (self.blame_read(job, api_key, &error).await?, error) {
-                    (None, ReadError::Refused(failure)) if failure.code() == FailureCode::OpcoForbidden => {
-                        failure
-                    }
-                    // A new dossier may take a while to show in reads, so even a 404 only means waiting.
-                    (passing, _) => {
-                        return self.await_deca(job, known, store.now(), passing.unwrap_or_default()).await;
-                    }
+                let passing = self.blame_read(job, api_key, &error).await?;
+                return self.await_deca(job, known, store.now(), passing.unwrap_or_default()).await;
+            }
+            // Some OPCOs answer 400 for a dossier that they do not show.
+            ReadStop::Opco(error @ ReadError::Refused(_))
+                if error.failure_code() != FailureCode::OpcoForbidden =>
+            {
+                // A dossier that was delivered exists, whereas any other number may be mistyped.
+                let number = known.numero_interne.as_deref().unwrap_or_default();
+                let entries = store.dossiers_numbered(TenantList::of(job, List::Dossiers), number).await?;
+                let is_it =
+                    |entry: &Entry| entry.number().is_some_and(|own| own.eq_ignore_ascii_case(number));
+                if entries.iter().any(|entry| entry.receipt.is_some() && is_it(entry)) {
+                    return self.await_deca(job, known, store.now(), Duration::ZERO).await;
                 }
+                unreadable(FailureCode::OpcoNotFound, &error)
             }
             stop => match self.wait_out(job, api_key, stop).await? {
                 Ok(next) => return Ok(next),
-                Err(error) => {
-                    let number = known.numero_interne.as_deref().unwrap_or_default();
-                    let entry = store.entry(TenantList::of(job, List::Dossiers), number).await?;
-                    // A dossier that was delivered exists, whereas any other number may be mistyped.
-                    // Some OPCOs answer 400 for a dossier that they do not show.
-                    if matches!(&error, ReadError::Refused(failure) if failure.code() != FailureCode::OpcoForbidden)
-                        && entry.is_some_and(|entry| entry.receipt.is_some())
-                    {
-                        return self.await_deca(job, known, store.now(), Duration::ZERO).await;
-                    }
-                    let message = format!("The dossier with this numeroInterne could not be read. {error}");
-                    Failure::new(error.failure_code(), message)
-                }
+                Err(error) => unreadable(error.failure_code(), &error),
             },
         };
         job.fail(store.now(), failure)?;
@@ -180,14 +194,21 @@ impl Execution<'_> {
 async fn sight(reader: &Reader<'_>, job: &Job, known: &Numbers) -> Result<Sighting, ReadStop> {
     let (store, policy) = (&reader.relay.store, &reader.relay.policy);
     let (number, now) = (known.numero_interne.as_deref().unwrap_or_default(), store.now());
-    let is_last_look = job.is_out_of_deca_patience(now, policy);
-    if known.facts.is_unread() || is_last_look || !reader.opco.can_list(List::Dossiers) {
-        return Ok(of_dossier(known, &reader.dossier(number).await?, now));
+    if known.facts.is_unread()
+        || job.is_out_of_deca_patience(now, policy)
+        || !reader.opco.can_list(List::Dossiers)
+    {
+        return Ok(of_dossier(known.facts.clone(), &reader.dossier(number).await?, now));
     }
     let entry = || store.entry(reader.tenant_list(), number);
-    let mut row = of_row(known, entry().await?.as_ref(), now);
-    let mut is_listed = true;
-    if !known.gains_from(&row.facts) {
+    let last_read = entry().await?;
+    let mut row = of_row(known, last_read.as_ref(), now);
+    // Where only a whole dossier shows the number, a listing hides what a poll or a caller had read.
+    let is_deca_hidden = known.numero_deca.is_none()
+        && row.facts.numero_deca.is_none()
+        && last_read.is_some_and(|entry| entry.has_deca);
+    let mut is_listed = !is_deca_hidden;
+    if is_listed && !known.gains_from(&row.facts) {
         if job.stage() != Stage::AwaitingDeca
             && let Some(last) = reader.last_listed_at().await?
             && (now - RECENT_LISTING..job.step_since()).contains(&last)
@@ -208,22 +229,29 @@ async fn sight(reader: &Reader<'_>, job: &Job, known: &Numbers) -> Result<Sighti
                 is_listed = entry.as_ref().is_some_and(shows_it);
                 row = of_row(known, entry.as_ref(), listing.began_at);
             }
-            Err(ReadStop::Opco(ReadError::Invalid(_) | ReadError::Refused(_) | ReadError::Page(_))) => {
-                is_listed = false
-            }
+            // A list may fail for good while single reads work, if only for being too long for the timeout.
+            Err(ReadStop::Opco(
+                ReadError::Invalid(_)
+                | ReadError::Refused(_)
+                | ReadError::Page(_)
+                | ReadError::Unavailable(_)
+                | ReadError::Unsupported,
+            )) => is_listed = false,
             Err(stop) => return Err(stop),
         }
     }
-    // A decision brings a schedule or a comment, and perhaps a DECA number that the row leaves out.
     let etat = row.facts.etat.as_deref();
-    let is_newly_decided = !is_undecided(etat) && row.facts.etat != known.facts.etat;
-    let row_is_enough = known.facts.numero_interne.is_none()
-        && known.gains_from(&row.facts)
-        && Standing::of(etat) != Standing::Void;
-    if row_is_enough || (is_listed && !is_newly_decided) {
+    let row_is_enough = if known.gains_from(&row.facts) {
+        // An existing dossier's schedule is read again, since it may have come with the number.
+        known.facts.numero_interne.is_none() && Standing::of(etat) != Standing::Void
+    } else {
+        // A decision brings a schedule or a comment, and perhaps a DECA number that the row leaves out.
+        is_listed && (is_undecided(etat) || row.facts.etat == known.facts.etat)
+    };
+    if row_is_enough {
         return Ok(row);
     }
-    Ok(of_dossier(known, &reader.dossier(number).await?, now))
+    Ok(of_dossier(row.facts, &reader.dossier(number).await?, now))
 }
 
 fn of_row(known: &Numbers, entry: Option<&Entry>, as_of: Time) -> Sighting {
@@ -234,8 +262,8 @@ fn of_row(known: &Numbers, entry: Option<&Entry>, as_of: Time) -> Sighting {
     Sighting { facts, as_of, comment: None }
 }
 
-fn of_dossier(known: &Numbers, dossier: &Dossier, as_of: Time) -> Sighting {
-    let (mut facts, read) = (known.facts.clone(), dossier.state.numbers.clone());
+fn of_dossier(mut facts: DossierFacts, dossier: &Dossier, as_of: Time) -> Sighting {
+    let read = dossier.state.numbers.clone();
     facts.update(read.numero_externe, read.numero_deca, read.etat);
     if facts.numero_interne.is_some() {
         facts.learn_schedule(&dossier.json);

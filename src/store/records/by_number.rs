@@ -10,17 +10,12 @@ use crate::job::List;
 
 /// An entry that has the number that was looked for.
 pub struct Numbered {
-    /// The index of its tenant and OPCO among those that were searched.
-    #[allow(dead_code)]
-    pub pair: usize,
     pub list: List,
     pub entry: Entry,
 }
 
 #[derive(sqlx::FromRow)]
 struct NumberedRow {
-    /// Counts from 1.
-    place: i64,
     is_invoice: bool,
     #[sqlx(flatten)]
     entry: EntryRow,
@@ -40,32 +35,33 @@ impl Store {
         number: &str,
     ) -> Result<Vec<Numbered>> {
         let (settings, mut lists) = (self.cached_settings(), Vec::new());
-        for (pair, (tenant, opco)) in pairs.iter().enumerate() {
+        for (tenant, opco) in pairs {
             for tenant in [*tenant].into_iter().chain(settings.merged_with(*tenant)) {
-                lists.push((pair, TenantList { tenant, opco: opco.as_ref(), list: List::Dossiers }));
+                lists.push(TenantList { tenant, opco: opco.as_ref(), list: List::Dossiers });
             }
         }
-        let ids = |list| {
-            Vec::from_iter(lists.iter().map(|&(_, of)| self.entry_id(TenantList { list, ..of }, number)))
-        };
+        let ids =
+            |list| Vec::from_iter(lists.iter().map(|&of| self.entry_id(TenantList { list, ..of }, number)));
         let rows: Vec<NumberedRow> = sqlx::query_as(
-            "SELECT place, found.id = invoice AS is_invoice, found.*
-             FROM unnest($1::uuid[], $2::uuid[], $3::uuid[]) WITH ORDINALITY AS wanted (dossier, invoice, digest, place),
+            "SELECT found.id = invoice AS is_invoice, found.*
+             FROM unnest($1::uuid[], $2::uuid[], $3::uuid[]) AS wanted (dossier, invoice, digest),
              LATERAL (SELECT * FROM register WHERE id = dossier OR id = invoice OR externe = digest OR deca = digest
                       OFFSET 0) found",
         )
         .bind(ids(List::Dossiers))
         .bind(ids(List::Factures))
-        .bind(Vec::from_iter(lists.iter().map(|&(_, of)| self.number_digest(of, number))))
+        .bind(Vec::from_iter(lists.iter().map(|&of| self.number_digest(of, number))))
         .fetch_all(&self.pool)
         .await?;
-        let (places, rows): (Vec<_>, Vec<_>) =
-            rows.into_iter().map(|row| ((row.place, row.is_invoice), row.entry)).unzip();
-        let found = places.into_iter().zip(self.open_entries(rows)?);
-        Ok(Vec::from_iter(found.map(|((place, is_invoice), entry)| Numbered {
-            pair: lists[place as usize - 1].0,
-            list: if is_invoice { List::Factures } else { List::Dossiers },
-            entry,
-        })))
+        let list_of = |row: &NumberedRow| if row.is_invoice { List::Factures } else { List::Dossiers };
+        let (lists, rows): (Vec<_>, Vec<_>) = rows.into_iter().map(|row| (list_of(&row), row.entry)).unzip();
+        let found = lists.into_iter().zip(self.open_entries(rows)?);
+        Ok(Vec::from_iter(found.map(|(list, entry)| Numbered { list, entry })))
+    }
+
+    /// As [`Self::entries_numbered`], for one tenant's dossiers.
+    pub async fn dossiers_numbered(&self, of: TenantList<'_>, number: &str) -> Result<Vec<Entry>> {
+        let found = self.entries_numbered(&[(of.tenant, of.opco)], number).await?;
+        Ok(found.into_iter().filter(|found| found.list == List::Dossiers).map(|found| found.entry).collect())
     }
 }

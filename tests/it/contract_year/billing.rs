@@ -1,5 +1,9 @@
 //! A composite that starts from a dossier which the OPCO holds.
 
+use std::time::Duration;
+
+use opco_relay::simulator::Dossier;
+
 use super::support::*;
 
 /// The facture and the certificat of a composite, for this dossier, with all that can be filled in left out.
@@ -67,6 +71,77 @@ async fn a_repeat_sends_nothing_and_the_same_parts_for_another_dossier_are_anoth
     assert_eq!(app.sim.invoices(OPCO).len(), 1);
 }
 
+/// The facture of `bill` for instalment 1, as a caller who has read the dossier would send it by itself.
+fn by_itself(bill: &Sample, dossier: &Dossier) -> Sample {
+    Sample { kind: Kind::Facture, marker: bill.marker.clone(), body: bill.body["facture"].clone() }
+        .with("/lignes/0/numeroDossier", &*dossier.numero_externe)
+        .with("/lignes/0/numeroDeca", dossier.numero_deca.clone())
+        .with("/lignes/0/codificationEcheance", "1")
+}
+
+#[tokio::test]
+async fn a_facture_goes_once_whether_it_comes_by_itself_or_for_its_dossier() {
+    let app = both_versions().start().await;
+    for opco in BOTH_VERSIONS {
+        let cfa = app.cfa().at(opco);
+        let dossier = engaged(&app, &cfa).await;
+        for is_plain_first in [false, true] {
+            let composite = bill(&dossier.numero_interne, 1, 100.0).without("/certificat");
+            let plain = by_itself(&composite, &dossier);
+            let (first, second) = if is_plain_first { (&plain, &composite) } else { (&composite, &plain) };
+            let held = app.sim.add_rule(Rule::post("/v1/factures").hold());
+            let id = cfa.submit(first).await;
+            app.wait_for_calls(1, |call| call.is_write() && call.body.contains(&plain.marker)).await;
+            let repeat = cfa.submit(second).await;
+            cfa.wait_for(&repeat, |job| job["wait"]["reason"] == "earlier-job").await;
+            app.sim.release(held);
+            assert_eq!(cfa.completed(&repeat).await["duplicateOf"], id);
+
+            let uncoded = cfa.submit(&plain.clone().without("/lignes/0/codificationEcheance")).await;
+            assert_eq!(cfa.failed(&uncoded).await["error"]["code"], "ALREADY_SENT");
+            assert_eq!(app.writes_of(&plain).len(), 1);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_lost_reply_is_recovered_with_the_numbers_that_were_filled_in() {
+    let app = both_versions().set("jobs.settle", "50ms").start().await;
+    let cfa = app.cfa().at(BOTH_VERSIONS[1]);
+    let dossier = engaged(&app, &cfa).await;
+    let composite = bill(&dossier.numero_interne, 1, 100.0);
+    app.sim.add_rule(Rule::post("/v1/factures").store_first().drop_connection().times(1));
+    let job = cfa.deliver(&composite).await;
+    assert_eq!(job["progress"]["steps"][0]["recovered"], true);
+    assert_eq!(cfa.deliver(&by_itself(&composite, &dossier)).await["duplicateOf"], job["jobId"]);
+    assert_eq!(app.sim.invoices(cfa.opco).len(), 1);
+}
+
+#[tokio::test]
+async fn a_delivered_dossier_that_reads_do_not_show_yet_is_waited_for() {
+    let app = App::start().await;
+    let cfa = app.cfa();
+    app.sim.configure(OPCO, |opco| opco.read_lag = Duration::from_hours(1));
+    let id = cfa.submit(&bill(&engaged(&app, &cfa).await.numero_interne, 1, 100.0)).await;
+    cfa.wait_for(&id, waits_for_deca).await;
+    app.sim.configure(OPCO, |opco| opco.read_lag = Duration::ZERO);
+    cfa.completed(&id).await;
+}
+
+#[tokio::test]
+async fn a_schedule_that_comes_with_the_deca_number_is_used() {
+    let app = App::start().await;
+    let cfa = app.cfa();
+    let dossier = engaged(&app, &cfa).await;
+    let early = json!({
+        "numeroInterne": dossier.numero_interne, "numeroExterne": dossier.numero_externe, "etat": "ENGAGE",
+    });
+    app.sim.add_rule(Rule::get("/v1/dossiers").answer(200, early).times(1));
+    cfa.deliver(&bill(&dossier.numero_interne, 4, 100.0)).await;
+    let facture = app.sim.calls(|call| call.path == "/v1/factures")[0].json();
+    assert_eq!(facture["lignes"][0]["codificationEcheance"], "99");
+}
+
 #[tokio::test]
 async fn a_wrong_number_or_instalment_fails_the_job_and_sends_nothing() {
     let app = both_versions().start().await;
@@ -76,6 +151,18 @@ async fn a_wrong_number_or_instalment_fails_the_job_and_sends_nothing() {
         let error = async |sample| cfa.failed(&cfa.submit(&sample).await).await["error"].take();
         let mistyped = error(bill("no-such-dossier", 1, 100.0)).await;
         assert!(mistyped["message"].as_str().unwrap().contains("numeroInterne"), "{mistyped}");
+        assert_eq!(mistyped["code"], "OPCO_NOT_FOUND");
+        let anothers = engaged(&app, &app.cfa().at(opco)).await.numero_interne;
+        assert_eq!(error(bill(&anothers, 1, 100.0)).await["code"], "OPCO_FORBIDDEN");
+        let reads_of = |number: &str| {
+            app.sim
+                .calls(|call| {
+                    call.opco == opco && call.query.get("numeroInterne").is_some_and(|asked| asked == number)
+                })
+                .len()
+        };
+        // A 403 is asked again once the key is known to work.
+        assert_eq!((reads_of("no-such-dossier"), reads_of(&anothers)), (1, 2));
         let unknown = error(bill(&dossier.numero_interne, 7, 100.0)).await;
         assert_eq!(unknown["code"], "NOT_READY");
         let expected = json!([{
@@ -184,9 +271,28 @@ async fn a_lone_factures_dry_run_counts_what_is_billed_already_and_says_when_it_
     let too_much = warnings(&cfa, &facture(&billed["numbers"]["numeroExterne"])).await;
     assert_eq!(too_much, ["lignes[1].montant bills 1000.00 on instalment 1, which has 850.40 left"]);
 
+    let externe = billed["numbers"]["numeroExterne"].as_str().unwrap();
+    let mixed_up = format!(
+        "lignes[0].numeroDossier names no dossier. It is another number of the dossier whose numeroExterne is {externe}."
+    );
+    assert_eq!(warnings(&cfa, &facture(&json!(numero))).await, [mixed_up]);
+
     app.sim.add_rule(Rule::reads().fail(500));
     let unasked = warnings(&cfa, &facture(&json!("another"))).await;
     assert!(unasked[0].starts_with("lignes[0].numeroDossier could not be checked"), "{unasked:?}");
+}
+
+#[tokio::test]
+async fn a_dry_run_that_gives_up_on_a_slow_list_leaves_no_lock_behind() {
+    let app = Setup::new().set_opcos("timeout", "1h").start().await;
+    let cfa = app.cfa();
+    let held = app.sim.add_rule(Rule::get("/v1/dossiers/etats").hold());
+    let facture = Sample::of(Kind::Facture).with("/lignes/1/numeroDossier", "D-EXAMPLE-2");
+    let warnings = warnings(&cfa, &facture).await;
+    assert_eq!(warnings.iter().filter(|warning| warning.ends_with("did not answer in time.")).count(), 2);
+    assert_eq!(app.sim.calls(is_record_read).len(), 2, "the second dossier is not asked for");
+    app.sim.release(held);
+    until("the lock to go", async || app.count("listings WHERE reader IS NOT NULL").await == 0).await;
 }
 
 /// A dossier whose instalments are all open, whatever today's date.

@@ -83,10 +83,68 @@ async fn a_refusal_ends_the_wait_with_the_opcos_comment() {
 #[tokio::test]
 async fn a_dossier_that_the_list_does_not_show_is_read_by_itself() {
     let app = App::start().await;
-    app.sim.add_rule(Rule::get("/v1/dossiers/etats").answer(200, "[]").times(1));
-    app.cfa().deliver(&Sample::composite(&[Kind::Facture])).await;
-    app.sim.add_rule(Rule::get("/v1/dossiers/etats").answer(200, r#"{"unexpected": true}"#));
-    app.cfa().deliver(&Sample::composite(&[Kind::Facture])).await;
+    for (status, list) in [(200, "[]"), (200, r#"{"unexpected": true}"#), (405, "{}"), (504, "{}")] {
+        let cfa = app.cfa();
+        app.sim.add_rule(Rule::get("/v1/dossiers/etats").api_key(&cfa.key).answer(status, list));
+        cfa.deliver(&Sample::composite(&[Kind::Facture])).await;
+    }
+}
+
+/// Has the list show the tenant's one dossier in this state, with no DECA number. Gives that dossier's row.
+fn list_as(app: &App, cfa: &Cfa, etat: &str) -> Value {
+    let held = app.sim.dossiers(OPCO).into_iter().find(|held| held.api_key == cfa.key).unwrap();
+    let row =
+        json!({ "numeroInterne": held.numero_interne, "numeroExterne": held.numero_externe, "etat": etat });
+    app.sim.add_rule(Rule::get("/v1/dossiers/etats").api_key(&cfa.key).answer(200, json!([row])));
+    row
+}
+
+#[tokio::test]
+async fn a_number_that_only_a_whole_dossier_shows_outlasts_the_next_listing() {
+    let app = App::start().await;
+    withhold_deca(&app, OPCO);
+    let cfa = app.cfa();
+    let numero = sent(&cfa).await;
+    let mut row = list_as(&app, &cfa, "TRANSMIS");
+    let composite = Sample::composite(&[Kind::Facture]).with("/dossier", json!({ "numeroInterne": numero }));
+    let id = cfa.submit(&composite).await;
+    cfa.wait_for(&id, waits_for_deca).await;
+
+    // With no state, this reading replaces no record, as if a listing had come after it.
+    (row["etat"], row["numeroDeca"]) = (Value::Null, "044202609999001".into());
+    app.sim.add_rule(Rule::get("/v1/dossiers").answer(200, row));
+    cfa.get(&format!("dossiers/{numero}")).reply().await.expect(200);
+    assert_eq!(cfa.completed(&id).await["numbers"]["numeroDeca"], "044202609999001");
+}
+
+#[tokio::test]
+async fn a_number_that_was_shown_and_withdrawn_does_not_prolong_the_wait() {
+    // Longer than the gap between two rounds of wake-ups.
+    let app = Setup::new().set("jobs.deca_patience", "12s").start().await;
+    withhold_deca(&app, OPCO);
+    let cfa = app.cfa();
+    let numero = sent(&cfa).await;
+    let once = json!({ "numeroInterne": numero, "numeroDeca": "044202609999001" });
+    app.sim.add_rule(Rule::get("/v1/dossiers").answer(200, once).times(1));
+    for path in [format!("dossiers/{numero}"), "dossiers".to_owned()] {
+        cfa.get(&path).reply().await.expect(200);
+    }
+    let composite = Sample::composite(&[Kind::Facture]).with("/dossier", json!({ "numeroInterne": numero }));
+    assert_eq!(cfa.failed(&cfa.submit(&composite).await).await["error"]["code"], "NOT_READY");
+}
+
+#[tokio::test]
+async fn a_refusal_that_only_the_list_shows_ends_the_wait() {
+    let app = App::start().await;
+    withhold_deca(&app, OPCO);
+    let cfa = app.cfa();
+    let id = &waiting(&cfa, 1).await[0];
+    app.sim.add_rule(Rule::get("/v1/dossiers").answer(200, r#"{"cerfa": {}}"#));
+    list_as(&app, &cfa, "REFUSE");
+    assert_eq!(
+        cfa.failed(id).await["error"]["message"],
+        "The dossier is REFUSE, so this step cannot be sent for it."
+    );
 }
 
 #[tokio::test]

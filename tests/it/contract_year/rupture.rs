@@ -50,6 +50,21 @@ async fn it_is_posted_untouched_and_once_through_either_api() {
 }
 
 #[tokio::test]
+async fn its_dossier_is_part_of_what_it_is_however_the_number_is_written() {
+    let app = with_ruptures().start().await;
+    let cfa = app.cfa();
+    app.sim.add_rule(Rule::get("/v1/dossiers").answer(200, r#"{"cerfa": {"etat": "ENGAGE"}}"#));
+    app.sim.add_rule(Rule::post(PATH).answer(200, "{}"));
+    let mut sent = Vec::new();
+    for numero in [json!(7), json!("7"), json!(" 7 "), json!("8")] {
+        let body = json!({ "numeroInterne": numero, "rupture": { "dateRupture": "2027-03-15" } });
+        cfa.completed(&cfa.post("ruptures").json(&body).reply().await.accepted()).await;
+        sent.push(ruptures(&app, &cfa));
+    }
+    assert_eq!(sent, [1, 1, 1, 2]);
+}
+
+#[tokio::test]
 async fn a_lost_reply_is_recovered_from_either_spelling_of_the_state() {
     let app = with_ruptures().start().await;
     for (opco, is_misspelt) in BOTH_VERSIONS.into_iter().zip([false, true]) {
@@ -88,8 +103,8 @@ async fn a_state_that_proves_nothing_leaves_it_to_a_person() {
 async fn it_needs_a_dossier_that_exists_and_takes_nothing_else() {
     let app = with_ruptures().start().await;
     let cfa = app.cfa();
-    cfa.failed(&submit(&cfa, "no-such-dossier", "2027-03-15").await).await;
-    assert_eq!(ruptures(&app, &cfa), 0);
+    let job = cfa.failed(&submit(&cfa, "no-such-dossier", "2027-03-15").await).await;
+    assert_eq!((&job["error"]["code"], ruptures(&app, &cfa)), (&json!("OPCO_NOT_FOUND"), 0));
     let misplaced = json!({ "dateRupture": "2027-03-15" });
     let error = cfa.post("ruptures").json(&misplaced).reply().await.refused(400, "VALIDATION_ERROR");
     assert_eq!(Vec::from_iter(paths_in(&error["details"])), ["dateRupture", "numeroInterne", "rupture"]);
@@ -105,4 +120,9 @@ async fn a_cerfa_that_ends_its_own_contract_is_refused_and_told_the_route() {
     assert!(error["details"][0]["message"].as_str().unwrap().contains("/ruptures"), "{error}");
     // A day before the start is the end of the contract that this one follows.
     cfa.deliver(&ending("2026-06-30")).await;
+
+    let amendment = ending("2027-03-15").with("/cerfa/contrat/typeContratApp", 36);
+    let dry_run = cfa.posting(&amendment).query(&[("validateOnly", true)]).reply().await.expect(200);
+    assert!(paths_in(&dry_run["warnings"]).contains("cerfa.contrat.dateRupture"), "{dry_run}");
+    cfa.deliver(&amendment).await;
 }

@@ -54,7 +54,10 @@ const LATER_WRITES: [&str; 8] = [
 
 #[tokio::test]
 async fn the_guide_runs_at_a_v1_opco() {
-    assert_eq!(follow_guide("opco-ep").await, [&["/v1/dossiers", "/v1/conventions"], &LATER_WRITES[..]].concat());
+    assert_eq!(
+        follow_guide("opco-ep").await,
+        [&["/v1/dossiers", "/v1/conventions"], &LATER_WRITES[..]].concat()
+    );
 }
 
 #[tokio::test]

@@ -2,5 +2,6 @@
 
 mod billing;
 mod deca;
+mod guide;
 mod rupture;
 mod support;

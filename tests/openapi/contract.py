@@ -68,6 +68,12 @@ def seed(opco, route, name, until, **rule):
         time.sleep(0.02)
 
 
+def new_feed(key):
+    return requests.post(f"{SERVICE}/feeds", json={"events": ["*"]}, headers=key).json()["id"]
+
+
+# It comes first, so that it has the events of the jobs below.
+feed = new_feed(KEY)
 # The composite has the same dossier, which is not sent again once it is delivered.
 rejected = seed(OPCO, "dossiers", "Dossier", "failed", action={"answer": {"status": 400}})
 completed = seed(OPCO, "dossiers/complet", "Composite", "completed")
@@ -93,9 +99,19 @@ delivery = requests.post(f"{SERVICE}/webhooks/{hook}/test", headers=HOOK_KEY).js
 HOOKS = collections.defaultdict(
     lambda: itertools.cycle([{"webhookId": hook, "deliveryId": delivery}] * 4 + [{}])
 )
+# A hook of its own, since one that is disabled refuses tests and redeliveries.
+HOOKS["PATCH /webhooks/{webhookId}"] = itertools.cycle([{"webhookId": new_hook()}] * 4 + [{}])
 HOOKS["DELETE /webhooks/{webhookId}"] = (
     {"webhookId": new_hook()} if real else {} for real in itertools.cycle([True, False])
 )
+FEEDS = collections.defaultdict(lambda: itertools.cycle([{"feedId": feed}] * 4 + [{}]))
+FEEDS["DELETE /feeds/{feedId}"] = (
+    {"feedId": new_feed(HOOK_KEY)} if real else {} for real in itertools.cycle([True, False])
+)
+# It is engaged, so that it has instalments.
+numero = requests.get(f"{SERVICE}/{OPCO}/dossiers", headers=KEY).json()["dossiers"][0]["numeroInterne"]
+requests.post(f"{STACK['simulator_url']}/_sim/{OPCO}/dossiers/{numero}/engage").raise_for_status()
+DOSSIERS = itertools.cycle([{"numero": numero}, {}])
 # `{}` leaves the generated id. A stream on the waiting job would never end.
 JOBS = collections.defaultdict(
     lambda: itertools.cycle([completed, waiting, rejected, in_doubt, duplicate, {}])
@@ -104,6 +120,7 @@ JOBS["GET /{opcoId}/jobs/{jobId}/events"] = itertools.cycle([completed, rejected
 JOBS["POST /{opcoId}/jobs/{jobId}/resolve"] = itertools.cycle([in_doubt, in_doubt, in_doubt, completed, {}])
 RESUMES = itertools.cycle([""] * 7 + [rejected["jobId"], completed["jobId"], None])
 OPCOS = collections.defaultdict(lambda: itertools.cycle([OPCO] * 9 + ["no-such-opco"]))
+DESTRUCTIVE = ("POST /tenant/key", "DELETE /tenant", "POST /erasures")
 statuses = collections.defaultdict(collections.Counter)
 
 
@@ -119,7 +136,13 @@ def before_call(_context, case, _kwargs):
         case.query["resumes"] = resumes
     if "{jobId}" in path:
         case.path_parameters.update(next(JOBS[label]))
-    case.headers.update(spare_key() if path == "/tenant/key" else KEY)
+    if "{numero}" in path:
+        case.path_parameters.update(next(DOSSIERS))
+    case.headers.update(spare_key() if label in DESTRUCTIVE else KEY)
+    if "{feedId}" in path:
+        case.path_parameters.update(next(FEEDS[label]))
+    if label == "DELETE /feeds/{feedId}":
+        case.headers.update(HOOK_KEY)
     if label in ("GET /{opcoId}/poll", "DELETE /{opcoId}/poll"):
         requests.put(f"{SERVICE}/{OPCO}/poll", json={"interval": 3600}, headers=KEY).raise_for_status()
     if "{webhookId}" in path:
@@ -130,7 +153,7 @@ def before_call(_context, case, _kwargs):
 
 
 def spare_key():
-    """A tenant with one job, since a key that has been replaced is refused from then on."""
+    """A tenant with one job, for a request that would take away the key or the jobs that the others use."""
     key = {"X-API-KEY": str(uuid.uuid4())}
     requests.post(f"{SERVICE}/{OPCO}/documents", json=example("Document"), headers=key).raise_for_status()
     return key

@@ -396,6 +396,12 @@ pub struct FeedScope {
     pub all_tenants_token_file: Option<PathBuf>,
 }
 
+impl FeedScope {
+    pub(super) fn is_all_tenants(&self) -> bool {
+        self.all_tenants || self.all_tenants_token_file.is_some()
+    }
+}
+
 #[derive(Subcommand)]
 pub enum FeedAction {
     /// Show every feed (the default)
@@ -470,7 +476,7 @@ pub enum LaneAction {
     List,
     /// Start no more calls to an OPCO; jobs are still accepted
     Pause { opco_id: String },
-    /// End a pause, also one that an outage caused
+    /// End an operator's pause. A lane that is held for another reason is probed at once
     Resume { opco_id: String },
 }
 

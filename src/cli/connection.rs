@@ -33,10 +33,10 @@ impl Caller {
     }
 
     pub(super) async fn connect_in(&self, scope: &FeedScope) -> Result<Connection> {
-        let file = scope.all_tenants_token_file.as_deref();
-        if !scope.all_tenants && file.is_none() {
+        if !scope.is_all_tenants() {
             return self.connect().await;
         }
+        let file = scope.all_tenants_token_file.as_deref();
         let token = secret(file, "OPCO_RELAY_ALL_TENANTS_TOKEN")?.ok_or_else(|| {
             Error::usage("give the token in OPCO_RELAY_ALL_TENANTS_TOKEN or with --all-tenants-token-file")
         })?;

@@ -42,7 +42,7 @@ pub async fn run(action: Option<FeedAction>, scope: FeedScope, caller: &Caller, 
             let created = client.create_feed(CreateFeedRequest { events, omit_cerfa }).await?;
             print_feeds(created.into_inner().feed.as_slice(), out)?;
         }
-        Some(FeedAction::Follow(options)) => follow(client, options, out).await?,
+        Some(FeedAction::Follow(options)) => follow(client, options, &scope, out).await?,
         Some(FeedAction::Delete { feed_id, consent }) => {
             consent.obtain(&format!("This deletes the feed {feed_id} and its events, read or not."))?;
             client.delete_feed(DeleteFeedRequest { feed_id }).await?;
@@ -69,7 +69,7 @@ fn print_feeds(feeds: &[Feed], out: Output) -> io::Result<()> {
     table(["FEED", "CREATED (UTC)", "CERFA", "EVENTS"], feeds.iter().map(row))
 }
 
-async fn follow(mut client: Client, options: Following, out: Output) -> Result<()> {
+async fn follow(mut client: Client, options: Following, scope: &FeedScope, out: Output) -> Result<()> {
     let Following { feed_id, after, cursor_file, no_wait, retry } = options;
     let saved = cursor_file.as_deref().map(load_cursor).transpose()?;
     let mut request = ReadFeedRequest {
@@ -80,7 +80,7 @@ async fn follow(mut client: Client, options: Following, out: Output) -> Result<(
     };
     loop {
         let page = with_retries(retry, async || client.read_feed(request.clone()).await).await?.into_inner();
-        page.events.iter().try_for_each(|event| print_event(event, out))?;
+        page.events.iter().try_for_each(|event| print_event(event, scope, out))?;
         // The cursor must not pass events that went to a closed pipe.
         if is_closed() {
             return Ok(());
@@ -96,18 +96,22 @@ async fn follow(mut client: Client, options: Following, out: Output) -> Result<(
     }
 }
 
-fn print_event(event: &FeedEvent, out: Output) -> io::Result<()> {
+fn print_event(event: &FeedEvent, scope: &FeedScope, out: Output) -> io::Result<()> {
     if out.json {
         // The body's fields stay as text, since parsing them would round the OPCO's numbers.
         let mut fields: BTreeMap<&str, Box<RawValue>> =
             serde_json::from_str(&event.body_json).unwrap_or_default();
-        for (name, text) in [("id", &event.event_id), ("cursor", &event.cursor), ("event", &event.event)] {
+        let FeedEvent { event_id, cursor, event, tenant_id, .. } = event;
+        for (name, text) in [("id", event_id), ("cursor", cursor), ("event", event), ("tenantId", tenant_id)]
+        {
             fields.insert(name, to_raw_value(text)?);
         }
         return object(None, fields);
     }
     let body: Value = serde_json::from_str(&event.body_json).unwrap_or_default();
     let about = SUMMARY.iter().filter_map(|name| Some(format!("{name}={}", body["data"][name].as_str()?)));
+    let about =
+        scope.is_all_tenants().then(|| format!("tenantId={}", event.tenant_id)).into_iter().chain(about);
     let [time, opco] = ["timestamp", "opcoId"].map(|name| body[name].as_str().unwrap_or_default());
     line(&format!("{time}  {}  {opco}  {}  {}", event.cursor, event.event, Vec::from_iter(about).join(" ")))
 }

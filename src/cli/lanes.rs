@@ -71,6 +71,7 @@ fn to_json(lane: &Lane) -> Value {
         "pause": pause,
         "downSince": time_text(lane.down_time),
         "downRoutes": lane.down_routes,
+        "routesDownSince": time_text(lane.routes_down_time),
         "waiting": lane.waiting,
         "waitingForApiKey": lane.waiting_for_api_key,
         "waitingThrottled": lane.waiting_throttled,

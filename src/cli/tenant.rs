@@ -67,7 +67,8 @@ fn print_tenant(Tenant { tenant_id, name }: &Tenant, out: Output) -> io::Result<
 }
 
 fn print_erased(erased: Option<Erased>, shared_entries: Option<u32>, out: Output) -> io::Result<()> {
-    let Erased { jobs, register_entries: entries, receipts, events } = erased.unwrap_or_default();
+    let erased = erased.unwrap_or_default();
+    let Erased { jobs, register_entries: entries, receipts, events } = erased;
     if out.json {
         let erased =
             json!({"jobs": jobs, "registerEntries": entries, "receipts": receipts, "events": events});
@@ -77,9 +78,14 @@ fn print_erased(erased: Option<Erased>, shared_entries: Option<u32>, out: Output
         }
         return object(None, reply);
     }
-    line(&format!(
-        "Erased. Jobs: {jobs}; register entries: {entries}; receipts: {receipts}; events: {events}."
-    ))?;
+    if erased == Erased::default() {
+        // A mistyped reference must not pass for an erasure.
+        line("Nothing was found to erase.")?;
+    } else {
+        line(&format!(
+            "Erased. Jobs: {jobs}; register entries: {entries}; receipts: {receipts}; events: {events}."
+        ))?;
+    }
     match shared_entries {
         Some(shared @ 1..) => {
             line(&format!("Entries that stay, since other contracts share them: {shared}."))

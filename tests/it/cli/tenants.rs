@@ -77,6 +77,14 @@ async fn a_feed_is_followed_from_its_cursor() {
     assert_eq!(jobs_in(resumed.clone()).await, [second.as_str()]);
     assert_eq!(jobs_in(format!("{feed} --after {}", cursor.trim())).await, [second.as_str()]);
     assert_eq!(jobs_in(format!("{shared} --all-tenants-token-file token")).await, [first, foreign, second]);
+    let all = shell.run(&format!("feeds follow {shared} --all-tenants-token-file token --no-wait"), 0).await;
+    let foreign_tenant = other.json("tenant", 0).await.remove(0)["tenantId"].as_str().unwrap().to_owned();
+    assert_eq!(
+        Vec::from_iter(all.stdout.lines().map(|line| line.contains(&foreign_tenant))),
+        [false, true, false]
+    );
+    let by_rest = shell.cfa.get(&format!("/feeds/{feed}/events")).reply().await.expect(200);
+    assert_eq!(json!(shell.json(&format!("feeds follow {feed} --no-wait"), 0).await), by_rest["events"]);
 
     let mut live = shell.command(&format!("feeds follow {resumed}")).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(live.stdout.take().unwrap()).lines();
@@ -108,6 +116,7 @@ async fn nothing_is_erased_without_consent() {
     assert!(shell.run("tenant delete", 2).await.stderr.contains("Brévane"));
     assert!(shell.run("erase --reference C-1", 2).await.stderr.contains("--yes"));
     shell.run("erase --yes", 2).await;
+    assert_eq!(shell.run("erase --reference c-1 --yes", 0).await.stdout, "Nothing was found to erase.\n");
     assert_eq!(app.count("jobs").await, 3);
 
     assert_eq!(shell.json("erase --reference C-1 --yes", 0).await[0]["erased"]["jobs"], 1);

@@ -135,6 +135,17 @@ inTab("a job that waits for a look-up is abandoned with a note, and the job behi
   assert.equal((await second.reaches("completed")).attempts, 1);
 });
 
+inTab("a termination in doubt names its dossier, and is recorded as arrived with no number", async (page) => {
+  const [numeroInterne] = await simulator("POST", "constructys/dossiers", { apiKey: API_KEY, count: 1 });
+  await dropNextPost("constructys", "/v2/dossiers/rupture/employeur");
+  const job = await submit("constructys", "ruptures", { numeroInterne, rupture: { numeroInterne } });
+  await open(page, `jobs/${job.id}`);
+  const question = await confirmation(page, () => button(page, "It arrived").click());
+  assert.match(question, new RegExp(`^Record that constructys has rupture for dossier ${numeroInterne} of `));
+  await job.reaches("completed");
+  assert.equal((await posts("constructys", "/v2/dossiers/rupture/employeur")).length, 1);
+});
+
 inTab("a duplicate links to the job that delivered its paperwork", async (page) => {
   const dossier = sample("dossier");
   const first = await submit("opco-ep", "dossiers", dossier);

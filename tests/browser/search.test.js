@@ -173,3 +173,18 @@ inTab("markup in a reference, a name and a subject stays text", async (page) => 
     assert.equal(await page.evaluate(() => window.ran), undefined);
   }
 });
+
+inTab("one click on Older finds a job behind more than two pages can test", async (page) => {
+  const [cfa, other] = [await newCfa("CFA de la Vigne"), await newCfa("CFA des Grands Nombres")];
+  for (const opco of ["afdas", "constructys"]) await admin("POST", `lanes/${opco}/pause`);
+  const old = await cfa.submit("constructys", "documents", sample("document"));
+  const crowd = () => times(200, () => other.submit("afdas", "documents", sample("document")));
+  await Promise.all(Array.from({ length: 21 }, crowd));
+
+  await open(page, "jobs?opcoId=constructys&status=pending");
+  await page.getByText("No job matches so far. Older ones may.").waitFor();
+  await page.getByRole("link", { name: "Older" }).click();
+  await lists(page, [old]);
+  assert.match(await confirmation(page, () => button(page, "Cancel all open").click()), /^Cancel 1 job of CFA de la Vigne/);
+  await old.reaches("cancelled");
+});

@@ -80,12 +80,15 @@ export async function jobsPage(query, shell) {
 
 /** @param {Counts | null} counts */
 function total(counts) {
-  return h("span", { class: "faint total" }, counts && `${counts.capped ? "At least " : ""}${counted(counts.total, "job")}`);
+  const isKnown = counts !== null && (counts.total > 0 || !counts.capped);
+  return h("span", { class: "faint total" }, isKnown && `${counts.capped ? "At least " : ""}${counted(counts.total, "job")}`);
 }
 
 /** @param {Listing} listing */
-function noMatch({ nextPageToken }) {
-  return h("p", { class: "faint" }, nextPageToken ? "No job matches so far. Older ones may." : "No job matches.");
+function noMatch({ pageToken, nextPageToken }) {
+  const ending = pageToken ? "No older job matches." : "No job matches.";
+  const soFar = `No job matches so far. ${pageToken ? "The search goes on." : "Older ones may."}`;
+  return h("p", { class: "faint" }, nextPageToken ? soFar : ending);
 }
 
 /**
@@ -140,11 +143,12 @@ function tickBox(job, { visit, redraw }) {
  * @param {Filter} filter
  * @param {Shell} shell
  */
-function cancelButton({ counts }, ticked, filter, { act }) {
+function cancelButton({ jobs, counts }, ticked, filter, { act }) {
   const danger = { class: "danger" };
   if (ticked.length) return button(danger, () => act(() => cancelJobs(ticked)), `Cancel ${number(ticked.length)} selected`);
   // With no filter but the status, it would cancel the work of every CFA at every OPCO.
   const isNarrowed = Object.keys(filter).some((name) => name !== "status");
-  const hasOpenJobs = counts?.groups.some(({ status }) => OPEN_STATUSES.includes(status)) ?? false;
+  // The counts may stop short of the page.
+  const hasOpenJobs = [...jobs, ...(counts?.groups ?? [])].some(({ status }) => OPEN_STATUSES.includes(status));
   return isNarrowed && hasOpenJobs && button(danger, () => act(() => cancelMatching(asQuery(filter))), "Cancel all open");
 }

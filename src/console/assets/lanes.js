@@ -146,7 +146,7 @@ function chart(calls) {
     { class: "chart" },
     labels("scale", [top, top / 2, 0].map(number)),
     bars(calls, top),
-    labels("minutes", ["60 min ago", "45", "30", "15", "now"]),
+    labels("minutes", ["60 min ago", "30 min ago", "now"]),
   );
 }
 

@@ -8,7 +8,13 @@ import { h } from "./dom.js";
 import { dash, jobBadge, jobLink, needsPerson, table, time } from "./parts.js";
 import { subjectLines, tenantLink } from "./subject.js";
 
-/** @typedef {JobPage & {isBehind: boolean}} Listing `isBehind` if a new read would show other rows */
+/**
+ * @typedef {JobPage & {pageToken: string}} StartedPage
+ * @typedef {StartedPage & {isBehind: boolean}} Listing `isBehind` if a new read would show other rows
+ */
+
+/** How long one refresh may spend on pages that hold no match. */
+const SKIPPING_MS = 1500;
 
 /**
  * @param {string} name tells the lists of one page apart
@@ -17,15 +23,33 @@ import { subjectLines, tenantLink } from "./subject.js";
  * @returns {Promise<Listing>}
  */
 export async function readListing(name, query, visit) {
-  const fresh = await listJobs({ ...query, count: "true" });
   const [shown, ids] = [visit.pages.get(name), (/** @type {JobPage} */ page) => page.jobs.map((job) => job.jobId)];
-  if (!shown || !isAtWork(visit) || String(ids(shown)) === String(ids(fresh))) return { ...fresh, isBehind: false };
+  const fresh = await readPage(query, shown?.pageToken ?? query.pageToken ?? "");
+  if (!shown?.jobs.length || !isAtWork(visit) || String(ids(shown)) === String(ids(fresh))) return { ...fresh, isBehind: false };
 
   const gone = ids(shown).filter((id) => !ids(fresh).includes(id));
   const more = gone.length ? (await listJobs({ jobIds: gone.join() })).jobs : [];
   const latest = new Map([...fresh.jobs, ...more].map((job) => [job.jobId, job]));
   const jobs = ids(shown).flatMap((id) => latest.get(id) ?? []);
   return { ...shown, jobs, counts: fresh.counts, isBehind: true };
+}
+
+/**
+ * The service tests a bounded number of jobs for a page, which may thus be empty. Past the first page, such pages
+ * are skipped, and the next refresh goes on from the last one.
+ * @param {Record<string, string>} query
+ * @param {string} pageToken
+ * @returns {Promise<StartedPage>}
+ */
+async function readPage(query, pageToken) {
+  const deadline = performance.now() + SKIPPING_MS;
+  let page = await listJobs({ ...query, pageToken, count: "true" });
+  const { counts } = page;
+  while (pageToken && !page.jobs.length && page.nextPageToken && performance.now() < deadline) {
+    pageToken = page.nextPageToken;
+    page = await listJobs({ ...query, pageToken });
+  }
+  return { ...page, counts, pageToken };
 }
 
 /** @param {Visit} visit */

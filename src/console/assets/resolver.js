@@ -8,6 +8,12 @@ import { card, needsPerson } from "./parts.js";
 import { stepSubject, tenantLabel } from "./subject.js";
 
 /**
+ * The numbers that the OPCO gives to a step, the required one first. Other steps get none.
+ * @type {Record<string, string[]>}
+ */
+const NUMBERS = { dossier: ["numeroInterne", "numeroExterne"], facture: ["numeroInterneFacture"] };
+
+/**
  * How many calls each job had made when its choices were first shown. The page refreshes by itself, so an
  * operator who is asking the OPCO about one call could otherwise decide about a later one unawares.
  * @type {Map<string, number>}
@@ -41,7 +47,7 @@ function choices(job, { act }) {
   const { jobId, opcoId, revision, progress } = job;
   const step = progress.steps.find(({ status }) => status === "failed" || status === "waiting")?.name ?? "paperwork";
   const what = `${stepSubject(job, step)} of ${tenantLabel(job)}`;
-  const numbers = step === "facture" ? ["numeroInterneFacture"] : ["numeroInterne", "numeroExterne"];
+  const numbers = NUMBERS[step] ?? [];
   /** @type {(question: string, resolution: string, result?: Record<string, string>) => void} */
   const resolve = (question, resolution, result) => {
     const note = /** @type {HTMLInputElement} */ (document.querySelector("#note")).value;
@@ -65,13 +71,8 @@ function choices(job, { act }) {
       { class: "columns" },
       card(
         `The OPCO has the ${step}`,
-        h("p", { class: "faint" }, "Give the numbers that the OPCO shows. The job then carries on."),
-        form(
-          {},
-          arrived,
-          ...numbers.map(numberInput),
-          h("button", { class: "primary" }, "It arrived"),
-        ),
+        h("p", { class: "faint" }, numbers.length > 0 && "Give the numbers that the OPCO shows. ", "The job then carries on."),
+        form({}, arrived, ...numbers.map(numberInput), h("button", { class: "primary" }, "It arrived")),
       ),
       card(
         "The OPCO does not have it",

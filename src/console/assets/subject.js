@@ -40,11 +40,8 @@ export function subjectFacts({ subject }) {
  * @param {Job} job
  */
 export function subjectLines(job) {
-  const { dossier, facture, numeroInterneDossier } = job.subject ?? {};
-  const lines = [dossier && stepSubject(job, "dossier"), facture && stepSubject(job, "facture")];
-  const kind = job.type.replace(/^post-/, "");
-  const named = lines.filter((line) => typeof line === "string");
-  return named.length ? named : [numeroInterneDossier ? `${kind} for dossier ${numeroInterneDossier}` : kind];
+  const named = /** @type {const} */ (["dossier", "facture"]).filter((step) => job.subject?.[step]);
+  return (named.length ? named : [job.type.replace(/^post-/, "")]).map((step) => stepSubject(job, step));
 }
 
 /**
@@ -53,9 +50,9 @@ export function subjectLines(job) {
  * @param {string} step
  */
 export function stepSubject({ subject }, step) {
-  const { dossier, facture } = subject ?? {};
+  const { dossier, facture, numeroInterneDossier } = subject ?? {};
   if (step === "facture" && facture) return [step, facture.numero, amount(facture) && `(${amount(facture)})`].filter(Boolean).join(" ");
-  if (step !== "dossier" || !dossier) return step;
+  if (step !== "dossier" || !dossier) return numeroInterneDossier ? `${step} for dossier ${numeroInterneDossier}` : step;
   const { dateDebutContrat: start, siretEmployeur: employer } = dossier;
   return [step, start && `from ${start}`, employer && `at ${employer}`].filter(Boolean).join(" ");
 }

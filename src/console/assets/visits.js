@@ -1,9 +1,9 @@
 // What the operator had on each entry of the tab's history, so that Back returns to the same place.
 
-/** @import {JobPage} from "./api.js" */
+/** @import {Listing} from "./listing.js" */
 
 export class Visit {
-  /** @type {Map<string, JobPage>} What each list shows. */
+  /** @type {Map<string, Listing>} What each list shows. */
   pages = new Map();
   /** @type {Set<string>} The ids of the jobs that are ticked. */
   selected = new Set();

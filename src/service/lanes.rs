@@ -31,18 +31,15 @@ impl Lanes {
     /// The state of each lane, counted over all replicas.
     pub async fn list(&self) -> Result<Vec<proto::Lane>, Refusal> {
         let counts = self.relay.store.lane_counts().await?;
-        let by_tenant = self.relay.store.waiting_by_tenant().await?;
         let mut lanes = Vec::new();
         for lane in self.relay.dispatch.lanes() {
             let reading = lane.reading().await.map_err(|_| Refusal::unavailable("Redis does not answer."))?;
             let LaneReading { pause, current_rate, calls_by_minute } = reading;
-            let counts = counts.iter().find(|counts| counts.opco == lane.opco()).cloned().unwrap_or_default();
+            let tenants = || counts.iter().filter(|counts| counts.opco == lane.opco());
             let held_for = |reason| {
                 let is_held =
                     |tenant| lane.hold_of(Part::Tenant(tenant)).is_some_and(|hold| hold.reason == reason);
-                let held =
-                    by_tenant.iter().filter(|(opco, tenant, _)| opco == lane.opco() && is_held(*tenant));
-                held.map(|&(.., jobs)| jobs as u64).sum()
+                tenants().filter(|counts| is_held(counts.tenant)).map(|counts| counts.waiting as u64).sum()
             };
             let down_routes = Vec::from_iter(
                 Call::iter()
@@ -51,10 +48,13 @@ impl Lanes {
             lanes.push(proto::Lane {
                 opco_id: lane.opco().to_owned(),
                 pause: self.relay.lane_wait(lane.opco(), pause),
-                waiting: counts.waiting as u64,
-                in_flight: counts.in_flight as u64,
-                oldest_create_time: counts.oldest_waiting.map(view::timestamp),
-                unresolved: counts.unresolved as u64,
+                waiting: tenants().map(|counts| counts.waiting as u64).sum(),
+                in_flight: tenants().map(|counts| counts.in_flight as u64).sum(),
+                oldest_create_time: tenants()
+                    .filter_map(|counts| counts.oldest_waiting)
+                    .min()
+                    .map(view::timestamp),
+                unresolved: tenants().map(|counts| counts.unresolved as u64).sum(),
                 current_rate,
                 rate_limit: lane.limits().rate_per_second,
                 concurrency_limit: lane.limits().concurrency,

@@ -18,9 +18,11 @@ pub struct OpenJob {
     pub needs_a_worker: bool,
 }
 
-#[derive(Clone, Default, sqlx::FromRow)]
+/// One tenant's jobs in one lane.
+#[derive(sqlx::FromRow)]
 pub struct LaneCounts {
     pub opco: String,
+    pub tenant: Uuid,
     pub waiting: i64,
     pub in_flight: i64,
     pub unresolved: i64,
@@ -49,14 +51,14 @@ impl Store {
 
     pub async fn lane_counts(&self) -> Result<Vec<LaneCounts>> {
         let counts = sqlx::query_as(
-            "SELECT opco,
+            "SELECT opco, tenant,
                     count(*) FILTER (WHERE finished_at IS NULL AND holder IS NULL) AS waiting,
                     count(holder) AS in_flight,
                     count(finished_at) AS unresolved,
                     min(coalesce(due_at, created_at)) FILTER (
                         WHERE finished_at IS NULL AND holder IS NULL AND coalesce(due_at, created_at) <= now()
                     ) AS oldest_waiting
-             FROM jobs WHERE id = ANY (ARRAY(SELECT job_id FROM payloads)) GROUP BY opco",
+             FROM jobs WHERE id = ANY (ARRAY(SELECT job_id FROM payloads)) GROUP BY opco, tenant",
         );
         Ok(counts.fetch_all(&self.pool).await?)
     }

@@ -70,16 +70,6 @@ impl Store {
         let pauses = sqlx::query_as("SELECT opco, paused_at FROM paused_lanes");
         Ok(pauses.fetch_all(&self.pool).await?.into_iter().collect())
     }
-
-    /// For each OPCO and tenant, how many jobs have not ended and have no call out.
-    pub async fn waiting_by_tenant(&self) -> Result<Vec<(String, Uuid, i64)>> {
-        let counts = sqlx::query_as(
-            "SELECT opco, tenant, count(*) FROM jobs
-             WHERE id = ANY (ARRAY(SELECT job_id FROM payloads)) AND finished_at IS NULL AND holder IS NULL
-             GROUP BY opco, tenant",
-        );
-        Ok(counts.fetch_all(&self.pool).await?)
-    }
 }
 
 impl Transaction<'_> {

@@ -155,7 +155,8 @@ async fn give_numbers(cluster: &Cluster<'_>, keys: &[String]) -> Result<Figures>
         };
         reads_ahead.push(ahead(cluster.reads_since(accepted_at)));
         factures_ahead.push(ahead(factures()));
-        sleep(Duration::from_secs(2).mul_f64(cluster.args.scale)).await;
+        // Paperwork that took every slot would keep the polls from running.
+        sleep(Duration::from_secs(2).mul_f64(cluster.args.scale).max(Duration::from_millis(500))).await;
     }
     let used = Vec::from_iter(factures().iter().map(|call| (call.time - due_at).as_seconds_f64()));
     ensure!(used.len() == keys.len(), "{} factures came for {} numbers", used.len(), keys.len());

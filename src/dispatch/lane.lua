@@ -318,14 +318,6 @@ for i = at + 1, at + 2 * waits, 2 do
 end
 at = at + 2 * waits + 1
 
--- Ready jobs: a queue, a count, then a creation time and an id for each.
-while at <= #ARGV do
-  local last = at + 1 + 2 * ARGV[at + 1]
-  call('ZADD', lane .. 'q:' .. ARGV[at], 'NX', unpack(ARGV, at + 2, last))
-  add_to_rotation(arrivals, ARGV[at])
-  at = last + 1
-end
-
 local wait = 1000
 local next_due = call('ZRANGE', delayed, 0, 0, 'WITHSCORES')[2]
 if next_due and tonumber(next_due) <= now then
@@ -340,6 +332,41 @@ if next_due and tonumber(next_due) <= now then
 end
 if next_due then
   wait = min(wait, next_due - now)
+end
+
+-- Each replica reports all its calls in flight, not a difference, so the sum is right again after a flush
+-- or a crash.
+local busy, promised = in_flight, 0
+local reports = call('HGETALL', slots)
+for i = 1, #reports, 2 do
+  if reports[i] ~= me then
+    local theirs, wanted, reported_at = struct.unpack('ddd', reports[i + 1])
+    if now - reported_at > max(lease, 2000) then
+      call('HDEL', slots, reports[i])
+    else
+      busy = busy + theirs
+      promised = promised + (now - reported_at < 1000 and wanted or 0)
+    end
+  end
+end
+local free = max(0, min(limit - busy, floor(tokens)))
+
+-- Ready jobs: a queue, a count, then a creation time and an id for each. If nothing else waits and there is
+-- room for them all, their order does not matter, and they skip the queues.
+local ids = {}
+local all_go = down == UP and hold_count + extra_wanted + promised + #arrivals == 0
+  and floor((#ARGV - at) / 2) <= min(jobs_wanted, free) and call('EXISTS', rotation) == 0
+while at <= #ARGV do
+  local last = at + 1 + 2 * ARGV[at + 1]
+  if all_go then
+    for i = at + 3, last, 2 do
+      ids[#ids + 1] = ARGV[i]
+    end
+  else
+    call('ZADD', lane .. 'q:' .. ARGV[at], 'NX', unpack(ARGV, at + 2, last))
+    add_to_rotation(arrivals, ARGV[at])
+  end
+  at = last + 1
 end
 
 -- A tenant whose probe is due rejoins the rotation for one job. A hold that has had no job to probe
@@ -363,37 +390,20 @@ if #arrivals > 0 then
   call('ZADD', rotation, 'NX', unpack(arrivals))
 end
 
--- Each replica reports all its calls in flight, not a difference, so the sum is right again after a flush
--- or a crash.
-local busy, promised = in_flight, 0
-local reports = call('HGETALL', slots)
-for i = 1, #reports, 2 do
-  if reports[i] ~= me then
-    local theirs, wanted, reported_at = struct.unpack('ddd', reports[i + 1])
-    if now - reported_at > max(lease, 2000) then
-      call('HDEL', slots, reports[i])
-    else
-      busy = busy + theirs
-      promised = promised + (now - reported_at < 1000 and wanted or 0)
-    end
-  end
-end
-
 -- Extra slots serve work that has already started, so they come before jobs, on any replica. But each one
 -- granted ahead of a waiting job adds to `owed`, the slots that jobs get first next time. Otherwise one
 -- tenant's long listing would stop the lane. One slot is owed even if no job was waiting, so that a job which
 -- comes in the middle of a run of reads gets the next.
-local capacity = max(0, min(limit - busy, floor(tokens)))
 local is_owing = owed > 0 and extra_wanted + promised > 0
   and (down == UP and call('EXISTS', rotation) > 0 or down ~= UP and busy == 0 and now >= probe_at)
-local repaid = is_owing and min(owed, jobs_wanted, capacity) or 0
-local extra = min(extra_wanted, capacity - repaid)
-capacity = min(jobs_wanted, max(repaid, capacity - extra - promised))
+local repaid = is_owing and min(owed, jobs_wanted, free) or 0
+local extra = min(extra_wanted, free - repaid)
+local capacity = min(jobs_wanted, max(repaid, free - extra - promised))
 if down ~= UP then
   capacity = (busy + extra == 0 and now >= probe_at) and min(capacity, 1) or 0
 end
 
-local ids, probes = {}, {}
+local probes = {}
 local function take_probe(id, name, hold, next_at)
   ids[#ids + 1] = id
   probes[#probes + 1] = { id, name }

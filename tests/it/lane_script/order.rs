@@ -13,6 +13,15 @@ async fn a_higher_priority_goes_first_whatever_its_age() {
 }
 
 #[tokio::test]
+async fn new_jobs_skip_the_queues_only_if_all_fit_and_none_waits() {
+    let mut lane = Lane::start().await;
+    assert_eq!(lane.jobs(request().add(&["a1", "a2", "b3"]).take(9)).await, ["a1", "a2", "b3"]);
+    assert_eq!(lane.jobs(request().add(&["a4", "a5", "b6"]).take(2)).await, ["a4", "b6"]);
+    assert_eq!(lane.jobs(request().add(&["a7"]).take(1)).await, ["a5"]);
+    assert_eq!(lane.jobs(request().take(9)).await, ["a7"]);
+}
+
+#[tokio::test]
 async fn tenants_take_turns() {
     let mut lane = Lane::start().await;
     lane.send(request().add(&["a1", "a2", "a3", "a4", "b5", "b6", "c7"])).await;

@@ -20,6 +20,9 @@ pub struct CallBody {
     /// Made once, at intake. Empty when there is no file, and in what version 0.1.0 stored.
     #[prost(bytes = "bytes", tag = "5")]
     pub file_sha256: Bytes,
+    /// Whether `json` is compressed, which it is only inside the store.
+    #[prost(bool, tag = "6")]
+    pub is_compressed: bool,
 }
 
 impl CallBody {

@@ -4,11 +4,7 @@ use prost::Message;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{
-    Payload, Result, Store, Transaction,
-    batcher::Statement,
-    sealed::{API_KEY, CALL_BODY},
-};
+use super::{Payload, Result, Store, Transaction, batcher::Statement, sealed::API_KEY};
 use crate::{
     job::{CallBody, Job},
     secret::Secret,
@@ -86,7 +82,7 @@ impl Store {
     /// Seals a job for insertion. Each call body comes with the index of its step.
     pub fn seal(&self, job: Job, api_key: &Secret, call_bodies: Vec<(usize, CallBody)>) -> Box<NewJob> {
         let seal = |(step, call_body): (usize, CallBody)| {
-            let call_body = self.ring.seal_message(CALL_BODY.at(job.id(), step), &call_body);
+            let call_body = self.seal_call_body(job.id(), step, call_body);
             let api_key = self.ring.seal(API_KEY.at(job.id(), step), api_key.expose().as_bytes());
             Payload { step, api_key, bytes: call_body.len(), call_body: Some(call_body) }
         };

@@ -4,6 +4,7 @@
 mod api_keys;
 mod batcher;
 mod cached_settings;
+mod call_bodies;
 mod clock;
 mod connection;
 mod deca_waits;

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::{
     Result, Store,
     batcher::Statement,
-    sealed::{API_KEY, CALL_BODY, OUTCOME},
+    sealed::{API_KEY, OUTCOME},
 };
 use crate::{
     job::{CallBody, Header, History, Job, Outcome, StoredState, Time},
@@ -167,7 +167,7 @@ impl Store {
             None => Box::pin(self.fetch_call_body(id, payload.step)).await?,
         };
         let Some(call_body) = call_body else { return Ok(None) };
-        let call_body = self.ring.open_message(CALL_BODY.at(id, payload.step), call_body)?;
+        let call_body = self.open_call_body(id, payload.step, call_body)?;
         Ok(Some((self.open_api_key(id, payload.step, payload.api_key)?, call_body)))
     }
 
@@ -175,7 +175,7 @@ impl Store {
     pub async fn call_body(&self, job: &Job) -> Result<Option<CallBody>> {
         let (id, step) = (job.id(), job.payload_step());
         let sealed = self.fetch_call_body(id, step).await?;
-        Ok(sealed.map(|sealed| self.ring.open_message(CALL_BODY.at(id, step), sealed)).transpose()?)
+        Ok(sealed.map(|sealed| self.open_call_body(id, step, sealed)).transpose()?)
     }
 
     /// The job's API key, without the cost of opening its file.

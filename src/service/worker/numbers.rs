@@ -166,22 +166,21 @@ impl Execution<'_> {
                 let passing = self.blame_read(job, api_key, &error).await?;
                 return self.await_deca(job, known, store.now(), passing.unwrap_or_default()).await;
             }
-            // Some OPCOs answer 400 for a dossier that they do not show.
-            ReadStop::Opco(error @ ReadError::Refused(_))
-                if error.failure_code() != FailureCode::OpcoForbidden =>
-            {
-                // A dossier that was delivered exists, whereas any other number may be mistyped.
-                let number = known.numero_interne.as_deref().unwrap_or_default();
-                let entries = store.dossiers_numbered(TenantList::of(job, List::Dossiers), number).await?;
-                let is_it =
-                    |entry: &Entry| entry.number().is_some_and(|own| own.eq_ignore_ascii_case(number));
-                if entries.iter().any(|entry| entry.receipt.is_some() && is_it(entry)) {
-                    return self.await_deca(job, known, store.now(), Duration::ZERO).await;
-                }
-                unreadable(FailureCode::OpcoNotFound, &error)
-            }
             stop => match self.wait_out(job, api_key, stop).await? {
                 Ok(next) => return Ok(next),
+                // Some OPCOs answer 400 for a dossier that they do not show.
+                Err(error @ ReadError::Refused(_)) if error.failure_code() != FailureCode::OpcoForbidden => {
+                    // A dossier that was delivered exists, whereas any other number may be mistyped.
+                    let number = known.numero_interne.as_deref().unwrap_or_default();
+                    let entries =
+                        store.dossiers_numbered(TenantList::of(job, List::Dossiers), number).await?;
+                    let is_it =
+                        |entry: &Entry| entry.number().is_some_and(|own| own.eq_ignore_ascii_case(number));
+                    if entries.iter().any(|entry| entry.receipt.is_some() && is_it(entry)) {
+                        return self.await_deca(job, known, store.now(), Duration::ZERO).await;
+                    }
+                    unreadable(FailureCode::OpcoNotFound, &error)
+                }
                 Err(error) => unreadable(error.failure_code(), &error),
             },
         };

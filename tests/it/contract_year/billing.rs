@@ -162,7 +162,7 @@ async fn a_wrong_number_or_instalment_fails_the_job_and_sends_nothing() {
                 .len()
         };
         // A 403 is asked again once the key is known to work.
-        assert_eq!((reads_of("no-such-dossier"), reads_of(&anothers)), (1, 2));
+        assert_eq!((reads_of("no-such-dossier"), reads_of(&anothers)), (3, 2));
         let unknown = error(bill(&dossier.numero_interne, 7, 100.0)).await;
         assert_eq!(unknown["code"], "NOT_READY");
         let expected = json!([{
@@ -195,6 +195,18 @@ async fn a_failed_read_of_the_dossier_is_waited_out() {
     let cfa = app.cfa();
     let dossier = engaged(&app, &cfa).await;
     app.sim.add_rule(Rule::get("/v1/dossiers").fail(503).times(4));
+    cfa.deliver(&bill(&dossier.numero_interne, 1, 100.0)).await;
+}
+
+#[tokio::test]
+async fn one_refused_read_is_no_proof_that_a_dossier_is_unknown() {
+    let app = App::start().await;
+    let cfa = app.cfa();
+    let dossier = engaged(&app, &cfa).await;
+    // As if other software had sent it.
+    app.sql("DELETE FROM register").await;
+    let maintenance = json!({ "status": "error", "description": "Maintenance en cours" });
+    app.sim.add_rule(Rule::get("/v1/dossiers").answer(200, maintenance).times(2));
     cfa.deliver(&bill(&dossier.numero_interne, 1, 100.0)).await;
 }
 

@@ -103,6 +103,10 @@ impl Jobs {
             message.result_json.clear();
             let steps = message.progress.iter_mut().flat_map(|progress| &mut progress.steps);
             steps.for_each(|step| step.result_json.clear());
+            // The OPCO's reason for refusing a contract is prose about one apprentice.
+            if let Some(error) = &mut message.error {
+                error.details.retain(|detail| detail.path != "commentaireEtat");
+            }
         }
         message
     }

@@ -3,6 +3,7 @@
 use futures_util::future::join_all;
 
 use super::support::*;
+use crate::support::proto::{GetAnyJobRequest, admin_service_client::AdminServiceClient};
 
 fn withhold_deca(app: &App, opco: &str) {
     app.sim.configure(opco, |opco| opco.withhold_deca = true);
@@ -67,7 +68,7 @@ async fn a_number_that_a_sync_shows_is_used_at_once_with_no_other_read() {
 }
 
 #[tokio::test]
-async fn a_refusal_ends_the_wait_with_the_opcos_comment() {
+async fn a_refusal_ends_the_wait_with_a_comment_that_only_the_tenant_sees() {
     let app = both_versions().start().await;
     for opco in BOTH_VERSIONS {
         withhold_deca(&app, opco);
@@ -77,6 +78,11 @@ async fn a_refusal_ends_the_wait_with_the_opcos_comment() {
         let error = cfa.failed(id).await["error"].take();
         assert_eq!(error["message"], "The dossier is REFUSE, so this step cannot be sent for it.");
         assert_eq!(error["details"], json!([{ "path": "commentaireEtat", "message": "SIRET hors champ" }]));
+
+        let mut operator = AdminServiceClient::new(app.replicas[0].admin());
+        let found = operator.get_any_job(GetAnyJobRequest { job_id: id.clone() }).await.unwrap();
+        let shown = format!("{:?}", found.into_inner());
+        assert!(shown.contains("REFUSE") && !shown.contains("hors champ"), "{shown}");
     }
 }
 

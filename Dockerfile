@@ -1,5 +1,5 @@
 # This image has not been built or run yet: no Docker engine was at hand.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \

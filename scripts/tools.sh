@@ -60,11 +60,10 @@ install_chromium() { package chromium chromium "" chromium; }
 has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
 install_python() { package python python3-venv 'python>=3.11' python; }
 
-# The benchmark's peers set this floor.
-has_node() { on_path npm && at_least 22.19 "$(node --version)"; }
-install_node() { package node "" 'nodejs>=22.19,<25' node; }
+has_node() { on_path npm && at_least 26.0 "$(node --version)"; }
+install_node() { package node "" 'nodejs>=26' node; }
 
-ruff_version=0.17.8
+ruff_version=0.17.9
 has_ruff() { [[ $(ruff --version 2>/dev/null) == "ruff $ruff_version" ]]; }
 install_ruff() {
   need python

@@ -1,6 +1,6 @@
 //! Extractors for the parts of a request. Unlike axum's, they fail with the API's JSON error.
 
-use std::{convert::Infallible, fmt::Display, sync::Arc};
+use std::{fmt::Display, sync::Arc};
 
 use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use bytes::Bytes;
@@ -32,9 +32,9 @@ impl Caller {
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
-    type Rejection = Infallible;
+    type Rejection = !;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, !> {
         Ok(Self(std::mem::take(&mut parts.headers)))
     }
 }

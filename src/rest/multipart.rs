@@ -1,7 +1,5 @@
 //! `multipart/form-data`: a part `data` with the JSON, and file parts named like the `_files` keys.
 
-use std::convert::Infallible;
-
 use bytes::Bytes;
 use strum::IntoEnumIterator;
 
@@ -26,7 +24,7 @@ pub async fn read(content_type: &str, body: Bytes) -> Result<(String, Vec<FilePa
     let broken =
         |error: multer::Error| Refusal::invalid("", format!("The multipart body is broken: {error}."));
     let boundary = multer::parse_boundary(content_type).map_err(broken)?;
-    let mut form = multer::Multipart::new(futures_util::stream::iter([Ok::<_, Infallible>(body)]), boundary);
+    let mut form = multer::Multipart::new(futures_util::stream::iter([Ok::<_, !>(body)]), boundary);
     let (mut json, mut files) = (None, Vec::new());
     while let Some(part) = form.next_field().await.map_err(broken)? {
         if part.index() >= MAX_PARTS {

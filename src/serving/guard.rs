@@ -1,6 +1,6 @@
 //! The checks that a request passes before any service sees it.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
 use axum::{Router, body::Body, extract::Request, response::Response, routing::Route};
 use http::{HeaderMap, header};
@@ -62,11 +62,7 @@ impl RequestGuard {
 
 /// Each request runs to its end in its own task. So a caller who disconnects neither cancels it between
 /// two writes, nor frees its reservation while its body is still in memory.
-async fn check_and_run(
-    guard: Arc<RequestGuard>,
-    request: Request,
-    route: Route,
-) -> Result<Response, Infallible> {
+async fn check_and_run(guard: Arc<RequestGuard>, request: Request, route: Route) -> Result<Response, !> {
     let content_type = request.headers().get(header::CONTENT_TYPE);
     let is_grpc = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
     let answering = guard.tasks.clone().spawn(async move {

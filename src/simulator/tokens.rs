@@ -75,9 +75,7 @@ impl Tokens {
                     reply.headers.insert("dpop-nonce".into(), nonce.clone());
                     return reply;
                 }
-                (Ok(proof), _) => {
-                    bound_to = Some(proof.key).filter(|_| settings.dpop_mode != DpopMode::Unbound)
-                }
+                (Ok(proof), _) => bound_to = (settings.dpop_mode != DpopMode::Unbound).then_some(proof.key),
             }
         }
         let token = format!("token-{:032x}", rand::random::<u128>());

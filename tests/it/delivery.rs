@@ -1,5 +1,6 @@
 //! The main job: paperwork goes in through either API and reaches the OPCO as it was sent.
 
+use std::assert_matches;
 use std::collections::BTreeSet;
 
 use opco_relay::simulator::Ending;
@@ -171,6 +172,6 @@ async fn reflection_describes_the_services_without_a_key() {
     for name in ["opcorelay.v1.JobService", "grpc.health.v1.Health"] {
         assert!(names.contains(name), "{names:?}");
         let file = ask(MessageRequest::FileContainingSymbol(name.into())).await;
-        assert!(matches!(file, MessageResponse::FileDescriptorResponse(_)), "{file:?}");
+        assert_matches!(file, MessageResponse::FileDescriptorResponse(_));
     }
 }

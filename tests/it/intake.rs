@@ -1,5 +1,6 @@
 //! What is accepted, what is recognised as a repeat, and that a refusal leaves nothing behind.
 
+use std::assert_matches;
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
@@ -183,6 +184,6 @@ async fn a_missing_api_key_or_an_unknown_opco_is_refused() {
     let reply = cfa.at("opco-xy").posting(&dossier).reply().await;
     assert!((400..500).contains(&reply.status) && reply.body.to_string().contains(OPCO), "{reply:?}");
     let status = cfa.grpc().submit_job(cfa.at("opco-xy").grpc_request(&dossier)).await.unwrap_err();
-    assert!(matches!(status.code(), Code::NotFound | Code::InvalidArgument), "{status}");
+    assert_matches!(status.code(), Code::NotFound | Code::InvalidArgument, "{status}");
     assert_eq!(app.count("jobs").await, 0);
 }

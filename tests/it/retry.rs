@@ -1,5 +1,6 @@
 //! What each answer of an OPCO does to a job.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -25,7 +26,7 @@ async fn a_lasting_503_gets_three_calls_one_and_two_seconds_apart() {
 
     assert_eq!((&job["error"]["code"], &job["attempts"]), (&json!("OPCO_UNAVAILABLE"), &json!(3)));
     let gaps = gaps(&app.sim.writes());
-    assert!(matches!(gaps[..], [1.0..10.0, 2.0..10.0]), "{gaps:?}");
+    assert_matches!(gaps[..], [1.0..10.0, 2.0..10.0]);
 }
 
 #[tokio::test]
@@ -119,7 +120,7 @@ async fn retry_after_is_honoured_as_seconds_and_as_a_date_on_the_opcos_clock() {
         let dossier = Sample::dossier();
         app.cfa().at(opco).deliver(&dossier).await;
         let gaps = gaps(&app.writes_of(&dossier));
-        assert!(matches!(gaps[..], [gap] if gap >= at_least), "{status} {retry_after}: {gaps:?}");
+        assert_matches!(gaps[..], [gap] if gap >= at_least, "{status} {retry_after}: {gaps:?}");
     }))
     .await;
 }

@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -50,12 +51,12 @@ fn the_status_decides_what_may_be_done_next() {
         (422, FailureCode::OpcoRejected),
     ] {
         assert_eq!(rejection(status, "{}").code(), code);
-        assert!(matches!(reply(Call::Facture, status, "<html>"), Reply::NotReceived { .. }), "{status}");
+        assert_matches!(reply(Call::Facture, status, "<html>"), Reply::NotReceived { .. }, "{status}");
     }
     let of = |status| reply(Call::Facture, status, "");
-    assert!(matches!(of(401), Reply::Unauthorized(_)));
-    assert!(matches!(of(408), Reply::NotReceived { .. }));
-    assert!(matches!(of(429), Reply::Throttled { .. }));
+    assert_matches!(of(401), Reply::Unauthorized(_));
+    assert_matches!(of(408), Reply::NotReceived { .. });
+    assert_matches!(of(429), Reply::Throttled { .. });
     for status in [301, 302, 303, 307] {
         assert!(
             matches!(of(status), Reply::Unknown { failure, .. } if failure.code() == FailureCode::OpcoReplyInvalid),
@@ -107,15 +108,15 @@ fn a_200_that_is_no_success_does_not_complete() {
         r#"{"numeroInterne":null}"#,
         r#"{"numeroInterne":"1""#,
     ] {
-        assert!(matches!(reply(Call::DossierV1, 200, body), Reply::Unknown { .. }), "{body}");
+        assert_matches!(reply(Call::DossierV1, 200, body), Reply::Unknown { .. }, "{body}");
     }
     for body in
         ["<html>", r#"{"message":"Site en maintenance"}"#, r#"{"errors":["NIR"],"numeroInterne":"1"}"#]
     {
-        assert!(matches!(reply(Call::Convention, 200, body), Reply::Unknown { .. }), "{body}");
+        assert_matches!(reply(Call::Convention, 200, body), Reply::Unknown { .. }, "{body}");
     }
-    assert!(matches!(reply(Call::Convention, 200, r#"{"errors":["NIR"]}"#), Reply::Rejected(_)));
-    assert!(matches!(reply(Call::Convention, 200, r#"{"errors":[],"comment":"Reçu"}"#), Reply::Accepted(_)));
+    assert_matches!(reply(Call::Convention, 200, r#"{"errors":["NIR"]}"#), Reply::Rejected(_));
+    assert_matches!(reply(Call::Convention, 200, r#"{"errors":[],"comment":"Reçu"}"#), Reply::Accepted(_));
     let failure = rejection(200, json!({ "Status": "Error", "comment": "Doublon" }));
     assert_eq!(failure.message, "The OPCO answered 200 with an error: Doublon");
 }

@@ -1,5 +1,7 @@
 //! The known fields of each body, as tables. A field that is in no table is sent to the OPCO unchanged.
 
+#![expect(clippy::single_range_in_vec_init, reason = "`Shape::Whole` takes a list of ranges")]
+
 mod cerfa;
 mod papers;
 

@@ -86,7 +86,7 @@ impl<'a> Check<'a> {
         let original = Original {
             numbers: receipt.map(|receipt| &receipt.numbers).or(read).cloned().unwrap_or_default(),
             job: receipt.and_then(|receipt| receipt.job_id()),
-            other_tenant: Some(entry.tenant).filter(|_| !self.is_own(entry)),
+            other_tenant: (!self.is_own(entry)).then_some(entry.tenant),
         };
         Obstacle { has_same_content, number: entry.number().map(str::to_owned), original }
     }

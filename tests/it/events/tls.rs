@@ -1,5 +1,6 @@
 //! Webhooks to `https://` URLs.
 
+use std::assert_matches;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -85,7 +86,7 @@ async fn a_certificate_from_another_authority_or_for_another_host_is_refused() {
         assert_eq!([&delivery["status"], &delivery["lastStatus"]], [&json!("pending"), &Value::Null]);
         let error = in_time("a failed handshake", proxy.failed_handshakes.recv()).await.unwrap();
         let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-        assert!(matches!(cause, Some(rustls::Error::AlertReceived(_))), "{error}");
+        assert_matches!(cause, Some(rustls::Error::AlertReceived(_)), "{error}");
         assert_eq!(hook.receiver.connections(), 0);
     }
 }

@@ -1,7 +1,6 @@
 //! The reader of one feed for all tenants. It keeps hanging up, and resumes on the next replica.
 
 use std::cell::{Cell, RefCell};
-use std::convert::Infallible;
 use std::time::Duration;
 
 use proto::webhook_service_client::WebhookServiceClient;
@@ -45,7 +44,7 @@ impl FeedReader {
     }
 
     /// Reads until it is dropped.
-    pub async fn run(&self, seed: u64) -> Infallible {
+    pub async fn run(&self, seed: u64) -> ! {
         let (mut cursor, mut rng) = (String::new(), StdRng::seed_from_u64(seed));
         for client in self.clients.iter().cycle() {
             let count = rng.random_range(1..=MOST_EVENTS_PER_STREAM);

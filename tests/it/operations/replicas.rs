@@ -1,5 +1,6 @@
 //! Several processes on the same stores.
 
+use std::assert_matches;
 use std::future::ready;
 use std::process::Command;
 use std::time::Instant;
@@ -95,7 +96,7 @@ async fn replicas_whose_clocks_differ_retry_on_time_and_steal_no_lease() {
         let job = cfa.deliver(&retried).await;
         let calls = app.writes_of(&retried);
         let gaps = [0, 1].map(|at| seconds_between(&calls[at], &calls[at + 1]));
-        assert!(matches!(gaps, [1.0..20.0, 2.0..20.0]), "{gaps:?}");
+        assert_matches!(gaps, [1.0..20.0, 2.0..20.0]);
         assert!((-60..=0).contains(&ahead_of_now(&job["createdAt"])), "{job}");
     }
     let renewed_for_three_leases = async || {

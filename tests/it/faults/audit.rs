@@ -6,7 +6,7 @@ use std::fmt;
 use opco_relay::simulator::Simulator;
 
 use super::account::KEYLESS_PRIORITY;
-use super::callers::{AcceptedJob, Callers, PieceId, error_code};
+use super::callers::{AcceptedJob, Callers, PieceId, error_code, has_lost_every_call};
 use super::feed::FeedReader;
 use super::fleet::REPLICAS;
 use super::inbox::{Webhook, WebhooksByJob};
@@ -60,6 +60,7 @@ pub struct Audit {
 const PIECES: &str = "pieces of paperwork";
 const RECOVERED: &str = "steps recovered by a look-up";
 const FOUND_AS_REPEAT: &str = "steps completed as repeats";
+const OUT_OF_ATTEMPTS: &str = "jobs that lost three calls to three faults";
 const STREAMS: &str = "streams that the feed was read from";
 const UNKNOWN: &str = "OUTCOME_UNKNOWN";
 
@@ -187,6 +188,10 @@ impl Audit {
         match error_code(end) {
             "" if !job.is_flawed => breach,
             "OPCO_REJECTED" if job.is_flawed && failed_step(end) == "facture" => breach,
+            _ if has_lost_every_call(end) => {
+                self.count(OUT_OF_ATTEMPTS, 1);
+                breach
+            }
             "ALREADY_SENT" if copies().is_empty() => Some(Breach::TakenForRepeat),
             _ => Some(Breach::Failed),
         }
@@ -201,8 +206,9 @@ impl Audit {
     fn wrong_in_feed(by_job: &WebhooksByJob, journal: &HashMap<String, AcceptedJob>) -> Vec<String> {
         let mut wrong = Self::misannounced(by_job, journal);
         for (id, events) in by_job {
+            let shown = events.iter().map(|event| &event.body["data"]);
             let revisions =
-                Vec::from_iter(events.iter().map(|event| event.body["data"]["revision"].as_u64()));
+                Vec::from_iter(shown.map(|job| (job["createdAt"].as_str(), job["revision"].as_u64())));
             wrong.extend(
                 (!revisions.is_sorted_by(|a, b| a < b)).then(|| format!("{id} at revisions {revisions:?}")),
             );
@@ -227,8 +233,11 @@ impl Audit {
             let was_overtaken = |shown: &Value| {
                 error_code(shown) == UNKNOWN && shown["revision"].as_u64() < end["revision"].as_u64()
             };
+            // A submit whose reply is lost may be repeated after retention has deleted its job, and get the same id.
+            let had_the_same_id =
+                |shown: &Value| shown["status"] == "completed" && shown["createdAt"] != end["createdAt"];
             let shown = Vec::from_iter(posts.iter().map(|post| &post.body["data"]));
-            let is_true = |job: &&Value| ends.contains(job) || was_overtaken(job);
+            let is_true = |job: &&Value| ends.contains(job) || was_overtaken(job) || had_the_same_id(job);
             if !ends.iter().all(is_announced) || !shown.iter().all(is_true) {
                 wrong.push(format!("{end} as {}", json!(shown)));
             }
@@ -256,6 +265,7 @@ impl Audit {
         assert!(count(FOUND_AS_REPEAT) > 0, "no paperwork was repeated");
         assert!(count(STREAMS) > REPLICAS, "the feed's reader was hardly cut off");
         assert!(count(UNKNOWN) * 5 <= count(PIECES), "too much was left to a person");
+        assert!(count(OUT_OF_ATTEMPTS) * 100 <= count(PIECES), "too many jobs ran out of attempts");
     }
 }
 

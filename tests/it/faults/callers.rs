@@ -19,6 +19,8 @@ use super::story::{Piece, Plot, Repeat, Route, Story, When};
 use crate::support::*;
 
 const POLL_GAP: Duration = Duration::from_secs(1);
+/// The default of `jobs.attempts`.
+const ATTEMPTS: u64 = 3;
 
 pub struct Callers {
     cfas: Vec<CfaAccounts>,
@@ -52,6 +54,15 @@ pub struct AcceptedJob {
 
 pub fn error_code(job: &Value) -> &str {
     job["error"]["code"].as_str().unwrap_or_default()
+}
+
+/// Whether a step ran out of attempts because each of its calls met a fault of its own. Faults come seconds apart
+/// here, so on a slow machine three can strike one step.
+pub fn has_lost_every_call(job: &Value) -> bool {
+    let mut steps = job["progress"]["steps"].as_array().unwrap().iter();
+    ["OPCO_UNAVAILABLE", "WORKER_LOST"].contains(&error_code(job))
+        && steps
+            .any(|step| step["status"] == "failed" && step["uncertainAttempts"].as_u64() >= Some(ATTEMPTS))
 }
 
 impl Callers {
@@ -183,6 +194,10 @@ impl Errand<'_> {
             // An unknown outcome stays only if the relay refused the person's decision.
             if error_code(&job) != "OUTCOME_UNKNOWN" || job["revision"] == decided_revision {
                 journal.borrow_mut().get_mut(id).unwrap().end = Some(job.clone());
+                if has_lost_every_call(&job) && !is_flawed {
+                    let again = account.submit(self.opco, &self.piece.sample, self.piece.route).await;
+                    return Box::pin(self.follow(account, &again, false)).await;
+                }
                 return job;
             }
             let decision = person::decide(&job, &self.piece.sample, || self.records()).await;

@@ -22,8 +22,8 @@ use crate::{
 /// Keeps a page under the 4 MiB that a gRPC client accepts by default. One job always fits.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 /// How many jobs one of the operator's searches tests. Each may be in a page of its own that PostgreSQL has
-/// not cached, and 4,000 such took up to 78 ms.
-const OPERATOR_CANDIDATES: i64 = 2_000;
+/// not cached, and 2,000 such took over 50 ms.
+const OPERATOR_CANDIDATES: i64 = 1_000;
 /// How many of its own jobs a caller's count tests. A caller's page has no such bound, and is always filled.
 const CALLER_COUNT_CANDIDATES: i64 = 50_000;
 

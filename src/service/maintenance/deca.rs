@@ -13,19 +13,24 @@ use crate::{
     },
 };
 
-const PERIOD: Duration = Duration::from_secs(10);
+const PERIOD: Duration = Duration::from_secs(3);
 const JOBS_AT_ONCE: i64 = 500;
 
-/// Runs until it is aborted.
+/// Runs until it is aborted. One replica makes each round, since a round looks at every wait.
 pub async fn run_deca_wake_ups(relay: Arc<Relay>) {
     loop {
-        match wake_some(&relay).await {
-            Ok(woken) if woken == JOBS_AT_ONCE as usize => continue,
-            Ok(_) => {}
-            Err(error) => tracing::debug!(%error, "cannot look for new DECA numbers"),
-        }
         tokio::time::sleep(PERIOD).await;
+        if matches!(relay.dispatch.take_duty("deca", PERIOD.mul_f64(0.9)).await, Ok(true))
+            && let Err(error) = wake_all(&relay).await
+        {
+            tracing::debug!(%error, "cannot look for new DECA numbers");
+        }
     }
+}
+
+async fn wake_all(relay: &Relay) -> Result<(), StoreError> {
+    while wake_some(relay).await? == JOBS_AT_ONCE as usize {}
+    Ok(())
 }
 
 async fn wake_some(relay: &Relay) -> Result<usize, StoreError> {

@@ -154,7 +154,9 @@ impl Store {
 
     /// The entry with this number, if there is one.
     pub async fn entry(&self, of: TenantList<'_>, number: &str) -> Result<Option<Entry>> {
-        Ok(self.entries(of, &[number]).await?.pop())
+        // PostgreSQL plans `= ANY` anew each time, and this only once.
+        let row = sqlx::query_as("SELECT * FROM register WHERE id = $1").bind(self.entry_id(of, number));
+        Ok(self.open_entries(row.fetch_all(&self.pool).await?)?.pop())
     }
 
     /// The entries that have one of these numbers, in any order.

@@ -89,7 +89,10 @@ impl Opcos {
         let numero =
             given_text("numero", numero)?.ok_or_else(|| Refusal::invalid("numero", "is required"))?;
         let numbered = || self.relay.store.dossiers_numbered(request.tenant_list(), numero);
-        let mut entries = numbered().await?;
+        let mut entries = match self.relay.store.entry(request.tenant_list(), numero).await? {
+            Some(entry) => vec![entry],
+            None => numbered().await?,
+        };
         let asked = likeliest(&entries, numero).unwrap_or(numero).to_owned();
         let mut read = request.dossier(&asked).await;
         let needs_listing = match &read {
@@ -111,10 +114,8 @@ impl Opcos {
         let dossier =
             Some(read.map_err(refusal_of_one)?).filter(|dossier| has_number(&dossier.state, numero));
         let dossier = dossier.ok_or_else(not_found)?;
-        if !dossier.id().eq_ignore_ascii_case(numero) {
-            // A merged key's delivery may be filed under the numeroInterne alone.
-            entries.extend(request.merged_entries(&[dossier.id()]).await?);
-        }
+        // A merged key's delivery may be filed under the numeroInterne alone.
+        entries.extend(request.merged_entries(&[dossier.id()]).await?);
         let Sender { job_id, reference } = Sender::among(&entries, dossier.id());
         Ok(full_message(&dossier, proto::Dossier { job_id, reference, ..Default::default() }))
     }

@@ -80,11 +80,12 @@ impl<'a, S: SlotSource> Reader<'a, S> {
     /// One whole dossier, as the OPCO holds it now.
     pub async fn dossier(&self, numero_interne: &str) -> Result<Dossier, ReadStop> {
         let (store, read_at) = (&self.relay.store, self.relay.store.now());
-        let mut dossier = self.opco.whole_dossier(&self.caller, numero_interne).await?;
-        let numbers = &dossier.state.numbers;
-        if (numbers.numero_externe.is_none() || numbers.numero_deca.is_none())
-            && let Some(entry) = store.entry(self.tenant_list(), numero_interne).await?
-        {
+        let (dossier, entry) = tokio::join!(
+            self.opco.whole_dossier(&self.caller, numero_interne),
+            store.entry(self.tenant_list(), numero_interne)
+        );
+        let mut dossier = dossier?;
+        if let Some(entry) = entry? {
             add_listed_numbers(&mut dossier, &entry);
         }
         self.enter(&[dossier.reading(0)], read_at, None).await?;

@@ -38,7 +38,7 @@ pub enum Role {
 }
 
 pub async fn serve(config: Config, ring: KeyRing, role: Role) -> anyhow::Result<()> {
-    let _log = super::logging::init()?;
+    super::logging::init()?;
     // Each call in flight and each stream is a socket, and the usual soft limit is 1,024.
     getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))

@@ -28,7 +28,9 @@ async fn an_opco_that_ignores_the_page_number_gives_an_error_and_no_loop() {
     let error = cfa.failed(&start_sync(&cfa).await).await["error"].take();
     assert_eq!(error["code"], "OPCO_REPLY_INVALID");
     assert!(error["message"].as_str().unwrap().contains("numeroPage"), "{error}");
-    assert_eq!(reads(&app, STATES_READ), 4);
+    // Four, unless the sweep hands the sync to a second worker, which may repeat them.
+    let reads = reads(&app, STATES_READ);
+    assert!((4..=8).contains(&reads), "{reads}");
 }
 
 /// Makes the next reads of the states give these pages of a list of four.
